@@ -1,0 +1,29 @@
+"""Array types, whose annotations give the codec their dtype, and growth of arrays."""
+
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Int32s = Annotated[NDArray[np.int32], np.dtype("<i4")]
+Int64s = Annotated[NDArray[np.int64], np.dtype("<i8")]
+Floats = Annotated[NDArray[np.float64], np.dtype("<f8")]
+Records = NDArray[Any]
+# One element of a structured array. Inside a kernel its fields are attributes.
+Record = Any
+
+Scalar = TypeVar("Scalar", bound=np.generic)
+
+
+def grown(array: NDArray[Scalar], *shape: int) -> NDArray[Scalar]:
+    """Return the array, or a zero-padded copy whose leading axes are at least `shape`."""
+    needed = shape + array.shape[len(shape) :]
+    if all(map(int.__le__, needed, array.shape)):
+        return array
+    sizes = [
+        have if need <= have else max(need, have + have // 2)
+        for have, need in zip(array.shape, needed, strict=True)
+    ]
+    larger = np.zeros(sizes, array.dtype)
+    larger[tuple(map(slice, array.shape))] = array
+    return larger

@@ -1,0 +1,1 @@
+"""What processors exchange, and how it is written down."""

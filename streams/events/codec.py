@@ -1,0 +1,78 @@
+"""Internal events as bytes: a fixed prefix, a JSON header, then raw little-endian arrays.
+
+The header is a list of the event's fields in order, with a shape in place of each array.
+Every part is padded to eight bytes.
+"""
+
+import math
+import struct
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+import numpy as np
+import orjson
+
+from streams.errors import BrokenLogError
+from streams.events.rows import RejectedRecord, RowBlock
+from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock
+
+Event = RowBlock | RejectedRecord | SliceBlock | ControlBlock | AnswerBlock
+
+# Covers the layout and the algorithm alike: a change to either makes old events mean less.
+FORMAT_VERSION = 1
+
+_MAGIC = b"RIPARIAN"
+_PREFIX = struct.Struct("<8sHHI")  # magic, version, kind, header length
+_KINDS: tuple[type[Event], ...] = (RowBlock, RejectedRecord, SliceBlock, ControlBlock, AnswerBlock)
+_DTYPES = {
+    kind: [
+        get_args(hint)[1] if get_origin(hint) is Annotated else None
+        for hint in get_type_hints(kind, include_extras=True).values()
+    ]
+    for kind in _KINDS
+}
+
+
+def encode(event: Event) -> bytes:
+    fields: list[Any] = list(event)
+    arrays: list[bytes] = []
+    for index, dtype in enumerate(_DTYPES[type(event)]):
+        if dtype is not None:
+            array = np.ascontiguousarray(fields[index], dtype)
+            fields[index] = array.shape
+            arrays += [array.tobytes(), _padding(array.nbytes)]
+    header = orjson.dumps(fields)
+    prefix = _PREFIX.pack(_MAGIC, FORMAT_VERSION, _KINDS.index(type(event)), len(header))
+    return b"".join([prefix, header, _padding(len(header)), *arrays])
+
+
+def decode(encoded: bytes) -> Event:
+    if len(encoded) < _PREFIX.size or not encoded.startswith(_MAGIC):
+        raise BrokenLogError("it is not a Riparian event. Only workers may write to this topic.")
+    _, version, kind, header_bytes = _PREFIX.unpack_from(encoded)
+    if version != FORMAT_VERSION:
+        raise BrokenLogError(
+            f"it has format version {version}, and this Riparian reads version {FORMAT_VERSION}. "
+            "Run the same release on every worker."
+        )
+    try:
+        return _decode_body(_KINDS[kind], encoded, header_bytes)
+    except (ValueError, IndexError, TypeError) as error:
+        raise BrokenLogError(f"it is damaged ({error}).") from error
+
+
+def _decode_body(kind: type[Event], encoded: bytes, header_bytes: int) -> Event:
+    offset = _PREFIX.size + header_bytes
+    fields = orjson.loads(encoded[_PREFIX.size : offset])
+    # A writable copy: numba would compile every kernel a second time for read-only arrays.
+    buffer = bytearray(encoded)
+    for index, dtype in enumerate(_DTYPES[kind]):
+        if dtype is not None:
+            offset += -offset % 8
+            shape = fields[index]
+            fields[index] = np.frombuffer(buffer, dtype, math.prod(shape), offset).reshape(shape)
+            offset += fields[index].nbytes
+    return kind(*fields)
+
+
+def _padding(length: int) -> bytes:
+    return bytes(-length % 8)

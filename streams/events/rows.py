@@ -1,0 +1,76 @@
+"""Rows on their way to the aggregator. Nothing in a block depends on any earlier block."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streams.arrays import Floats, Int32s, Int64s
+from streams.events.public import Id, Label
+
+NO_LABEL = -1
+
+
+class RowBlock(NamedTuple):
+    """Consecutive rows of one source partition, holding only the cells that are present.
+
+    A cell points into the block's own table of features. Feature `f` is the numbers of column
+    `names[f]` if `texts[f]` is None, and otherwise that column's category `texts[f]`.
+    """
+
+    partition: int
+    offsets: Int64s
+    ids: list[Id]
+    labels: list[Label]
+    row_label: Int32s  # index into `labels`, or NO_LABEL
+    names: list[str]
+    texts: list[str | None]
+    row_starts: Int64s  # row r has cells row_starts[r] to row_starts[r + 1]
+    cell_feature: Int32s
+    cell_number: Floats  # zero in a text cell
+
+    @property
+    def rows(self) -> int:
+        return len(self.offsets)
+
+    def cut(self, start: int, stop: int) -> "RowBlock":
+        """Rows `start` to `stop`, with only the features and labels that they use."""
+        stop = min(stop, self.rows)
+        if (start, stop) == (0, self.rows):
+            return self
+        cells = slice(self.row_starts[start], self.row_starts[stop])
+        features, cell_feature = _renumber(self.cell_feature[cells], len(self.names))
+        labels, row_label = _renumber(self.row_label[start:stop], len(self.labels))
+        return RowBlock(
+            self.partition,
+            self.offsets[start:stop],
+            self.ids[start:stop],
+            [self.labels[label] for label in labels],
+            row_label,
+            [self.names[feature] for feature in features],
+            [self.texts[feature] for feature in features],
+            self.row_starts[start : stop + 1] - cells.start,
+            cell_feature,
+            self.cell_number[cells],
+        )
+
+
+class RejectedRecord(NamedTuple):
+    """A future dead letter. It travels with the rows, so that it too comes out once."""
+
+    topic: str
+    partition: int
+    offset: int
+    reason: str
+    key_base64: str | None
+    value_base64: str
+    value_preview: str
+    truncated: bool
+
+
+def _renumber(codes: Int32s, table_size: int) -> tuple[list[int], Int32s]:
+    """The table entries in use, and the codes counted among those alone. -1 stays -1."""
+    used = np.zeros(table_size + 1, np.bool_)
+    used[codes] = True
+    new_code = used.cumsum(dtype=np.int32) - 1
+    new_code[-1] = -1
+    return used[:-1].nonzero()[0].tolist(), new_code.take(codes)

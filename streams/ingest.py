@@ -1,0 +1,104 @@
+"""The ingest processor: users' records in, encoded events for the `.sequenced` topic out."""
+
+import base64
+from collections.abc import Iterable, Iterator
+from typing import Protocol
+
+from streams.errors import UnusableRecordError
+from streams.events.codec import encode
+from streams.events.public import Id, Label
+from streams.events.rows import RejectedRecord, RowBlock
+from streams.limits import MAX_BLOCK_BYTES
+from streams.sources.instances import (
+    Features,
+    checked_features,
+    checked_id,
+    pack_rows,
+    parse_object,
+)
+from streams.sources.labels import checked_label
+
+# A dead letter must fit a message too, after base64 has added a third.
+_KEPT_VALUE_BYTES = 600_000
+_KEPT_KEY_BYTES = 10_000
+_PREVIEW_BYTES = 1_000
+_ROWS_PER_BLOCK = 4_096
+
+
+class SourceRecord(Protocol):
+    @property
+    def offset(self) -> int: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+
+
+class Ingest:
+    """Keeps nothing but a counter, so any worker can take over any partition at any offset."""
+
+    def __init__(self, topic: str) -> None:
+        self._topic = topic
+        self.tombstones = 0
+
+    def on_records(self, partition: int, records: Iterable[SourceRecord]) -> Iterator[bytes]:
+        offsets: list[int] = []
+        ids: list[Id] = []
+        rows: list[Features] = []
+        labels: list[Label | None] = []
+        for record in records:
+            value = record.value
+            if value is None:
+                self.tombstones += 1
+                continue
+            try:
+                instance = parse_object(value)
+                features = checked_features(instance.get("features"))
+                label = checked_label(instance.get("label"))
+                id_ = instance.get("id")
+                id_ = checked_id(_id_without_field(partition, record) if id_ is None else id_)
+            except UnusableRecordError as error:
+                yield encode(self._rejected(partition, record, value, str(error)))
+                continue
+            offsets.append(record.offset)
+            ids.append(id_)
+            rows.append(features)
+            labels.append(label)
+            if len(rows) == _ROWS_PER_BLOCK:
+                yield from _encode_to_fit(pack_rows(partition, offsets, ids, rows, labels))
+                offsets, ids, rows, labels = [], [], [], []
+        if rows:
+            yield from _encode_to_fit(pack_rows(partition, offsets, ids, rows, labels))
+
+    def _rejected(
+        self, partition: int, record: SourceRecord, value: bytes, reason: str
+    ) -> RejectedRecord:
+        key = record.key
+        return RejectedRecord(
+            self._topic,
+            partition,
+            record.offset,
+            reason,
+            None if key is None else base64.b64encode(key[:_KEPT_KEY_BYTES]).decode(),
+            base64.b64encode(value[:_KEPT_VALUE_BYTES]).decode(),
+            value[:_PREVIEW_BYTES].decode(errors="replace"),
+            len(value) > _KEPT_VALUE_BYTES or len(key or b"") > _KEPT_KEY_BYTES,
+        )
+
+
+def _id_without_field(partition: int, record: SourceRecord) -> str:
+    if record.key:
+        return record.key.decode(errors="backslashreplace")
+    return f"{partition}:{record.offset}"
+
+
+def _encode_to_fit(block: RowBlock) -> Iterator[bytes]:
+    """The limits on a record's size and columns make sure that one row always fits."""
+    encoded = encode(block)
+    if len(encoded) <= MAX_BLOCK_BYTES or block.rows == 1:
+        yield encoded
+        return
+    parts = min(block.rows, len(encoded) // MAX_BLOCK_BYTES + 1)
+    for part in range(parts):
+        start, stop = block.rows * part // parts, block.rows * (part + 1) // parts
+        yield from _encode_to_fit(block.cut(start, stop))

@@ -1,0 +1,15 @@
+"""Every bound that is not a setting. docs/limits.md says what happens past each one."""
+
+MAX_RECORD_BYTES = 400_000
+MAX_ID_CHARACTERS = 1_000
+MAX_LABEL_BYTES = 200
+MAX_COLUMNS = 20_000
+MAX_CATEGORIES_PER_COLUMN = 4_096
+MAX_CATEGORIES = 65_536
+MAX_CLASSES = 4_000
+
+# Larger values are clipped, so that weighted sums of their squares stay finite.
+MAX_MAGNITUDE = 1e100
+
+# Leaves room for framing under a broker's default message size of 1 MiB.
+MAX_BLOCK_BYTES = 900_000

@@ -1,0 +1,1 @@
+"""Turning the records and files that users have into blocks of rows."""

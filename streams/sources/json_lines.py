@@ -1,0 +1,74 @@
+"""JSON Lines files: flat records, or instance events as they are on a topic."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from streams.errors import UnusableRecordError
+from streams.events.public import Label
+from streams.events.rows import RowBlock
+from streams.limits import MAX_RECORD_BYTES
+from streams.sources.instances import Features, checked_features, pack_rows, parse_object
+from streams.sources.labels import checked_label
+from streams.sources.reading import Reading
+
+_CHARACTERS_PER_BLOCK = 1 << 21
+
+
+class JsonLinesFile:
+    def __init__(self, reading: Reading, raw: pa.NativeFile) -> None:
+        self._reading = reading
+        self._text = reading.as_text(raw)
+        self._line_number = self._characters = 0
+        records = self._read_records()
+        first = next(records, None)
+        self._records = records if first is None else chain([first], records)
+        self._holds_events = first is not None and isinstance(first.get("features"), dict)
+        last_field = "label" if self._holds_events else next(reversed(first or {}), "label")
+        self.target = last_field if reading.target is None else reading.target
+
+    def blocks(self) -> Iterator[RowBlock]:
+        first_row = 0
+        fields: dict[str, None] = {}
+        target_seen = not self._reading.labelled
+        while True:
+            rows: list[Features] = []
+            labels: list[Label | None] = []
+            self._characters = 0
+            for record in self._records:
+                if not target_seen:
+                    target_seen = self.target in record
+                    fields.update(dict.fromkeys(record))
+                features, label = self._split(record)
+                rows.append(features)
+                labels.append(label)
+                if self._characters > _CHARACTERS_PER_BLOCK:
+                    break
+            if not rows:
+                break
+            if not target_seen and self._reading.target is not None:
+                raise self._reading.no_such_target(list(fields))
+            numbers = range(first_row, first_row + len(rows))
+            yield pack_rows(0, numbers, list(numbers), rows, labels)
+            first_row += len(rows)
+
+    def _split(self, record: dict[str, Any]) -> tuple[Features, Label | None]:
+        try:
+            label = checked_label(record.pop(self.target, None)) if self._reading.labelled else None
+            return checked_features(record.get("features") if self._holds_events else record), label
+        except UnusableRecordError as error:
+            raise self._reading.error_at(self._line_number, f"{error}.") from None
+
+    def _read_records(self) -> Iterator[dict[str, Any]]:
+        while line := self._text.readline(MAX_RECORD_BYTES + 1):
+            self._line_number += 1
+            self._characters += len(line)
+            if line.isspace():
+                continue
+            try:
+                yield parse_object(line)
+            except UnusableRecordError as error:
+                problem = f"{error}. JSON Lines has one whole object on each line."
+                raise self._reading.error_at(self._line_number, problem) from None

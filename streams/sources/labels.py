@@ -1,0 +1,68 @@
+"""Which values are labels, and which labels are the same class."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import orjson
+
+from streams.arrays import Int32s
+from streams.errors import UnusableRecordError
+from streams.events.public import Label
+from streams.events.rows import NO_LABEL
+from streams.limits import MAX_LABEL_BYTES
+
+# Numbers as JSON spells them, so that codes such as "007" stay text.
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
+_BOOLEANS = {"true": True, "false": False}
+
+
+def checked_label(value: object) -> Label | None:
+    """The label that a JSON value holds, or None if it holds none."""
+    if isinstance(value, str):
+        # JSON takes at most six bytes for a character, so short labels need no measuring.
+        if 6 * len(value) > MAX_LABEL_BYTES and len(orjson.dumps(value)) - 2 > MAX_LABEL_BYTES:
+            raise UnusableRecordError(f"the label is longer than {MAX_LABEL_BYTES} bytes")
+        return value if value.strip() else None
+    if isinstance(value, int):
+        if not -(2**63) <= value < 2**64:
+            raise UnusableRecordError("the label is a number beyond 64 bits; send it as a string")
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None:
+        return None
+    raise UnusableRecordError("the label is not a scalar: a string, a number or a boolean")
+
+
+def label_of_text(text: str) -> Label:
+    """The value that a text spells: a boolean, a number, or else itself."""
+    text = unicodedata.normalize("NFC", text.strip())
+    if number := _NUMBER.fullmatch(text):
+        return float(text) if number[2] or number[3] else int(text)
+    return _BOOLEANS.get(text.lower(), text)
+
+
+def class_name(label: Label) -> str:
+    """A class's key in `probabilities`. Labels with the same name are one class."""
+    value = label_of_text(label) if isinstance(label, str) else label
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
+        return str(int(value))
+    return str(value)
+
+
+def label_table(labels: Sequence[Label | None]) -> tuple[list[Label], Int32s]:
+    """The distinct labels, and each row's index into them."""
+    # Typed, because True, 1 and 1.0 are one key to a dictionary.
+    typed = list(zip(map(type, labels), labels, strict=True))
+    codes: dict[tuple[type, Label | None], int] = dict.fromkeys(typed, NO_LABEL)
+    table: list[Label] = []
+    for kind, label in codes:
+        if label is not None:
+            codes[kind, label] = len(table)
+            table.append(label)
+    return table, np.fromiter(map(codes.__getitem__, typed), np.int32, len(typed))

@@ -1,0 +1,1 @@
+"""Boosted Vertical Hoeffding Trees: one aggregator and P local statistics processors."""

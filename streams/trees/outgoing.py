@@ -1,0 +1,92 @@
+"""Where the aggregator's kernels write entries and control events until they are sent."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streams.arrays import Floats, Int32s, Int64s, Records
+from streams.compiled import inlined
+from streams.events.splits import CONTROL
+from streams.trees.forest import Forest
+
+_ENTRIES_PER_STEP = 4_096
+_UPDATES_PER_STEP = 32_768
+_CONTROLS_PER_STEP = 512
+
+FILLED = np.dtype([("entries", "i8"), ("updates", "i8"), ("controls", "i8")])
+
+
+class Outgoing(NamedTuple):
+    filled: Records  # one record
+    positions: Int64s
+    entry_row: Int32s  # in the window
+    update_starts: Int64s
+    update_leaf: Int32s
+    update_weight: Floats
+    controls: Records
+
+    @classmethod
+    def empty(cls, members: int, buffer_rows: int) -> "Outgoing":
+        """Room for a step, and for the one row or split that takes it over its size."""
+        entries = _ENTRIES_PER_STEP + buffer_rows
+        updates = _UPDATES_PER_STEP + buffer_rows + members
+        return cls(
+            np.zeros(1, FILLED),
+            np.zeros(entries, np.int64),
+            np.zeros(entries, np.int32),
+            np.zeros(entries + 1, np.int64),
+            np.zeros(updates, np.int32),
+            np.zeros(updates),
+            np.zeros(_CONTROLS_PER_STEP + members, CONTROL),
+        )
+
+
+@inlined
+def has_room(outgoing: Outgoing) -> bool:
+    filled = outgoing.filled[0]
+    return bool(
+        filled.entries < _ENTRIES_PER_STEP
+        and filled.updates < _UPDATES_PER_STEP
+        and filled.controls < _CONTROLS_PER_STEP
+    )
+
+
+@inlined
+def observe_at_leaf(
+    forest: Forest, outgoing: Outgoing, leaf: int, label: int, weight: float
+) -> None:
+    """Add an update to the entry that is being written."""
+    forest.leaves[leaf].observed += weight
+    forest.observed_weights[leaf, label] += weight
+    filled = outgoing.filled[0]
+    outgoing.update_leaf[filled.updates] = leaf
+    outgoing.update_weight[filled.updates] = weight
+    filled.updates += 1
+
+
+@inlined
+def end_entry(forest: Forest, outgoing: Outgoing, row: int) -> None:
+    """Close the entry. A row with no updates is not sent."""
+    filled, clock = outgoing.filled[0], forest.clock[0]
+    if filled.updates > outgoing.update_starts[filled.entries]:
+        outgoing.positions[filled.entries] = clock.position
+        outgoing.entry_row[filled.entries] = row
+        filled.entries += 1
+        outgoing.update_starts[filled.entries] = filled.updates
+        clock.position += 1
+
+
+@inlined
+def send_control(
+    forest: Forest, outgoing: Outgoing, kind: int, split_id: int, member: int, leaf: int
+) -> None:
+    filled, clock = outgoing.filled[0], forest.clock[0]
+    event = outgoing.controls[filled.controls]
+    event.position = clock.position
+    event.split_id = split_id
+    event.digest = clock.digest
+    event.leaf = leaf
+    event.member = member
+    event.kind = kind
+    filled.controls += 1
+    clock.position += 1

@@ -1,0 +1,169 @@
+"""A local statistics processor: it watches one slice of the columns and ranks their splits."""
+
+from collections import deque
+
+import numpy as np
+
+from streams.arrays import Floats, Records
+from streams.compiled import inlined, kernel
+from streams.errors import BrokenLogError
+from streams.events.splits import (
+    ANSWER,
+    COMPUTE_CONTENT,
+    CONTROL,
+    NO_COLUMN,
+    AnswerBlock,
+    ControlBlock,
+    SliceBlock,
+)
+from streams.trees.observers import Observers, drop_leaf, observe
+from streams.trees.sequence import DIVERGED, repeated_items
+from streams.trees.split_search import Search, find_best_splits
+
+_NO_CONTROLS = ControlBlock(0, np.zeros(0, CONTROL), np.zeros((0, 0)))
+
+
+class LocalStatistics:
+    """Blocks of each kind must arrive in order, but may be repeated or cut differently."""
+
+    def __init__(self, slice_index: int, slices: int) -> None:
+        self._slice = slice_index
+        self._slices = slices
+        self._observers = Observers.empty()
+        self._blocks: deque[SliceBlock] = deque()
+        self._controls: deque[ControlBlock] = deque()
+        self._entries_received = self._entries_applied = 0
+        self._controls_received = self._controls_applied = 0
+        self._last_digest = 0
+        self._answered = 0
+
+    @property
+    def queued_slice_blocks(self) -> int:
+        return len(self._blocks)
+
+    @property
+    def queued_control_blocks(self) -> int:
+        return len(self._controls)
+
+    def on_slice(self, block: SliceBlock) -> list[AnswerBlock]:
+        repeated = repeated_items("Slice entries", block.first_entry, self._entries_received)
+        # A block with no new entries may still release control events.
+        if repeated <= len(block.positions):
+            self._entries_received = block.first_entry + len(block.positions)
+            self._blocks.append(block)
+        return self._advance()
+
+    def on_control(self, block: ControlBlock) -> list[AnswerBlock]:
+        repeated = repeated_items("Control events", block.first_event, self._controls_received)
+        if 0 < repeated <= len(block.events) and (
+            block.events["digest"][repeated - 1] != self._last_digest
+        ):
+            raise BrokenLogError(DIVERGED)
+        if repeated < len(block.events):
+            self._controls_received = block.first_event + len(block.events)
+            self._last_digest = block.events["digest"][-1]
+            self._controls.append(block)
+        return self._advance()
+
+    def _advance(self) -> list[AnswerBlock]:
+        answers = []
+        while self._blocks:
+            block = self._blocks[0]
+            lacks_controls = block.controls_before_end > self._controls_applied
+            if lacks_controls and not self._controls:
+                break
+            answer = self._apply(block, self._controls[0] if lacks_controls else _NO_CONTROLS)
+            if len(answer.answers):
+                answers.append(answer)
+            if lacks_controls:
+                controls = self._controls[0]
+                if controls.first_event + len(controls.events) == self._controls_applied:
+                    self._controls.popleft()
+            if block.controls_before_end <= self._controls_applied:
+                self._blocks.popleft()
+        return answers
+
+    def _apply(self, block: SliceBlock, controls: ControlBlock) -> AnswerBlock:
+        """Apply the block's share of `controls`, and its entries as far as is safe."""
+        share = slice(
+            self._controls_applied - controls.first_event,
+            block.controls_before_end - controls.first_event,
+        )
+        events, class_weights = controls.events[share], controls.class_weights[share]
+        entry, entry_end = self._entries_applied - block.first_entry, len(block.positions)
+        if self._controls_applied + len(events) < block.controls_before_end:
+            # Later entries may have to follow a control event that is not here yet.
+            entry_end = int(block.positions.searchsorted(events["position"][-1]))
+
+        self._observers = self._observers.ready_for(block)
+        text_columns = self._observers.used["text_columns"][0]
+        search = Search.sized(class_weights.shape[1], text_columns)
+        answers, left_weights = np.zeros(len(events), ANSWER), np.zeros(class_weights.shape)
+        event = answered = 0
+        while True:
+            entry, event, answered = _merge(
+                self._observers,
+                search,
+                (self._slice, self._slices),
+                block,
+                events,
+                class_weights,
+                answers,
+                left_weights,
+                (entry, entry_end, event, answered),
+            )
+            if entry >= entry_end:
+                break
+            self._observers = self._observers.with_more_slots()
+
+        self._entries_applied = block.first_entry + entry
+        self._controls_applied += len(events)
+        self._answered += answered
+        return AnswerBlock(
+            self._slice, self._answered - answered, answers[:answered], left_weights[:answered]
+        )
+
+
+@kernel
+def _merge(
+    observers: Observers,
+    search: Search,
+    slice_of_slices: tuple[int, int],
+    block: SliceBlock,
+    events: Records,
+    class_weights: Floats,
+    answers: Records,
+    left_weights: Floats,
+    progress: tuple[int, int, int, int],
+) -> tuple[int, int, int]:
+    """Apply entries and control events in order of position. Stops early if slots run out."""
+    entry, entry_end, index, answered = progress
+    while entry < entry_end or index < len(events):
+        if entry < entry_end and (
+            index == len(events) or block.positions[entry] < events[index].position
+        ):
+            if not observe(observers, block, entry):
+                break
+            entry += 1
+            continue
+        event = events[index]
+        if event.kind == COMPUTE_CONTENT:
+            answer = answers[answered]
+            find_best_splits(
+                observers, search, event.leaf, class_weights[index], answer, left_weights[answered]
+            )
+            answer.digest = event.digest
+            answer.column = _model_column(answer.column, slice_of_slices)
+            answered += 1
+        else:
+            drop_leaf(observers, event.leaf)
+        index += 1
+    return entry, index, answered
+
+
+@inlined
+def _model_column(column: int, slice_of_slices: tuple[int, int]) -> int:
+    if column == NO_COLUMN:
+        return NO_COLUMN
+    slice_index, slices = slice_of_slices
+    return 2 * ((column >> 1) * slices + slice_index) + (column & 1)

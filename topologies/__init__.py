@@ -1,0 +1,1 @@
+"""The wiring: Faust apps, the embedded runner and the `riparian` command."""
