@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from streams.events.predictions import PredictionBlock
 from streams.events.rows import RowBlock
 from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock
+from streams.sources.instances import pack_rows
 from streams.trees.aggregator import Aggregator, Output
 from streams.trees.settings import LearnerSettings
 from streams.trees.statistics import LocalStatistics
@@ -86,3 +87,11 @@ class EmbeddedModel:
                     lane.send_control(output)
             elif isinstance(output, PredictionBlock | LimitReached):
                 yield output
+
+
+def compile_kernels() -> None:
+    """Learn a few rows, which loads every kernel from the cache or else compiles it."""
+    rows = [{"number": 0.0, "text": "a"}, {"number": 1.0, "text": "b"}]
+    block = pack_rows(0, [0, 1], [0, 1], rows, ["a", "b"])
+    model = EmbeddedModel(LearnerSettings(members=1, grace_period=1), slices=1)
+    deque(model.run([block]), maxlen=0)

@@ -20,9 +20,6 @@ class PredictionBlock(NamedTuple):
     classes_seen: Int32s  # how many of each row's probabilities count
     probabilities: Floats
 
-    def keys(self) -> list[bytes]:
-        return [str(id_).encode() for id_ in self.ids]
-
     def to_json(self) -> list[bytes]:
         """One `Prediction` event for each row."""
         labels = [*self.labels, None]

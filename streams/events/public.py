@@ -8,6 +8,10 @@ Id = str | int | float
 Label = str | bool | int | float
 
 
+def keys_of(ids: list[Id]) -> list[bytes]:
+    return [str(id_).encode() for id_ in ids]
+
+
 class Instance(BaseModel):
     """A record on `<model>.instances`: it is predicted, and then learned if it has a label."""
 

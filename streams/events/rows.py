@@ -1,8 +1,10 @@
 """Rows on their way to the aggregator. Nothing in a block depends on any earlier block."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import orjson
 
 from streams.arrays import Floats, Int32s, Int64s
 from streams.events.public import Id, Label
@@ -52,6 +54,24 @@ class RowBlock(NamedTuple):
             cell_feature,
             self.cell_number[cells],
         )
+
+    def to_json(self) -> list[bytes]:
+        """One `Instance` event for each row."""
+        features = self.cell_feature.tolist()
+        names = [self.names[feature] for feature in features]
+        values = [
+            self.texts[feature] or number
+            for feature, number in zip(features, self.cell_number.tolist(), strict=True)
+        ]
+        events = []
+        rows = zip(self.ids, pairwise(self.row_starts.tolist()), self.row_label.tolist(), strict=True)
+        for id_, (start, end), label in rows:
+            cells = dict(zip(names[start:end], values[start:end], strict=True))
+            event: dict[str, object] = {"id": id_, "features": cells}
+            if label != NO_LABEL:
+                event["label"] = self.labels[label]
+            events.append(orjson.dumps(event))
+        return events
 
 
 class RejectedRecord(NamedTuple):

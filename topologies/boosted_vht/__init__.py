@@ -1,0 +1,11 @@
+"""The Faust app for boosted VHT: `faust -A topologies.boosted_vht worker`."""
+
+from streams.errors import RiparianError
+from topologies.boosted_vht.wiring import build_app
+from topologies.kafka.role_app import exit_with
+from topologies.settings import load_settings
+
+try:
+    app = build_app(load_settings())
+except RiparianError as error:
+    exit_with(error)

@@ -1,0 +1,178 @@
+"""The three roles. Each only carries events between its topics and its processors."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+
+from aiokafka import ConsumerRecord
+from faust.types import TP
+
+from streams.errors import BrokenLogError
+from streams.events.codec import Event, decode, encode
+from streams.events.predictions import PredictionBlock
+from streams.events.public import DeadLetter, keys_of
+from streams.events.rows import RejectedRecord, RowBlock
+from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock
+from streams.ingest import Ingest
+from streams.trees.aggregator import Aggregator, Output
+from streams.trees.statistics import LocalStatistics
+from topologies.kafka.numbered_topic import NumberedTopic
+from topologies.kafka.outbox import Outbox
+from topologies.kafka.role_app import log
+from topologies.settings import Settings
+from topologies.topics import Topics
+
+# Each is under 1 MB.
+_MAX_QUEUED_BLOCKS = 64
+_REPORT_SECONDS = 10
+
+
+class IngestRole:
+    replays = False
+
+    def __init__(self, topics: Topics, outbox: Outbox) -> None:
+        self.input_topics = [topics.instances]
+        self._topics = topics
+        self._outbox = outbox
+        self._ingest = Ingest(topics.instances)
+        self._tombstones_reported = 0
+
+    async def take_over(self, partitions: set[TP]) -> None:
+        """Ingest keeps no state for a partition."""
+
+    async def on_records(self, partition: TP, records: list[ConsumerRecord]) -> None:
+        for encoded in self._ingest.on_records(partition.partition, records):
+            await self._outbox.send(self._topics.sequenced, 0, encoded)
+
+    def is_full(self, partition: TP) -> bool:
+        return False
+
+    def report(self) -> None:
+        if self._ingest.tombstones > self._tombstones_reported:
+            self._tombstones_reported = self._ingest.tombstones
+            log.info("%d tombstones skipped", self._ingest.tombstones)
+
+
+class AggregatorRole:
+    replays = True
+
+    def __init__(self, topics: Topics, outbox: Outbox, settings: Settings) -> None:
+        self.input_topics = [topics.sequenced, topics.results]
+        self._topics = topics
+        self._outbox = outbox
+        self._settings = settings
+        self._predictions = NumberedTopic(settings.broker, outbox, topics.predictions)
+        self._dead_letters = NumberedTopic(settings.broker, outbox, topics.dead_letters)
+        self._aggregator: Aggregator | None = None
+        self._reported_at = time.monotonic()
+        self._reported = (0, 0)
+
+    async def take_over(self, partitions: set[TP]) -> None:
+        if not partitions:
+            self._aggregator = None
+            return
+        self._aggregator = self._aggregator or Aggregator(
+            self._settings.learner, self._settings.slices
+        )
+        await self._outbox.flush()
+        await asyncio.gather(self._predictions.find_ends(), self._dead_letters.find_ends())
+
+    async def on_records(self, partition: TP, records: list[ConsumerRecord]) -> None:
+        assert self._aggregator
+        for record in records:
+            match _decoded(record):
+                case RowBlock() as rows:
+                    await self._send(self._aggregator.on_rows(rows))
+                case AnswerBlock() as answers:
+                    await self._send(self._aggregator.on_answers(answers))
+                case RejectedRecord() as rejected:
+                    await self._send(self._aggregator.on_rejected(rejected))
+
+    async def _send(self, outputs: Iterator[Output]) -> None:
+        for output in outputs:
+            if isinstance(output, SliceBlock):
+                await self._outbox.send(self._topics.slices, output.slice, encode(output))
+            elif isinstance(output, ControlBlock):
+                encoded = encode(output)
+                for index in range(self._settings.slices):
+                    await self._outbox.send(self._topics.control, index, encoded)
+            elif isinstance(output, PredictionBlock):
+                if not self._predictions.has_all_before(output.first_seq + len(output.ids)):
+                    keys = keys_of(output.ids)
+                    await self._predictions.write(output.first_seq, keys, output.to_json())
+            elif isinstance(output, DeadLetter):
+                key = f"{output.partition}:{output.offset}".encode()
+                await self._dead_letters.write(output.seq, [key], [output.model_dump_json().encode()])
+            else:
+                log.warning(output.message)
+
+    def is_full(self, partition: TP) -> bool:
+        assert self._aggregator
+        is_rows = partition.topic == self._topics.sequenced
+        return is_rows and self._aggregator.queued_blocks >= _MAX_QUEUED_BLOCKS
+
+    def report(self) -> None:
+        aggregator = self._aggregator
+        if aggregator is None or time.monotonic() < self._reported_at + _REPORT_SECONDS:
+            return
+        progress = (aggregator.rows_predicted, aggregator.dead_letters)
+        if progress != self._reported:
+            log.info(
+                "%d rows predicted, %d dead letters, %d rows learned, %d updates thrown away",
+                *progress,
+                aggregator.count("learned_rows"),
+                aggregator.count("thrown_away"),
+            )
+        if aggregator.waiting and aggregator.rows_predicted == self._reported[0]:
+            log.warning(
+                "Predictions are waiting for the statistics of slice %s. Is its worker running?",
+                ", ".join(map(str, aggregator.awaited_slices)),
+            )
+        self._reported_at, self._reported = time.monotonic(), progress
+
+
+class StatisticsRole:
+    replays = True
+
+    def __init__(self, topics: Topics, outbox: Outbox, slices: int) -> None:
+        self.input_topics = [topics.slices, topics.control]
+        self._topics = topics
+        self._outbox = outbox
+        self._slices = slices
+        self._processors: dict[int, LocalStatistics] = {}
+
+    async def take_over(self, partitions: set[TP]) -> None:
+        self._processors = {
+            index: self._processors.get(index) or LocalStatistics(index, self._slices)
+            for _, index in partitions
+        }
+
+    async def on_records(self, partition: TP, records: list[ConsumerRecord]) -> None:
+        statistics = self._processors[partition.partition]
+        for record in records:
+            match _decoded(record):
+                case SliceBlock() as block:
+                    await self._send(statistics.on_slice(block))
+                case ControlBlock() as controls:
+                    await self._send(statistics.on_control(controls))
+
+    async def _send(self, answers: list[AnswerBlock]) -> None:
+        for block in answers:
+            await self._outbox.send(self._topics.results, 0, encode(block))
+
+    def is_full(self, partition: TP) -> bool:
+        statistics = self._processors[partition.partition]
+        if partition.topic == self._topics.slices:
+            return statistics.queued_slice_blocks >= _MAX_QUEUED_BLOCKS
+        return statistics.queued_control_blocks >= _MAX_QUEUED_BLOCKS
+
+    def report(self) -> None:
+        """The aggregator reports a slice that falls behind."""
+
+
+def _decoded(record: ConsumerRecord) -> Event:
+    try:
+        return decode(record.value or b"")
+    except BrokenLogError as error:
+        where = f"{record.topic}, partition {record.partition}, offset {record.offset}"
+        raise BrokenLogError(f"The record at {where} cannot be used: {error}") from None

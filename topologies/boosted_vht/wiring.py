@@ -1,0 +1,52 @@
+"""Putting a worker together, and what it checks before it joins the others."""
+
+import asyncio
+
+from streams.errors import RiparianError
+from topologies.boosted_vht.roles import AggregatorRole, IngestRole, StatisticsRole
+from topologies.boosted_vht.stored_settings import store_or_compare
+from topologies.embedded import compile_kernels
+from topologies.kafka.admin import ensure_topics
+from topologies.kafka.outbox import Outbox
+from topologies.kafka.role_app import Role, RoleApp, log
+from topologies.settings import Settings, misspelt_variables
+from topologies.topics import Topics
+
+
+def build_app(settings: Settings) -> RoleApp:
+    topics = Topics.of(settings.model)
+    outbox = Outbox(settings.broker)
+    roles: dict[str, Role] = {
+        "ingest": IngestRole(topics, outbox),
+        "aggregator": AggregatorRole(topics, outbox, settings),
+        "statistics": StatisticsRole(topics, outbox, settings.slices),
+    }
+
+    async def prepare() -> None:
+        for warning in misspelt_variables():
+            log.warning(warning)
+        await _create_topics(settings, topics)
+        if "aggregator" in settings.roles:
+            await store_or_compare(settings, topics)
+        # Otherwise the first instance would wait for the compiler.
+        await asyncio.to_thread(compile_kernels)
+        await outbox.start()
+
+    chosen = [role for name, role in roles.items() if name in settings.roles]
+    return RoleApp(f"riparian.{settings.model}", settings.broker, outbox, chosen, prepare)
+
+
+async def _create_topics(settings: Settings, topics: Topics) -> None:
+    internal = topics.internal_specs(settings.slices)
+    partitions = await ensure_topics(settings.broker, topics.public_specs() + internal)
+    if partitions[topics.slices] == partitions[topics.control] != settings.slices:
+        raise RiparianError(
+            f'Model "{settings.model}" has {partitions[topics.slices]} slices, but this worker '
+            f"has RIPARIAN_SLICES={settings.slices}. Give every worker the model's number."
+        )
+    for spec in internal:
+        if partitions[spec.name] != spec.partitions:
+            raise RiparianError(
+                f"Topic {spec.name} has {partitions[spec.name]} partitions, "
+                f"and needs exactly {spec.partitions}."
+            )

@@ -1,0 +1,31 @@
+from pathlib import Path
+
+from streams.events.predictions import PredictionBlock
+from streams.scores import Scores
+from streams.sources.reading import Reading
+from topologies.commands.evaluation import run_evaluation
+from topologies.settings import load_settings
+
+_ROWS_PER_LINE = 5_000
+
+
+def demo() -> None:
+    """Run the whole pipeline in this process on real data, with live accuracy."""
+    from river.datasets import Shuttle  # Slow to import, and no other command needs it.
+
+    settings = load_settings()
+    print(
+        "Statlog (Shuttle), from the UCI repository: "
+        "is this set of a space shuttle's sensor readings an anomaly?\n"
+        f"One aggregator and {settings.slices} statistics processors grow {settings.members} "
+        "boosted trees. Each row is predicted, then learned.\n"
+    )
+    print(f"{'rows':>8}{'accuracy':>12}{'majority':>12}", flush=True)
+
+    def show(block: PredictionBlock, scores: Scores) -> None:
+        if scores.rows // _ROWS_PER_LINE > block.first_seq // _ROWS_PER_LINE:
+            line = f"{scores.rows:>8,}{scores.accuracy:>12.2%}{scores.majority_accuracy:>12.2%}"
+            print(line, flush=True)
+
+    report = run_evaluation(Reading(Path(Shuttle().path)), settings, _ROWS_PER_LINE // 5, show)
+    print(f"\n{report.for_people()}\n\nTo score a file of your own: riparian evaluate FILE")

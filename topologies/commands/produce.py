@@ -1,0 +1,77 @@
+import asyncio
+import time
+from typing import Annotated
+
+from typer import Option
+
+from streams.errors import RiparianError
+from streams.events.public import keys_of
+from streams.events.rows import RowBlock
+from streams.sources.files import RowFile
+from streams.sources.reading import Reading
+from topologies.commands.options import Decimal, Encoding, File, HeaderLine, Target
+from topologies.commands.terminal import printable, progress_bar
+from topologies.kafka.admin import TopicSpec, ensure_topics
+from topologies.kafka.outbox import Outbox, rows_by_partition
+from topologies.settings import Settings, load_settings
+from topologies.topics import Topics
+
+_SENDS_PER_SECOND = 100
+_MAX_ROWS_PER_SEND = 4_096
+
+
+def produce(
+    file: File,
+    target: Target = None,
+    rate: Annotated[
+        float | None, Option(metavar="N", help="Rows per second. [default: no limit]")
+    ] = None,
+    unlabelled: Annotated[
+        bool, Option("--unlabelled", help="The file has no labels: send every column as a feature.")
+    ] = False,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    header_line: HeaderLine = None,
+) -> None:
+    """Send a file's rows to <model>.instances, with row numbers from 0 as ids.
+
+    RIPARIAN_BROKER and RIPARIAN_MODEL say where.
+    """
+    if rate is not None and not rate > 0:
+        raise RiparianError("--rate must be above 0.")
+    if unlabelled and target is not None:
+        raise RiparianError("--unlabelled and --target cannot go together.")
+    settings = load_settings()
+    rows = RowFile(Reading(file, target, not unlabelled, encoding, decimal, header_line))
+    topic = Topics.of(settings.model).instances
+    sent = asyncio.run(_send_file(rows, settings, topic, rate or float("inf")))
+    labels = "no labels" if unlabelled else f'labels from "{printable(rows.target)}"'
+    print(f"Sent {sent:,} instances to {topic}, with {labels}.")
+
+
+async def _send_file(file: RowFile, settings: Settings, topic: str, rate: float) -> int:
+    partitions = (await ensure_topics(settings.broker, [TopicSpec(topic)]))[topic]
+    outbox = Outbox(settings.broker)
+    await outbox.start()
+    sent, started = 0, time.monotonic()
+    try:
+        with progress_bar() as progress:
+            task = progress.add_task("Sending", total=1)
+            rows_per_send = max(1, int(min(rate / _SENDS_PER_SECOND, _MAX_ROWS_PER_SEND)))
+            for block in file.blocks(rows_per_send):
+                await asyncio.sleep(started + sent / rate - time.monotonic())
+                await _send_block(outbox, topic, partitions, block)
+                sent += block.rows
+                progress.update(task, completed=file.share_read, description=f"{sent:,} rows sent")
+        await outbox.flush()
+    except RiparianError as error:
+        raise RiparianError(f"{error} (The first {sent:,} rows were sent.)") from None
+    finally:
+        await outbox.stop()
+    return sent
+
+
+async def _send_block(outbox: Outbox, topic: str, partitions: int, block: RowBlock) -> None:
+    keys, values = keys_of(block.ids), block.to_json()
+    for partition, rows in rows_by_partition(keys, partitions).items():
+        await outbox.send_many(topic, partition, [(keys[row], values[row]) for row in rows])

@@ -1,0 +1,1 @@
+"""Kafka and Faust plumbing that knows nothing of any one app."""

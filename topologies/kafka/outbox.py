@@ -1,0 +1,79 @@
+"""Sending records in order, and never losing one in silence.
+
+Faust's own producer is not idempotent, and only logs a failed send.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.partitioner import DefaultPartitioner
+
+from streams.errors import RiparianError
+from streams.limits import MAX_BLOCK_BYTES
+from topologies.kafka.admin import connect
+
+KeyedValue = tuple[bytes | None, bytes]
+
+
+class Outbox:
+    def __init__(self, brokers: Sequence[str]) -> None:
+        self._brokers = brokers
+        self._failure: BaseException | None = None
+
+    async def start(self) -> None:
+        self._producer = AIOKafkaProducer(
+            bootstrap_servers=list(self._brokers),
+            enable_idempotence=True,
+            max_batch_size=MAX_BLOCK_BYTES,
+        )
+        await connect(self._producer, self._brokers)
+
+    async def stop(self) -> None:
+        await self._producer.stop()
+
+    async def send(self, topic: str, partition: int, value: bytes) -> None:
+        self._raise_failure()
+        delivery = await self._producer.send(topic, value, partition=partition)
+        delivery.add_done_callback(self._note_failure)
+
+    async def send_many(self, topic: str, partition: int, records: Sequence[KeyedValue]) -> None:
+        """Fills batches directly, which is several times faster than a `send` for each record."""
+        now_ms = int(time.time() * 1000)
+        sent = 0
+        while sent < len(records):
+            self._raise_failure()
+            batch = self._producer.create_batch()
+            for key, value in records[sent:]:
+                if batch.append(timestamp=now_ms, key=key, value=value) is None:
+                    break
+            sent += batch.record_count()
+            delivery = await self._producer.send_batch(batch, topic, partition=partition)
+            delivery.add_done_callback(self._note_failure)
+
+    async def flush(self) -> None:
+        """Wait until the broker has acknowledged everything sent so far."""
+        await self._producer.flush()
+        await asyncio.sleep(0)  # Lets the callbacks of those deliveries run.
+        self._raise_failure()
+
+    def _note_failure(self, delivery: asyncio.Future[object]) -> None:
+        if not delivery.cancelled():
+            self._failure = self._failure or delivery.exception()
+
+    def _raise_failure(self) -> None:
+        if self._failure:
+            raise RiparianError(f"Kafka did not accept a record: {self._failure!r}")
+
+
+def rows_by_partition(keys: Sequence[bytes], partitions: int) -> dict[int, Sequence[int]]:
+    """Where Kafka's usual partitioner would send each key."""
+    if partitions == 1:
+        return {0: range(len(keys))}
+    choose, choices = DefaultPartitioner(), list(range(partitions))
+    rows = defaultdict(list)
+    for row, key in enumerate(keys):
+        rows[choose(key, choices, choices)].append(row)
+    return dict(rows)

@@ -1,0 +1,105 @@
+"""Settings from `RIPARIAN_*` variables, or else from `riparian.toml` in the working directory."""
+
+import difflib
+import os
+import re
+import tomllib
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import (
+    BaseSettings,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    TomlConfigSettingsSource,
+)
+
+from streams.errors import RiparianError
+from streams.trees.settings import LearnerSettings
+
+RoleName = Literal["ingest", "aggregator", "statistics"]
+
+_PREFIX = "RIPARIAN_"
+_FILE = "riparian.toml"
+_ADDRESS = re.compile(r"(?:kafka://)?((?:\[[0-9a-f:]+\]|[\w.-]+):(\d{1,5}))/?", re.IGNORECASE)
+
+
+class Settings(BaseSettings, LearnerSettings):
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, toml_file=_FILE, env_ignore_empty=True)
+
+    broker: Annotated[tuple[str, ...], NoDecode] = Field(default=("localhost:9092",), min_length=1)
+    model: str = Field(default="riparian", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=200)
+    roles: Annotated[tuple[RoleName, ...], NoDecode] = Field(
+        default=("ingest", "aggregator", "statistics"), min_length=1
+    )
+    slices: int = Field(default=2, ge=1, le=256)
+
+    @property
+    def learner(self) -> LearnerSettings:
+        return LearnerSettings(**self.model_dump(include=set(LearnerSettings.model_fields)))
+
+    @field_validator("preset", "waiting_leaf", mode="before")
+    @classmethod
+    def _ignore_case(cls, value: object) -> object:
+        return value.strip().lower() if isinstance(value, str) else value
+
+    @field_validator("broker", "roles", mode="before")
+    @classmethod
+    def _split_list(cls, value: object) -> object:
+        return re.findall(r"[^\s,;]+", value.lower()) if isinstance(value, str) else value
+
+    @field_validator("broker")
+    @classmethod
+    def _plain_addresses(cls, addresses: tuple[str, ...]) -> tuple[str, ...]:
+        matches = [_ADDRESS.fullmatch(address) for address in addresses]
+        plain = tuple(match[1] for match in matches if match and 0 < int(match[2]) < 65_536)
+        if len(plain) < len(addresses):
+            raise ValueError("expected host:port or kafka://host:port")
+        return plain
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, env_settings, TomlConfigSettingsSource(settings_cls)
+
+
+def load_settings(**flags: Any) -> Settings:
+    """Flags that are not None come first."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    try:
+        return Settings(**given)
+    except (tomllib.TOMLDecodeError, UnicodeError, OSError) as error:
+        raise RiparianError(f"{_FILE} cannot be read: {error}") from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        if problem["type"] == "extra_forbidden":
+            known = ", ".join(sorted(Settings.model_fields))
+            raise RiparianError(f'{_FILE} has "{name}", but the settings are: {known}.') from None
+        message = problem["msg"].removeprefix("Value error, ")
+        raise RiparianError(f"{_where_set(name, given)} is not valid: {message}.") from None
+
+
+def misspelt_variables() -> list[str]:
+    """Only near misses: Kubernetes, for one, sets `RIPARIAN_*` variables of its own."""
+    names = [name.upper() for name in Settings.model_fields]
+    unknown = {name.removeprefix(_PREFIX) for name in os.environ if name.startswith(_PREFIX)}
+    return [
+        f"{_PREFIX}{name} is not a setting. Did you mean {_PREFIX}{close}?"
+        for name in sorted(unknown - set(names))
+        for close in difflib.get_close_matches(name, names, n=1, cutoff=0.75)
+    ]
+
+
+def _where_set(name: str, flags: dict[str, Any]) -> str:
+    if name in flags:
+        return "--" + name.replace("_", "-")
+    variable = _PREFIX + name.upper()
+    return variable if os.environ.get(variable) else f'"{name}" in {_FILE}'
