@@ -1,4 +1,7 @@
-"""The one way in which a function becomes a compiled kernel."""
+"""The one way in which a function becomes a compiled kernel.
+
+Everything private to numba that we rely on is in this file.
+"""
 
 import zlib
 from collections.abc import Callable
@@ -6,33 +9,37 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# No fastmath: results must not depend on how the compiler orders a sum.
+# No runtime (_nrt): counting references to every array in a named tuple, on every call, costs
+# more than the work itself. In return a kernel cannot allocate, so callers pass buffers.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-def _checksum_of_sources() -> int:
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return zlib.crc32(b"".join(source.read_bytes() for source in sources))
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))))
 
 
-_SOURCES = _checksum_of_sources()
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # numba notices a change to a kernel's own file, but not to the files that it calls into.
+        self._cache_file._source_stamp = _SOURCES
 
-
-def _compile(function: Function, **options: Any) -> Function:
-    # numba's cache notices a change to a kernel's own file, but not to the files it calls into.
-    function.__qualname__ += f"_{_SOURCES:08x}"
-    # No fastmath: results must not depend on how the compiler orders a sum.
-    # No runtime (_nrt): counting references to every array in a named tuple, on every call,
-    # costs more than the work itself. In return a kernel cannot allocate; callers pass buffers.
-    decorate = numba.njit(nogil=True, error_model="numpy", _nrt=False, **options)
-    return cast(Function, decorate(function))
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first set up its whole compiler, which doubles a command's start-up time.
+        return self._load_overload(signature, context)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
-    return _compile(function, cache=True)
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher._cache = _KernelCache(function)
+    return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    return _compile(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    decorate = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    return cast(Function, decorate(function))

@@ -26,6 +26,9 @@ class Topics(NamedTuple):
         # A role that starts afresh rebuilds its state from these, so they never expire.
         forever = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
         return [
-            *(TopicSpec(name, 1, forever) for name in (self.settings, self.sequenced, self.results)),
+            *(
+                TopicSpec(name, 1, forever)
+                for name in (self.settings, self.sequenced, self.results)
+            ),
             *(TopicSpec(name, slices, forever) for name in (self.slices, self.control)),
         ]

@@ -64,7 +64,9 @@ class RowBlock(NamedTuple):
             for feature, number in zip(features, self.cell_number.tolist(), strict=True)
         ]
         events = []
-        rows = zip(self.ids, pairwise(self.row_starts.tolist()), self.row_label.tolist(), strict=True)
+        rows = zip(
+            self.ids, pairwise(self.row_starts.tolist()), self.row_label.tolist(), strict=True
+        )
         for id_, (start, end), label in rows:
             cells = dict(zip(names[start:end], values[start:end], strict=True))
             event: dict[str, object] = {"id": id_, "features": cells}

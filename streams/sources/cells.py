@@ -65,7 +65,9 @@ def pack_cells(names: list[str], row_starts: Int64s, cell_name: Int32s, cells: T
     """Leave out the missing cells, and number the features that the others use."""
     kept_starts = np.zeros(len(row_starts), np.int64)
     keys, numbers = np.empty(len(cell_name), np.int64), np.empty(len(cell_name))
-    _keep_present(row_starts, cell_name, cells.numbers, cells.text_codes, kept_starts, keys, numbers)
+    _keep_present(
+        row_starts, cell_name, cells.numbers, cells.text_codes, kept_starts, keys, numbers
+    )
     features = pa.array(keys[: kept_starts[-1]]).dictionary_encode()
     text_of_feature, name_of_feature = np.divmod(features.dictionary.to_numpy(), 1 << 32)
     texts = [*cells.texts, None]

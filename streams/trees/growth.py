@@ -37,8 +37,9 @@ def ask(forest: Forest, rules: Rules, outgoing: Outgoing, member: int, index: in
     question.asked_at_row = clock.learned_rows
     lag = min(rules.split_lag_rows, clock.learned_rows // _ROWS_PER_ROW_OF_LAG)
     question.due_at_row = clock.learned_rows + lag
+    # As in MOA, the bound counts the weight that the leaf inherited as well.
     question.bound = math.log2(clock.classes) * math.sqrt(
-        rules.log_inverse_delta / (2.0 * leaf.observed)
+        rules.log_inverse_delta / (2.0 * leaf.weight)
     )
 
     clock.digest = mix(mix(mix(clock.digest, clock.position), index), np.int64(leaf.observed))

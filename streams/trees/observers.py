@@ -19,7 +19,9 @@ GAUSSIAN = np.dtype(
     [("weight", "f8"), ("mean", "f8"), ("squares", "f8"), ("low", "f8"), ("high", "f8")]
 )
 CATEGORY = np.dtype([("id", "i4"), ("column", "i4")])
-USED = np.dtype([("slots", "i8"), ("free_slots", "i8"), ("categories", "i8"), ("text_columns", "i8")])
+USED = np.dtype(
+    [("slots", "i8"), ("free_slots", "i8"), ("categories", "i8"), ("text_columns", "i8")]
+)
 
 
 class Observers(NamedTuple):

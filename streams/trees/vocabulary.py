@@ -90,7 +90,9 @@ class Vocabulary:
 
     def _add_class(self, name: str, label: Label) -> None:
         if len(self.labels) == MAX_CLASSES:
-            self._reach("classes", f"Past {MAX_CLASSES:,} classes, rows of new ones aren't learned.")
+            self._reach(
+                "classes", f"Past {MAX_CLASSES:,} classes, rows of new ones aren't learned."
+            )
             return
         self._classes[name] = len(self.labels)
         self.labels.append(label)
@@ -99,7 +101,10 @@ class Vocabulary:
     def _add_feature(self, name: str, text: str | None) -> int:
         is_text = text is not None
         columns = self.text_columns if is_text else self.numeric_columns
-        if name not in columns and len(self.numeric_columns) + len(self.text_columns) == MAX_COLUMNS:
+        if (
+            name not in columns
+            and len(self.numeric_columns) + len(self.text_columns) == MAX_COLUMNS
+        ):
             self._reach("columns", f"Past {MAX_COLUMNS:,} columns, new ones are ignored.")
             return UNKNOWN
         if is_text and not self._count_category(name):

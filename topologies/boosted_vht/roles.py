@@ -102,7 +102,9 @@ class AggregatorRole:
                     await self._predictions.write(output.first_seq, keys, output.to_json())
             elif isinstance(output, DeadLetter):
                 key = f"{output.partition}:{output.offset}".encode()
-                await self._dead_letters.write(output.seq, [key], [output.model_dump_json().encode()])
+                await self._dead_letters.write(
+                    output.seq, [key], [output.model_dump_json().encode()]
+                )
             else:
                 log.warning(output.message)
 

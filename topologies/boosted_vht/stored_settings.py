@@ -26,7 +26,9 @@ async def store_or_compare(settings: Settings, topics: Topics) -> None:
     # Of two workers that start together, the first to write wins.
     stored = await _read(settings, topics) or settings.learner
     differences = [
-        f"RIPARIAN_{name.upper()}={value}" for name, value in stored if value != getattr(settings, name)
+        f"RIPARIAN_{name.upper()}={value}"
+        for name, value in stored
+        if value != getattr(settings, name)
     ]
     if differences:
         raise RiparianError(

@@ -1,19 +1,19 @@
+"""`riparian demo`."""
+
 from pathlib import Path
+
+from river.datasets import Shuttle
 
 from streams.events.predictions import PredictionBlock
 from streams.scores import Scores
 from streams.sources.reading import Reading
 from topologies.commands.evaluation import run_evaluation
-from topologies.settings import load_settings
+from topologies.settings import Settings
 
 _ROWS_PER_LINE = 5_000
 
 
-def demo() -> None:
-    """Run the whole pipeline in this process on real data, with live accuracy."""
-    from river.datasets import Shuttle  # Slow to import, and no other command needs it.
-
-    settings = load_settings()
+def run_demo(settings: Settings) -> None:
     print(
         "Statlog (Shuttle), from the UCI repository: "
         "is this set of a space shuttle's sensor readings an anomaly?\n"

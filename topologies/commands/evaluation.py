@@ -1,5 +1,6 @@
 """Test-then-train over a file with a progress bar, for `evaluate` and `demo`."""
 
+import json
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -25,6 +26,9 @@ class Report(NamedTuple):
     majority_accuracy: float
     no_change_accuracy: float
     rows_per_second: float
+
+    def to_json(self) -> str:
+        return json.dumps(self._asdict())
 
     def for_people(self) -> str:
         unlabelled = self.rows - self.labelled_rows

@@ -1,51 +1,28 @@
+"""`riparian produce`."""
+
 import asyncio
 import time
-from typing import Annotated
-
-from typer import Option
 
 from streams.errors import RiparianError
 from streams.events.public import keys_of
 from streams.events.rows import RowBlock
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
-from topologies.commands.options import Decimal, Encoding, File, HeaderLine, Target
 from topologies.commands.terminal import printable, progress_bar
 from topologies.kafka.admin import TopicSpec, ensure_topics
 from topologies.kafka.outbox import Outbox, rows_by_partition
-from topologies.settings import Settings, load_settings
+from topologies.settings import Settings
 from topologies.topics import Topics
 
 _SENDS_PER_SECOND = 100
 _MAX_ROWS_PER_SEND = 4_096
 
 
-def produce(
-    file: File,
-    target: Target = None,
-    rate: Annotated[
-        float | None, Option(metavar="N", help="Rows per second. [default: no limit]")
-    ] = None,
-    unlabelled: Annotated[
-        bool, Option("--unlabelled", help="The file has no labels: send every column as a feature.")
-    ] = False,
-    encoding: Encoding = "utf-8",
-    decimal: Decimal = None,
-    header_line: HeaderLine = None,
-) -> None:
-    """Send a file's rows to <model>.instances, with row numbers from 0 as ids.
-
-    RIPARIAN_BROKER and RIPARIAN_MODEL say where.
-    """
-    if rate is not None and not rate > 0:
-        raise RiparianError("--rate must be above 0.")
-    if unlabelled and target is not None:
-        raise RiparianError("--unlabelled and --target cannot go together.")
-    settings = load_settings()
-    rows = RowFile(Reading(file, target, not unlabelled, encoding, decimal, header_line))
+def produce_file(reading: Reading, settings: Settings, rate: float) -> None:
+    file = RowFile(reading)
     topic = Topics.of(settings.model).instances
-    sent = asyncio.run(_send_file(rows, settings, topic, rate or float("inf")))
-    labels = "no labels" if unlabelled else f'labels from "{printable(rows.target)}"'
+    sent = asyncio.run(_send_file(file, settings, topic, rate))
+    labels = f'labels from "{printable(file.target)}"' if reading.labelled else "no labels"
     print(f"Sent {sent:,} instances to {topic}, with {labels}.")
 
 

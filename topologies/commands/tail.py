@@ -1,28 +1,17 @@
+"""`riparian tail`."""
+
 import asyncio
 import sys
 from collections.abc import Sequence
-from typing import Annotated
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from typer import Option
 
 from topologies.kafka.admin import TopicSpec, connected, ensure_topics
-from topologies.settings import load_settings
+from topologies.settings import Settings
 from topologies.topics import Topics
 
 
-def tail(
-    new: Annotated[bool, Option("--new", help="Skip the events that are already there.")] = False,
-    limit: Annotated[int | None, Option(min=1, metavar="N", help="Stop after N events.")] = None,
-    dead_letters: Annotated[
-        bool, Option("--dead-letters", help="Print dead letters instead.")
-    ] = False,
-) -> None:
-    """Print a model's predictions as JSON lines, from the first, and wait for more.
-
-    RIPARIAN_BROKER and RIPARIAN_MODEL say where. Ctrl-C stops it.
-    """
-    settings = load_settings()
+def print_events(settings: Settings, dead_letters: bool, new: bool, limit: int | None) -> None:
     topics = Topics.of(settings.model)
     topic = topics.dead_letters if dead_letters else topics.predictions
     asyncio.run(_follow(settings.broker, topic, new, limit))

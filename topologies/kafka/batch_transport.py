@@ -88,7 +88,10 @@ class BatchConsumer(driver.Consumer):
     async def _seek_in_generation(self, offsets: dict[TP, int], generation: int) -> None:
         # If another rebalance has begun, it will bring another seek.
         subscription = self._client._subscription
-        if self._client._coordinator.generation != generation or subscription.reassignment_in_progress:
+        if (
+            self._client._coordinator.generation != generation
+            or subscription.reassignment_in_progress
+        ):
             return
         for partition, offset in offsets.items():
             self._client.seek(TopicPartition(*partition), offset)

@@ -1,0 +1,106 @@
+"""Test-then-train by Riparian, MOA and river, on rows that are already in memory."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from river import ensemble, tree
+
+from streams.scores import Scores
+from streams.sources.files import RowFile
+from streams.sources.reading import Reading
+from streams.trees.settings import LearnerSettings
+from tests.support.data import ROOT
+from topologies.embedded import EmbeddedModel
+from topologies.settings import Settings
+
+MEMBERS = 10
+OZA_BOOST = f"meta.OzaBoost -s {MEMBERS}"
+OZA_BOOST_MC = f"{OZA_BOOST} -l (trees.HoeffdingTree -l MC)"
+_CAPYMOA = "capymoa==0.15.1"
+
+
+class Run(NamedTuple):
+    accuracy: float
+    rows_per_second: float
+
+
+def read_blocks(path):
+    return list(RowFile(Reading(path)).blocks(4_096))
+
+
+def run_riparian(blocks, seed=0, threads=True):
+    settings = LearnerSettings(preset="oza", members=MEMBERS, seed=seed)
+    scores, started = Scores(), time.perf_counter()
+    model = EmbeddedModel(settings, Settings.model_fields["slices"].default, threads)
+    for predictions in model.run(blocks):
+        scores.add(predictions)
+    return Run(scores.accuracy, scores.rows / (time.perf_counter() - started))
+
+
+def run_river(stream):
+    """River is fastest when every value is a number, so categories become codes."""
+    codes = {}
+
+    def number(name, value):
+        if not isinstance(value, str):
+            return value
+        known = codes.setdefault(name, {})
+        return known.setdefault(value, float(len(known)))
+
+    rows = [({k: number(k, v) for k, v in features.items()}, label) for features, label in stream]
+    _river_pass(rows[:500])
+    return _river_pass(rows)
+
+
+def _river_pass(rows):
+    model = ensemble.AdaBoostClassifier(tree.HoeffdingTreeClassifier(), n_models=MEMBERS, seed=1)
+    right, started = 0, time.perf_counter()
+    for features, label in rows:
+        right += model.predict_one(features) == label
+        model.learn_one(features, label)
+    return Run(right / len(rows), len(rows) / (time.perf_counter() - started))
+
+
+def run_moa(stream, learner, passes):
+    """With several passes, they follow whole untimed ones that last three seconds or more."""
+    with tempfile.TemporaryDirectory() as directory:
+        arff = Path(directory) / "stream.arff"
+        arff.write_text(_as_arff(stream))
+        source = Path(__file__).with_name("MoaRun.java")
+        command = ["java", "-Xmx6g", "-cp", _moa_jar(), source, arff, learner, str(passes)]
+        lines = subprocess.check_output(command, text=True).splitlines()
+    return [Run(*map(float, line.split())) for line in lines[-passes:]]
+
+
+def _moa_jar():
+    target = ROOT / ".peers"
+    jar = target / "capymoa" / "jar" / "moa.jar"
+    if not jar.exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+        subprocess.run([*pip, "--target", target, _CAPYMOA], check=True)
+    return jar
+
+
+def _as_arff(stream):
+    # No feature is named None, so that key can hold the label.
+    names = [*dict.fromkeys(name for features, _ in stream for name in features), None]
+    codes = {name: {} for name in names}
+
+    def cell(name, value):
+        if isinstance(value, str):
+            return codes[name].setdefault(value, f"v{len(codes[name])}")
+        return "?" if value is None else repr(value)
+
+    rows = [
+        ",".join(cell(name, label if name is None else features.get(name)) for name in names)
+        for features, label in stream
+    ]
+    kinds = [
+        "{" + ",".join(known.values()) + "}" if known else "numeric" for known in codes.values()
+    ]
+    attributes = [f"@attribute a{index} {kind}" for index, kind in enumerate(kinds)]
+    return "\n".join(["@relation stream", *attributes, "@data", *rows, ""])

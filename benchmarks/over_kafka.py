@@ -1,0 +1,120 @@
+"""JSON in to JSON out through a real broker, with everything on this machine."""
+
+import asyncio
+import json
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from aiokafka import AIOKafkaProducer, TopicPartition
+
+from benchmarks.learners import run_river
+from benchmarks.tables import Result, at_least, print_header, print_row
+from tests.support.cluster import Model, instance_records, real_broker
+from tests.support.data import STREAMS, read_stream
+from topologies.kafka.admin import ensure_topics
+from topologies.topics import Topics
+
+ROWS, ROUNDS = 500_000, 3
+EVENTS_PER_SECOND, DELAY_SECONDS = 100, 60
+BARE, ONE_WORKER, THREE_WORKERS = "bare aiokafka loop", "one worker", "three workers"
+
+
+def run_throughput():
+    stream = list(islice(cycle(read_stream(STREAMS / "elec.csv.gz")), ROWS))
+    records = instance_records(stream)
+    speeds = {BARE: [], ONE_WORKER: [], THREE_WORKERS: []}
+    with real_broker() as broker:
+        # The first round warms the broker up.
+        for _ in range(1 + ROUNDS):
+            for layout, rounds in speeds.items():
+                with _running(broker, layout) as model:
+                    rounds.append(asyncio.run(_rows_per_second(model, records)))
+    print_header("elec, 500,000 rows", "rows/s", "slowest round", "fastest round")
+    for layout, (_, *rounds) in speeds.items():
+        print_row(layout, median(rounds), min(rounds), max(rounds))
+    river = run_river(stream).rows_per_second
+    print_row("river, in process", river, "", "")
+    ours, bare = median(speeds[ONE_WORKER][1:]), median(speeds[BARE][1:])
+    return [
+        at_least("Kafka speed, against river in process", ours / river, 3),
+        at_least("Kafka speed, against a bare aiokafka loop", ours / bare, 0.5),
+    ]
+
+
+def run_delay():
+    records = instance_records(read_stream(STREAMS / "elec.csv.gz"))
+    results = []
+    print_header(f"delay at {EVENTS_PER_SECOND} events/s, ms", "p50", "p99", "longest")
+    with real_broker() as broker:
+        for layout in (ONE_WORKER, THREE_WORKERS):
+            with _running(broker, layout) as model:
+                delays = asyncio.run(_delays(model, records[: EVENTS_PER_SECOND * DELAY_SECONDS]))
+            p50, p99, longest = 1000 * np.percentile(delays, [50, 99, 100])
+            print_row(layout, f"{p50:.1f}", f"{p99:.1f}", f"{longest:.1f}")
+            results.append(Result(f"p99 delay, {layout}", f"{p99:.1f} ms", "under 50 ms", p99 < 50))
+    return results
+
+
+@contextmanager
+def _running(broker, layout):
+    with tempfile.TemporaryDirectory() as directory, Model(broker, Path(directory)) as model:
+        asyncio.run(ensure_topics([broker], Topics.of(model.name).public_specs()))
+        if layout == BARE:
+            model.start([sys.executable, Path(__file__).with_name("bare_loop.py")])
+        elif layout == ONE_WORKER:
+            model.start_worker(preset="oza")
+        else:
+            for roles in ("ingest", "aggregator", "statistics"):
+                model.start_worker(preset="oza", roles=roles)
+        for worker in model.workers:
+            worker.wait_for_log("Worker ready")
+        time.sleep(2)  # for the rebalance that the last worker set off
+        yield model
+
+
+async def _rows_per_second(model, records):
+    """The input is one transaction, so it appears at once and producing it is not timed."""
+    output = TopicPartition(f"{model.name}.predictions", 0)
+    producer = AIOKafkaProducer(
+        bootstrap_servers=model.broker, transactional_id=model.name, max_batch_size=1 << 18
+    )
+    async with producer, model.consumer() as watcher:
+        async with producer.transaction():
+            for _, value in records:
+                await producer.send(f"{model.name}.instances", value)
+            await producer.flush()
+            started = time.perf_counter()
+        while (written := (await watcher.end_offsets([output]))[output]) < len(records):
+            assert time.perf_counter() < started + 300, [each.log for each in model.workers]
+            await asyncio.sleep(0.02)
+        assert written == len(records)
+        return len(records) / (time.perf_counter() - started)
+
+
+async def _delays(model, records):
+    sent_at, delays = [], []
+    async with (
+        AIOKafkaProducer(bootstrap_servers=model.broker) as producer,
+        model.consumer() as consumer,
+    ):
+        consumer.assign([TopicPartition(f"{model.name}.predictions", 0)])
+
+        async def receive():
+            while len(delays) < len(records):
+                record = await consumer.getone()
+                delays.append(time.perf_counter() - sent_at[json.loads(record.value)["id"]])
+
+        receiving = asyncio.create_task(receive())
+        started = time.perf_counter()
+        for row, (_, value) in enumerate(records):
+            await asyncio.sleep(started + row / EVENTS_PER_SECOND - time.perf_counter())
+            sent_at.append(time.perf_counter())
+            await producer.send(f"{model.name}.instances", value)
+        await asyncio.wait_for(receiving, 60)
+    return delays

@@ -1,0 +1,52 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.cluster import Model, real_broker
+from tests.support.data import SHARED
+from topologies.embedded import compile_kernels
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compiled_kernels():
+    """Once, rather than in every process that the tests start."""
+    compile_kernels()
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_settings(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith("RIPARIAN_") and name != "RIPARIAN_TEST_BROKER":
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("needs the data in ../shared, which is not part of the project")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def broker():
+    """With no way to start a broker, the tests that need one fail. They never skip."""
+    with real_broker() as address:
+        yield address
+
+
+@pytest.fixture
+def model(broker, tmp_path):
+    with Model(broker, tmp_path) as fresh:
+        yield fresh
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "broker" in item.fixturenames:
+            item.add_marker(pytest.mark.kafka)

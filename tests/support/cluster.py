@@ -1,0 +1,151 @@
+"""A real broker, real `faust worker` processes, and a plain Kafka client to talk to them."""
+
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+
+from tests.support.data import ROOT
+
+BIN = Path(sys.executable).parent
+WAIT_SECONDS = 120
+
+
+@contextmanager
+def real_broker():
+    if address := os.environ.get("RIPARIAN_TEST_BROKER"):
+        yield address.removeprefix("kafka://")
+    elif _docker_answers():
+        from testcontainers.kafka import KafkaContainer
+
+        with KafkaContainer().with_kraft() as container:
+            yield container.get_bootstrap_server()
+    else:
+        with tempfile.TemporaryDirectory() as directory:
+            script = [sys.executable, ROOT / "scripts" / "kafka"]
+            environment = os.environ | {"KAFKA_DIR": directory}
+            try:
+                output = subprocess.check_output([*script, "start"], env=environment, text=True)
+                yield output.splitlines()[-1]
+            finally:
+                subprocess.run([*script, "stop"], env=environment, check=True)
+
+
+def _docker_answers():
+    if not shutil.which("docker"):
+        return False
+    return subprocess.run(["docker", "info"], capture_output=True).returncode == 0
+
+
+def environment_with(**settings):
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("RIPARIAN_")}
+    return inherited | {f"RIPARIAN_{key.upper()}": str(value) for key, value in settings.items()}
+
+
+def instance_records(stream, first_id=0):
+    return [
+        (None, json.dumps({"id": row, "features": features, "label": label}).encode())
+        for row, (features, label) in enumerate(stream, first_id)
+    ]
+
+
+class Worker:
+    def __init__(self, command, environment, directory):
+        self._log_path = directory / f"worker-{uuid.uuid4().hex[:6]}.log"
+        with self._log_path.open("w") as log:
+            self.process = subprocess.Popen(
+                command, env=environment, cwd=directory, stdout=log, stderr=log
+            )
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    def wait_for_log(self, text):
+        deadline = time.monotonic() + WAIT_SECONDS
+        while text not in self.log:
+            assert self.process.poll() is None or text in self.log, self.log
+            assert time.monotonic() < deadline, self.log
+            time.sleep(0.1)
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(WAIT_SECONDS)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Model:
+    """A model with a fresh name on a broker. Leaving its `with` block kills its workers."""
+
+    def __init__(self, broker, directory):
+        self.broker = broker
+        self.directory = directory
+        self.name = f"test-{uuid.uuid4().hex[:8]}"
+        self.workers = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for worker in self.workers:
+            worker.kill()
+
+    def environment(self, **settings):
+        return environment_with(**{"broker": self.broker, "model": self.name} | settings)
+
+    def start(self, command, **settings):
+        self.workers.append(Worker(command, self.environment(**settings), self.directory))
+        return self.workers[-1]
+
+    def start_worker(self, faust=BIN / "faust", **settings):
+        return self.start(
+            [faust, "-A", "topologies.boosted_vht", "worker", "-l", "info"], **settings
+        )
+
+    def produce(self, records, topic="instances", partition=0, **options):
+        async def send():
+            async with AIOKafkaProducer(bootstrap_servers=self.broker, **options) as producer:
+                name = f"{self.name}.{topic}"
+                deliveries = [await producer.send(name, v, k, partition) for k, v in records]
+                await asyncio.gather(*deliveries)
+
+        asyncio.run(send())
+
+    def consume(self, count, topic="predictions", partitions=1, quiet_seconds=1.0):
+        """At least `count` records, and any more that follow without a pause."""
+
+        async def receive():
+            records, deadline = [], time.monotonic() + WAIT_SECONDS
+            async with self.consumer() as consumer:
+                consumer.assign(
+                    [TopicPartition(f"{self.name}.{topic}", p) for p in range(partitions)]
+                )
+                while True:
+                    fetched = await consumer.getmany(timeout_ms=1000 * quiet_seconds)
+                    records += [record for batch in fetched.values() for record in batch]
+                    if len(records) >= count and not fetched:
+                        return records
+                    assert time.monotonic() < deadline, self._failure(len(records), count)
+
+        return asyncio.run(receive())
+
+    def consumer(self, **options):
+        return AIOKafkaConsumer(
+            bootstrap_servers=self.broker, auto_offset_reset="earliest", **options
+        )
+
+    def _failure(self, got, wanted):
+        logs = "\n".join(worker.log[-3000:] for worker in self.workers)
+        return f"Got {got} of {wanted} records.\n{logs}"

@@ -1,0 +1,54 @@
+"""Streams for tests and benchmarks."""
+
+import csv
+import gzip
+import random
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SHARED = ROOT.parent / "shared"
+STREAMS = SHARED / "data" / "streams"
+
+
+def read_stream(path):
+    """(features, label) pairs from a clean gzipped CSV, read without any of Riparian's code."""
+
+    def value(cell):
+        try:
+            return float(cell)
+        except ValueError:
+            return cell
+
+    with gzip.open(path, "rt", newline="") as file:
+        reader = csv.reader(file)
+        names = next(reader)[:-1]
+        return [
+            ({name: value(cell) for name, cell in zip(names, row, strict=False) if cell}, row[-1])
+            for row in reader
+        ]
+
+
+def mixed_stream(rows, seed=0, unlabelled=0.05):
+    """Numbers, categories and gaps; a column, a category and a class that start late."""
+    rng = random.Random(seed)
+    stream = []
+    for row in range(rows):
+        is_late = row > rows // 3
+        features = {
+            "x": rng.gauss(0, 1),
+            "y": rng.uniform(0, 10),
+            "noise": rng.random(),
+            "shop": rng.choice(["north", "south", "east", "west"][: 4 if is_late else 3]),
+        }
+        label = "up" if (features["x"] > 0.3) != (features["shop"] == "south") else "down"
+        if features["y"] > 8 or features["shop"] == "west":
+            label = "flat"
+        if is_late:
+            features["late"] = rng.random()
+            label = "new" if features["late"] > 0.8 else label
+        if rng.random() < 0.05:
+            label = rng.choice(["up", "down"])
+        items = [item for item in features.items() if rng.random() > 0.05]
+        rng.shuffle(items)
+        stream.append((dict(items), None if rng.random() < unlabelled else label))
+    return stream

@@ -1,0 +1,83 @@
+"""Running streams through the processors."""
+
+import json
+from typing import NamedTuple
+
+from streams.events.codec import decode, encode
+from streams.events.predictions import PredictionBlock
+from streams.events.splits import ControlBlock, SliceBlock
+from streams.sources.instances import pack_rows
+from streams.trees.aggregator import Aggregator
+from streams.trees.settings import LearnerSettings
+from streams.trees.statistics import LocalStatistics
+from topologies.embedded import EmbeddedModel
+
+# Trees that grow within a few thousand rows.
+EAGER = {"grace_period": 50, "delta": 0.01, "tie_threshold": 0.15}
+
+
+class Record(NamedTuple):
+    offset: int
+    key: bytes | None
+    value: bytes | None
+
+
+def blocks_of(stream, batch_size=4096):
+    blocks = []
+    for start in range(0, len(stream), batch_size):
+        rows, labels = zip(*stream[start : start + batch_size], strict=True)
+        numbers = list(range(start, start + len(rows)))
+        blocks.append(pack_rows(0, numbers, numbers, rows, labels))
+    return blocks
+
+
+def lines_of(outputs):
+    return [
+        line for each in outputs if isinstance(each, PredictionBlock) for line in each.to_json()
+    ]
+
+
+def prediction_lines(stream, slices=1, batch_size=4096, **settings):
+    model = EmbeddedModel(LearnerSettings(**settings), slices)
+    return lines_of(model.run(blocks_of(stream, batch_size)))
+
+
+def predictions(stream, **settings):
+    return [json.loads(line) for line in prediction_lines(stream, **settings)]
+
+
+def accuracy(stream, last, **settings):
+    pairs = list(zip(predictions(stream, **settings), stream, strict=True))[-last:]
+    return sum(event["prediction"] == label for event, (_, label) in pairs) / last
+
+
+def deliver(statistics, event):
+    is_slice = isinstance(event, SliceBlock)
+    return statistics.on_slice(event) if is_slice else statistics.on_control(event)
+
+
+class Transcript:
+    """Every event of a run, each of which has been through the codec."""
+
+    def __init__(self, blocks, settings, slices):
+        self.aggregator = Aggregator(settings, slices)
+        self.statistics = [LocalStatistics(index, slices) for index in range(slices)]
+        self.outputs = []
+        self.inputs = [[] for _ in range(slices)]  # of each statistics processor
+        self.answers = []
+        for block in blocks:
+            delivered = len(self.answers)
+            self._route(self.aggregator.on_rows(block))
+            while delivered < len(self.answers):
+                delivered += 1
+                self._route(self.aggregator.on_answers(self.answers[delivered - 1]))
+
+    def _route(self, outputs):
+        for output in outputs:
+            self.outputs.append(output)
+            for index, statistics in enumerate(self.statistics):
+                is_own_slice = isinstance(output, SliceBlock) and output.slice == index
+                if is_own_slice or isinstance(output, ControlBlock):
+                    self.inputs[index].append(decode(encode(output)))
+                    answers = deliver(statistics, self.inputs[index][-1])
+                    self.answers += [decode(encode(answer)) for answer in answers]

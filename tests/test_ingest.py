@@ -1,0 +1,158 @@
+import base64
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streams.events.codec import decode
+from streams.events.public import DeadLetter, Instance, Prediction
+from streams.events.rows import RejectedRecord, RowBlock
+from streams.ingest import Ingest
+from streams.limits import MAX_BLOCK_BYTES, MAX_COLUMNS, MAX_RECORD_BYTES
+from streams.trees.aggregator import Aggregator
+from streams.trees.settings import LearnerSettings
+from tests.support.runs import Record, Transcript, lines_of
+
+MESSAGE_BYTES = 1_000_000
+
+
+def encoded(*values, key=None):
+    values = [value.encode() if isinstance(value, str) else value for value in values]
+    records = [Record(offset, key, value) for offset, value in enumerate(values, 5)]
+    return list(Ingest("m.instances").on_records(3, records))
+
+
+def ingested(*values, key=None):
+    return [decode(event) for event in encoded(*values, key=key)]
+
+
+def understood_as(value, key=None):
+    [block] = ingested(value, key=key)
+    return json.loads(block.to_json()[0])
+
+
+@pytest.mark.parametrize(
+    ("sent", "meant"),
+    [
+        ("0.7", 0.7),
+        ('" 0.7 "', 0.7),
+        ('"-1e3"', -1000),
+        ("true", 1),
+        ('"FALSE"', 0),
+        ('" north "', "north"),
+        ('"e\\u0301"', "\u00e9"),
+        ('"1_000"', "1_000"),
+        *((gap, None) for gap in ("null", "NaN", "-Infinity", "1e999", '""', '"N/A"', '"?"')),
+    ],
+)
+def test_cells_are_numbers_texts_or_missing(sent, meant):
+    features = understood_as(f'{{"features": {{"x": {sent}, "y": 2}}}}')["features"]
+    assert features == ({"y": 2} if meant is None else {"x": meant, "y": 2})
+
+
+@pytest.mark.parametrize(
+    ("value", "key", "id_"),
+    [
+        ('{"id": 0, "features": {}}', b"k", 0),
+        ('{"id": 9007199254740993, "features": {}}', None, 9007199254740993),
+        ('{"id": null, "features": {}}', b"k", "k"),
+        ('{"features": {}}', b"\xff", "\\xff"),
+        ('{"features": {}}', None, "3:5"),
+    ],
+)
+def test_id_is_the_field_then_the_key_then_the_position(value, key, id_):
+    assert understood_as(value, key)["id"] == id_
+
+
+@pytest.mark.parametrize(
+    ("label", "meant"), [("0", 0), ("false", False), ("null", None), ('""', None), ("NaN", None)]
+)
+def test_which_labels_count(label, meant):
+    assert repr(understood_as(f'{{"features": {{}}, "label": {label}}}').get("label")) == repr(
+        meant
+    )
+
+
+@pytest.mark.parametrize(
+    ("value", "reason"),
+    [
+        (b"", "not JSON"),
+        (b"\xff\x00", "not JSON"),
+        (b'{"features": {"x": 1', "not JSON"),
+        (b"[" * 100_000, "not JSON"),
+        (b"[1, 2]", "not an object"),
+        (b'{"amount": 3}', 'no "features" field'),
+        (b'{"features": 3}', '"features" is not an object'),
+        (b'{"features": {"card": {"age": 3}}}', "feature 'card' is nested"),
+        (b'{"features": {}, "label": [1]}', "label is not a scalar"),
+        (b'{"features": {}, "label": 1' + b"0" * 30 + b"}", "label is a number beyond 64 bits"),
+        (b'{"features": {}, "label": "' + b"x" * 201 + b'"}', "label is longer"),
+        (b'{"features": {}, "id": true}', "id is not a string"),
+        (b'{"features": {}, "id": 1' + b"0" * 30 + b"}", "id is a number beyond 64 bits"),
+        (b'{"features": {}, "id": "' + b"x" * 1_001 + b'"}', "id is longer"),
+        (json.dumps({"features": dict.fromkeys(range(MAX_COLUMNS + 1), 1)}).encode(), "more than"),
+        (b" " * (MAX_RECORD_BYTES + 1), "larger than"),
+    ],
+    ids=lambda each: str(each)[:30],
+)
+def test_an_unusable_record_is_rejected_with_its_bytes_position_and_reason(value, reason):
+    good = '{"features": {"x": 1}}'
+    rejected, block = ingested(good, value, good, key=b"k")
+    assert reason in rejected.reason
+    assert (rejected.topic, rejected.partition, rejected.offset) == ("m.instances", 3, 6)
+    assert base64.b64decode(rejected.value_base64) == value
+    assert (base64.b64decode(rejected.key_base64), rejected.truncated) == (b"k", False)
+    assert block.offsets.tolist() == [5, 7]
+
+
+def test_a_huge_record_gives_a_dead_letter_that_fits_and_comes_out_once():
+    [rejected] = ingested(b"\x01" * 5_000_000, key=b"\x01" * 100_000)
+    aggregator = Aggregator(LearnerSettings(), 1)
+    [letter] = aggregator.on_rejected(rejected)
+    assert letter.truncated
+    assert len(letter.model_dump_json()) < MESSAGE_BYTES
+    assert list(aggregator.on_rejected(rejected)) == []
+
+
+def test_tombstones_are_counted_and_skipped():
+    ingest = Ingest("m.instances")
+    assert list(ingest.on_records(0, [Record(0, b"k", None)])) == []
+    assert ingest.tombstones == 1
+
+
+def test_blocks_of_the_widest_rows_fit_a_message():
+    rows = [{f"{row}.{i}": f"t{i}" for i in range(MAX_COLUMNS - 1_000)} for row in range(6)]
+    events = encoded(*(json.dumps({"features": row}, separators=(",", ":")) for row in rows))
+    assert max(map(len, events)) <= MAX_BLOCK_BYTES
+    lines = [line for event in events for line in decode(event).to_json()]
+    assert [json.loads(line)["features"] for line in lines] == rows
+
+
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
+ANY_JSON = st.recursive(
+    SCALARS,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(), inner, max_size=2),
+)
+NEAR_INSTANCES = st.fixed_dictionaries(
+    {"features": st.dictionaries(st.sampled_from("abc"), SCALARS) | ANY_JSON},
+    optional={"id": SCALARS | ANY_JSON, "label": SCALARS | ANY_JSON},
+)
+RECORDS = st.binary() | (NEAR_INSTANCES | ANY_JSON).map(lambda value: json.dumps(value).encode())
+
+
+@given(st.lists(RECORDS, max_size=20))
+def test_every_record_ends_as_one_prediction_or_one_dead_letter(values):
+    events = ingested(*values)
+    settings = LearnerSettings(members=2, grace_period=1, tie_threshold=9)
+    run = Transcript([event for event in events if isinstance(event, RowBlock)], settings, 2)
+    rejected = [event for event in events if isinstance(event, RejectedRecord)]
+    letters = [letter for event in rejected for letter in run.aggregator.on_rejected(event)]
+    assert len(lines_of(run.outputs)) + len(letters) == len(values)
+
+    for line in lines_of(run.outputs):
+        Prediction.model_validate_json(line, strict=True)
+    for letter in letters:
+        DeadLetter.model_validate_json(letter.model_dump_json())
+    for offset in set(range(5, 5 + len(values))) - {letter.offset for letter in letters}:
+        Instance.model_validate_json(values[offset - 5])

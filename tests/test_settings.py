@@ -1,0 +1,76 @@
+from pathlib import Path
+
+import pytest
+
+from streams.errors import RiparianError
+from topologies.settings import load_settings, misspelt_variables
+
+
+@pytest.mark.parametrize(
+    ("typed", "addresses"),
+    [
+        ("kafka-1:9092", ("kafka-1:9092",)),
+        ("kafka://10.0.0.1:19092", ("10.0.0.1:19092",)),
+        ("a:1, kafka://b:2;[::1]:3", ("a:1", "b:2", "[::1]:3")),
+    ],
+)
+def test_broker_is_taken_with_or_without_a_scheme(monkeypatch, typed, addresses):
+    monkeypatch.setenv("RIPARIAN_BROKER", typed)
+    assert load_settings().broker == addresses
+
+
+def test_roles_are_a_list_in_any_case(monkeypatch):
+    assert load_settings().roles == ("ingest", "aggregator", "statistics")
+    monkeypatch.setenv("RIPARIAN_ROLES", "Ingest, AGGREGATOR")
+    assert load_settings().roles == ("ingest", "aggregator")
+
+
+def test_flags_beat_variables_and_variables_beat_the_file(monkeypatch):
+    Path("riparian.toml").write_text('seed = 1\nmembers = 1\nslices = 1\nroles = ["ingest"]')
+    monkeypatch.setenv("RIPARIAN_SEED", "2")
+    monkeypatch.setenv("RIPARIAN_MEMBERS", "2")
+    settings = load_settings(seed=3, members=None)
+    assert (settings.learner.seed, settings.learner.members, settings.slices) == (3, 2, 1)
+    assert settings.roles == ("ingest",)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("BROKER", "localhost"),
+        ("BROKER", "http://host:9092"),
+        ("BROKER", "host:99999"),
+        ("ROLES", "stats"),
+        ("ROLES", ","),
+        ("MODEL", "a b"),
+        ("SLICES", "0"),
+        ("DELTA", "nan"),
+        ("WAITING_LEAF", "drop"),
+    ],
+)
+def test_a_bad_variable_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(f"RIPARIAN_{name}", value)
+    with pytest.raises(RiparianError, match=f"^RIPARIAN_{name} is not valid"):
+        load_settings()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("member = 3", 'has "member"'),
+        ("members = 0", '"members" in'),
+        ("members", "cannot be read"),
+    ],
+)
+def test_a_bad_file_is_explained(text, message):
+    Path("riparian.toml").write_text(text)
+    with pytest.raises(RiparianError, match=message):
+        load_settings()
+
+
+def test_a_misspelt_variable_gets_a_suggestion(monkeypatch):
+    for name in ("RIPARIAN_SLICE", "RIPARIAN_SERVICE_HOST", "RIPARIAN_TEST_BROKER"):
+        monkeypatch.setenv(name, "1")
+    assert misspelt_variables() == [
+        "RIPARIAN_SLICE is not a setting. Did you mean RIPARIAN_SLICES?"
+    ]
