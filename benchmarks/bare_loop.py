@@ -1,6 +1,7 @@
 """The yardstick for the Kafka path: parse each record, forward it with `send`, and no more."""
 
 import asyncio
+import gc
 import os
 
 import orjson
@@ -19,6 +20,9 @@ async def forward(broker, model):
     # The workers' batch size, which is faster than aiokafka's default.
     producer = AIOKafkaProducer(bootstrap_servers=broker, max_batch_size=MAX_BLOCK_BYTES)
     async with consumer, producer:
+        # The workers' garbage-collection settings too.
+        gc.freeze()
+        gc.set_threshold(100_000)
         print("Worker ready", flush=True)
         output = f"{model}.predictions"
         while True:

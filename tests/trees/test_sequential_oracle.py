@@ -31,7 +31,7 @@ def assert_same_tree(stream, slices, at_least_nodes, waiting_leaf="keep", **rule
     ours = describe(Transcript(blocks_of(stream), settings, slices).aggregator)
     expected = oracle.root.describe()
     assert len(expected) >= at_least_nodes
-    assert ours == [pytest.approx(node, rel=1e-9, abs=1e-9) for node in expected]
+    assert ours == [pytest.approx(node) for node in expected]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A Faust app that carries batches of records to roles, through rebalances."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, NoReturn, Protocol
@@ -16,6 +17,7 @@ from topologies.kafka.outbox import Outbox
 log = logging.getLogger("riparian")
 
 _COMMIT_SECONDS = 1.0
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 class Role(Protocol):
@@ -83,6 +85,10 @@ class RoleApp(BatchApp):
         except RiparianError as error:
             exit_with(error)
         self._is_prepared = True
+        # A batch makes thousands of short-lived objects and no cycles. By default they would set
+        # off collection after collection, each of which walks all of numba's and Faust's objects.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
     async def on_shutdown(self) -> None:
         if self._is_prepared:
