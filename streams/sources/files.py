@@ -36,12 +36,13 @@ class RowFile:
         return 1.0 if self._raw.closed else int(self._raw.tell()) / self._size
 
     def blocks(self, batch_size: int) -> Iterator[RowBlock]:
+        """Every multiple of `batch_size` ends a block."""
         is_empty = True
         with self._explaining_errors():
             for block in self._file.blocks():
                 is_empty = False
-                for start in range(0, block.rows, batch_size):
-                    yield block.cut(start, start + batch_size)
+                for start in range(-(int(block.offsets[0]) % batch_size), block.rows, batch_size):
+                    yield block.cut(max(start, 0), start + batch_size)
         if is_empty:
             raise RiparianError(f"{self._reading.path} has no rows.")
 

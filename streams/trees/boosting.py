@@ -74,14 +74,14 @@ def _vote(forest: Forest, window: Window, row: int, votes: Votes, slot: int) -> 
     scores = votes.probabilities[slot]
     voted = False
     for member in range(len(forest.members)):
-        record, leaf = forest.members[member], window.row_leaf[row, member]
+        record = forest.members[member]
         # The added ones keep a member with no mistakes yet from an infinite say.
         odds = (record.right + 1.0) / (record.wrong + 1.0) * (classes - 1)
-        if odds > 1.0 and forest.leaves[leaf].weight > 0.0:
-            voted = True
-            say = math.log(odds) / forest.leaves[leaf].weight
-            for label in range(classes):
-                scores[label] += say * forest.class_weights[leaf, label]
+        if odds > 1.0:
+            voted |= _add_vote(forest, window.row_leaf[row, member], math.log(odds), scores)
+    # If no member has beaten chance so far, all have an equal say.
+    for member in range(0 if voted else len(forest.members)):
+        voted |= _add_vote(forest, window.row_leaf[row, member], 1.0, scores)
     if not voted:
         for label in range(classes):
             scores[label] = forest.label_counts[label]
@@ -96,6 +96,17 @@ def _vote(forest: Forest, window: Window, row: int, votes: Votes, slot: int) -> 
             best = label
     votes.predicted[slot] = best
     votes.classes_seen[slot] = classes
+
+
+@inlined
+def _add_vote(forest: Forest, leaf: int, say: float, scores: Floats) -> bool:
+    """Share a member's say among the classes at its leaf. False if the leaf is empty."""
+    if forest.leaves[leaf].weight == 0.0:
+        return False
+    say_per_weight = say / forest.leaves[leaf].weight
+    for label in range(forest.clock[0].classes):
+        scores[label] += say_per_weight * forest.class_weights[leaf, label]
+    return True
 
 
 @inlined

@@ -3,7 +3,9 @@
 import asyncio
 import json
 import os
+import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,8 +15,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 from tests.support.data import ROOT
+from topologies.kafka.admin import TopicSpec, connected, ensure_topics
 
 BIN = Path(sys.executable).parent
 WAIT_SECONDS = 120
@@ -46,6 +50,14 @@ def _docker_answers():
     return subprocess.run(["docker", "info"], capture_output=True).returncode == 0
 
 
+@contextmanager
+def unused_address():
+    """A port that is ours, and that nothing listens on."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
+
+
 def environment_with(**settings):
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("RIPARIAN_")}
     return inherited | {f"RIPARIAN_{key.upper()}": str(value) for key, value in settings.items()}
@@ -70,12 +82,26 @@ class Worker:
     def log(self):
         return self._log_path.read_text()
 
-    def wait_for_log(self, text):
+    @property
+    def partitions(self):
+        """What it last said that it reads."""
+        return ["", *re.findall(r"Reading (.*)", self.log)][-1]
+
+    def wait_until(self, condition):
         deadline = time.monotonic() + WAIT_SECONDS
-        while text not in self.log:
-            assert self.process.poll() is None or text in self.log, self.log
+        while not condition():
+            assert self.process.poll() is None or condition(), self.log
             assert time.monotonic() < deadline, self.log
             time.sleep(0.1)
+
+    def wait_for_log(self, text):
+        self.wait_until(lambda: text in self.log)
+
+    def last_words(self):
+        """Waits for it to fail with an explanation."""
+        assert self.process.wait(WAIT_SECONDS) == 1, self.log
+        assert "Traceback" not in self.log, self.log
+        return self.log.splitlines()[-1]
 
     def stop(self):
         self.process.terminate()
@@ -113,6 +139,30 @@ class Model:
         return self.start(
             [faust, "-A", "topologies.boosted_vht", "worker", "-l", "info"], **settings
         )
+
+    def wait_until_each_reads_one_slice(self, workers):
+        workers[0].wait_until(lambda: all(w.partitions.count(".slices") == 1 for w in workers))
+
+    def create_topics(self, **partitions):
+        specs = [TopicSpec(f"{self.name}.{topic}", count) for topic, count in partitions.items()]
+        asyncio.run(ensure_topics([self.broker], specs))
+
+    def delete_first_record(self, topic):
+        async def delete():
+            async with connected(AIOKafkaAdminClient, [self.broker]) as admin:
+                partition = TopicPartition(f"{self.name}.{topic}", 0)
+                await admin.delete_records({partition: RecordsToDelete(before_offset=1)})
+
+        asyncio.run(delete())
+
+    def produce_slowly(self, records):
+        async def send():
+            async with AIOKafkaProducer(bootstrap_servers=self.broker) as producer:
+                for key, value in records:
+                    await producer.send_and_wait(f"{self.name}.instances", value, key)
+                    await asyncio.sleep(0.02)
+
+        asyncio.run(send())
 
     def produce(self, records, topic="instances", partition=0, **options):
         async def send():

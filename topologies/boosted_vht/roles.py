@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
+from itertools import chain
 
 from aiokafka import ConsumerRecord
 from faust.types import TP
@@ -79,14 +80,18 @@ class AggregatorRole:
 
     async def on_records(self, partition: TP, records: list[ConsumerRecord]) -> None:
         assert self._aggregator
+        # Hand over the whole batch before taking outputs. Each answer alone would release only a
+        # few rows, and their small blocks would bring ever smaller answers.
+        pending = []
         for record in records:
             match _decoded(record):
                 case RowBlock() as rows:
-                    await self._send(self._aggregator.on_rows(rows))
+                    pending.append(self._aggregator.on_rows(rows))
                 case AnswerBlock() as answers:
-                    await self._send(self._aggregator.on_answers(answers))
+                    pending.append(self._aggregator.on_answers(answers))
                 case RejectedRecord() as rejected:
-                    await self._send(self._aggregator.on_rejected(rejected))
+                    pending.append(self._aggregator.on_rejected(rejected))
+        await self._send(chain.from_iterable(pending))
 
     async def _send(self, outputs: Iterator[Output]) -> None:
         for output in outputs:

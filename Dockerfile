@@ -1,0 +1,14 @@
+FROM python:3.12-slim
+
+RUN useradd --create-home riparian
+COPY pyproject.toml constraints.txt README.md /source/
+COPY streams /source/streams
+COPY topologies /source/topologies
+RUN pip install --no-cache-dir --constraint /source/constraints.txt /source
+
+USER riparian
+WORKDIR /home/riparian
+# Fills the kernel cache, which a container on the same kind of CPU then starts from.
+RUN python -c "from topologies.embedded import compile_kernels; compile_kernels()"
+
+CMD ["faust", "-A", "topologies.boosted_vht", "worker", "-l", "info"]

@@ -1,0 +1,59 @@
+# docker compose up --build --scale statistics=4
+name: riparian
+
+x-worker: &worker
+  build: .
+  restart: on-failure
+  depends_on:
+    kafka:
+      condition: service_healthy
+
+x-settings: &settings
+  RIPARIAN_BROKER: kafka:19092
+  RIPARIAN_MODEL: ${RIPARIAN_MODEL:-riparian}
+  # Statistics workers beyond this number stand by.
+  RIPARIAN_SLICES: ${RIPARIAN_SLICES:-4}
+
+services:
+  kafka:
+    image: apache/kafka:4.4.0
+    ports:
+      - 127.0.0.1:9092:9092
+    volumes:
+      - kafka-data:/var/lib/kafka/data
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: HOST://:9092,WORKERS://:19092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: HOST://127.0.0.1:9092,WORKERS://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,WORKERS:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: WORKERS
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "kafka:19092", --list]
+      interval: 5s
+      timeout: 20s
+      retries: 20
+
+  aggregator:
+    <<: *worker
+    environment:
+      <<: *settings
+      RIPARIAN_ROLES: ingest,aggregator
+
+  statistics:
+    <<: *worker
+    environment:
+      <<: *settings
+      RIPARIAN_ROLES: statistics
+    deploy:
+      replicas: 2
+
+volumes:
+  kafka-data:

@@ -1,0 +1,109 @@
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+from river import metrics
+
+from tests.support.cluster import BIN
+from tests.support.commands import error_of, output_of, riparian, write_csv
+from tests.support.data import mixed_stream
+from tests.support.runs import prediction_lines
+
+STREAM = mixed_stream(4_000)
+
+
+@pytest.fixture(autouse=True)
+def rows(tmp_path):
+    return write_csv(tmp_path / "rows.csv", STREAM)
+
+
+@pytest.mark.parametrize("command", ["", "demo", "evaluate", "produce", "tail"])
+def test_help(command):
+    assert output_of(*command.split(), "--help").startswith(f"Usage: riparian {command}")
+
+
+def test_demo_shows_accuracy_as_it_goes():
+    lines = [line.split() for line in output_of("demo").splitlines()]
+    progress = [line for line in lines if len(line) == 3 and line[1].endswith("%")]
+    assert [line[0] for line in progress] == [f"{rows:,}" for rows in range(5_000, 50_000, 5_000)]
+    accuracy, majority = (float(share.rstrip("%")) for share in progress[-1][1:])
+    assert accuracy > 99 > 93 > majority
+
+
+def test_evaluate_scores_the_predictions_that_it_writes(tmp_path):
+    flags = "--preset oza --slices 3 --batch-size 7 --split-lag 5 --seed 9 --target label --json"
+    report = json.loads(output_of("evaluate", "rows.csv", *flags.split(), "--predictions", "out"))
+
+    lines = (tmp_path / "out").read_bytes().splitlines()
+    assert lines == prediction_lines(STREAM, split_lag=5, seed=9)
+    accuracy, kappa = metrics.Accuracy(), metrics.CohenKappa()
+    for line, (_, label) in zip(lines, STREAM, strict=True):
+        for metric in (accuracy, kappa) if label else ():
+            metric.update(label, str(json.loads(line)["prediction"]))
+    assert (report["accuracy"], report["kappa"]) == pytest.approx((accuracy.get(), kappa.get()))
+    assert report["rows"] == len(STREAM)
+    assert report["rows_per_second"] > 0
+
+
+def test_evaluate_shows_people_the_baselines(tmp_path):
+    (tmp_path / "runs.csv").write_text("x,y\n" + "1,a\n" * 6 + "1,b\n" * 4)
+    output = output_of("evaluate", "runs.csv")
+    assert "majority baseline   50.00%\nno-change baseline  80.00%" in output
+
+
+def test_a_terminal_gets_a_progress_bar():
+    ours, theirs = pty.openpty()
+    command = [BIN / "riparian", "evaluate", "rows.csv", "--json"]
+    output = subprocess.check_output(command, stderr=theirs, env=os.environ | {"TERM": "xterm"})
+    assert json.loads(output)["rows"] == len(STREAM)
+    assert "━" in os.read(ours, 4_096).decode(errors="ignore")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("evaluate absent.csv", "absent.csv does not exist"),
+        ("evaluate .", "is not a file"),
+        ("evaluate", "Missing argument"),
+        ("evaluate rows.csv --target Label", "Did you mean --target label?"),
+        ("evaluate rows.csv --slices 0", "--slices is not valid"),
+        ("evaluate rows.csv --batch-size many", "--batch-size"),
+        ("evaluate rows.csv --preset forest", "--preset is not valid"),
+        ("evaluate rows.csv --encoding morse", "not a known text encoding"),
+        ("evaluate rows.csv --predictions rows.csv", "would overwrite the input"),
+        ("evaluate rows.csv --predictions absent/out", "cannot be written"),
+        ("produce rows.csv --rate 0", "--rate must be above 0"),
+        ("train", "No such command"),
+    ],
+)
+def test_an_error_is_one_line(arguments, message):
+    assert message in error_of(*arguments.split())
+
+
+def test_a_target_with_no_classes_is_refused(tmp_path):
+    (tmp_path / "ids.csv").write_text("x,id,empty\n" + "".join(f"1,r{n},\n" for n in range(5_000)))
+    assert "too many for classes" in error_of("evaluate", "ids.csv", "--target", "id")
+    assert "has no values" in error_of("evaluate", "ids.csv", "--target", "empty")
+
+
+def test_an_id_column_gets_one_warning(tmp_path):
+    (tmp_path / "ids.csv").write_text("id,y\n" + "".join(f"r{n},{n % 2}\n" for n in range(9_000)))
+    result = riparian("evaluate", "ids.csv")
+    [warning] = result.stderr.splitlines()
+    assert (result.returncode, warning.endswith("Is it an id?")) == (0, True)
+
+
+def test_a_failed_run_leaves_earlier_predictions_alone(rows, tmp_path):
+    rows.write_text(rows.read_text() + "1,2\n")
+    (tmp_path / "out").write_text("earlier")
+    assert "line 4,002" in error_of("evaluate", rows, "--predictions", "out")
+    assert (tmp_path / "out").read_text() == "earlier"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "rows.csv"]
+
+
+def test_text_from_a_file_has_no_power_over_the_terminal(tmp_path):
+    (tmp_path / "odd.csv").write_text("x,\x1b[2J[red]\n1,a\n")
+    assert "\\x1b[2J[red]" in output_of("evaluate", "odd.csv")
+    assert "\\x1b[2J[red]" in error_of("evaluate", "odd.csv", "--target", "y")

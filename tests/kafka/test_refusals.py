@@ -1,0 +1,49 @@
+"""A worker that cannot go on says why, and exits."""
+
+import pytest
+
+from tests.support.cluster import Model, instance_records, unused_address
+from tests.support.data import mixed_stream
+
+
+def test_an_unreachable_broker_is_one_line(tmp_path):
+    with unused_address() as address, Model(address, tmp_path) as model:
+        assert f"No Kafka broker answers at {address}" in model.start_worker().last_words()
+
+
+def test_a_bad_setting_is_one_line(tmp_path):
+    with unused_address() as address, Model(address, tmp_path) as model:
+        assert "RIPARIAN_ROLES is not valid" in model.start_worker(roles="stats").last_words()
+
+
+def test_a_worker_with_other_settings_than_the_model_stops(model):
+    first = model.start_worker(members=3)
+    first.wait_for_log("Reading")
+    other_members, other_slices = model.start_worker(members=4), model.start_worker(slices=5)
+    assert "was started with RIPARIAN_MEMBERS=3" in other_members.last_words()
+    assert "has 2 slices, but this worker has RIPARIAN_SLICES=5" in other_slices.last_words()
+    assert first.stop() == 0
+
+
+def test_a_new_model_refuses_the_outputs_of_an_old_one(model):
+    model.create_topics(predictions=1)
+    model.produce([(None, b'{"seq": 7}')], "predictions")
+    assert "already has records" in model.start_worker().last_words()
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda model: model.produce([(None, b"hello")], "sequenced"), "not a Riparian event"),
+        (lambda model: model.delete_first_record("sequenced"), "cannot be rebuilt"),
+    ],
+    ids=["foreign record", "lost record"],
+)
+def test_a_damaged_internal_topic_stops_the_worker(model, damage, words):
+    first = model.start_worker()
+    first.wait_for_log("Reading")
+    model.produce(instance_records(mixed_stream(10)))
+    model.consume(10, quiet_seconds=0.1)
+    assert first.stop() == 0
+    damage(model)
+    assert words in model.start_worker().last_words()

@@ -1,0 +1,66 @@
+"""Workers that stop, die, join and fall behind. A role rebuilds its state from its topics."""
+
+from tests.support.cluster import instance_records
+from tests.support.data import mixed_stream
+from tests.support.runs import EAGER, prediction_lines
+
+STREAM = mixed_stream(12_000)
+RECORDS = instance_records(STREAM)
+
+
+def assert_predictions_are_unchanged(model):
+    received = [record.value for record in model.consume(len(STREAM))]
+    assert received == prediction_lines(STREAM, **EAGER)
+
+
+def test_a_killed_worker_is_replaced_and_repeats_nothing(model):
+    first = model.start_worker(**EAGER)
+    first.wait_for_log("Reading")
+    model.produce([(None, b"not JSON"), *RECORDS[:3_000]])
+    model.consume(3_000, quiet_seconds=0.1)
+    model.produce(RECORDS[3_000:8_000])
+    first.kill()
+
+    model.start_worker(**EAGER)
+    model.produce(RECORDS[8_000:])
+    assert_predictions_are_unchanged(model)
+    assert len(model.consume(1, "dead-letters")) == 1
+
+
+def test_statistics_workers_join_and_leave_in_mid_stream(model):
+    model.start_worker(roles="ingest,aggregator", **EAGER)
+    first = model.start_worker(roles="statistics")
+    first.wait_for_log("Reading")
+    model.produce(RECORDS[:3_000])
+    second = model.start_worker(roles="statistics")
+    model.produce(RECORDS[3_000:6_000])
+    model.wait_until_each_reads_one_slice([first, second])
+    model.produce(RECORDS[6_000:9_000])
+    assert first.stop() == 0
+    model.produce(RECORDS[9_000:])
+    assert_predictions_are_unchanged(model)
+
+
+def test_identical_workers_share_the_roles(model):
+    workers = [model.start_worker(**EAGER) for _ in range(2)]
+    for worker in workers:
+        worker.wait_for_log("Reading")
+    model.produce(RECORDS[:6_000])
+    model.consume(6_000, quiet_seconds=0.1)
+    aggregator = next(worker for worker in workers if "sequenced[0]" in worker.partitions)
+    assert aggregator.stop() == 0
+    model.produce(RECORDS[6_000:])
+    assert_predictions_are_unchanged(model)
+
+
+def test_aggregator_names_the_missing_statistics_and_catches_up(model):
+    aggregator = model.start_worker(roles="ingest,aggregator", **EAGER)
+    aggregator.wait_for_log("Reading")
+    # More blocks than the aggregator queues, so it has to pause its input and resume it.
+    model.produce_slowly(RECORDS[:200])
+    model.produce(RECORDS[200:])
+    aggregator.wait_for_log("waiting for the statistics of slice 0, 1")
+    assert 0 < len(model.consume(1, quiet_seconds=0.2)) < 200
+
+    model.start_worker(roles="statistics")
+    assert_predictions_are_unchanged(model)
