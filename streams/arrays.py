@@ -5,8 +5,10 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+UInt16s = Annotated[NDArray[np.uint16], np.dtype("<u2")]
 Int32s = Annotated[NDArray[np.int32], np.dtype("<i4")]
 Int64s = Annotated[NDArray[np.int64], np.dtype("<i8")]
+Float32s = Annotated[NDArray[np.float32], np.dtype("<f4")]
 Floats = Annotated[NDArray[np.float64], np.dtype("<f8")]
 Records = NDArray[Any]
 # One element of a structured array. Inside a kernel its fields are attributes.

@@ -22,7 +22,7 @@ from streams.sources.labels import checked_label
 _KEPT_VALUE_BYTES = 600_000
 _KEPT_KEY_BYTES = 10_000
 _PREVIEW_BYTES = 1_000
-_ROWS_PER_BLOCK = 4_096
+_ROWS_PER_BLOCK = 8_192
 
 
 class SourceRecord(Protocol):

@@ -34,12 +34,12 @@ _DTYPES = {
 
 def encode(event: Event) -> bytes:
     fields: list[Any] = list(event)
-    arrays: list[bytes] = []
+    arrays: list[bytes | memoryview] = []
     for index, dtype in enumerate(_DTYPES[type(event)]):
         if dtype is not None:
             array = np.ascontiguousarray(fields[index], dtype)
             fields[index] = array.shape
-            arrays += [array.tobytes(), _padding(array.nbytes)]
+            arrays += [array.data, _padding(array.nbytes)]
     header = orjson.dumps(fields)
     prefix = _PREFIX.pack(_MAGIC, FORMAT_VERSION, _KINDS.index(type(event)), len(header))
     return b"".join([prefix, header, _padding(len(header)), *arrays])

@@ -9,7 +9,7 @@ Label = str | bool | int | float
 
 
 def keys_of(ids: list[Id]) -> list[bytes]:
-    return [str(id_).encode() for id_ in ids]
+    return list(map(str.encode, map(str, ids)))
 
 
 class Instance(BaseModel):

@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from streams.arrays import Floats, Int32s, Int64s, Records
+from streams.arrays import Float32s, Floats, Int32s, Int64s, Records, UInt16s
 
 ORDINAL_BITS = 24
 
@@ -57,11 +57,11 @@ class SliceBlock(NamedTuple):
     features: int
     positions: Int64s
     entry_class: Int32s
-    update_starts: Int64s
+    update_starts: Int32s
     update_leaf: Int32s
-    update_weight: Floats
-    cell_starts: Int64s
-    cell_column: Int32s  # the id within this slice
+    update_weight: Float32s
+    cell_starts: Int32s
+    cell_column: UInt16s  # the id within this slice
     cell_value: Floats  # a number, or the id of a category
 
 

@@ -16,8 +16,8 @@ _SIGNS_AND_SYMBOLS = [
 ]
 _GROUP_MARKS = {".": "[, ']", ",": "[. ']"}
 _PATTERNS = {
-    mark: rf"^[+-]?(([0-9]+|[1-9][0-9]{{0,2}}({groups}[0-9]{{3}})+)([{mark}][0-9]*)?|[{mark}][0-9]+)"
-    r"([eE][+-]?[0-9]+)?$"
+    mark: rf"^[+-]?(([0-9]+|[1-9][0-9]{{0,2}}({groups}[0-9]{{3}})+)([{mark}][0-9]*)?"
+    rf"|[{mark}][0-9]+)([eE][+-]?[0-9]+)?$"
     for mark, groups in _GROUP_MARKS.items()
 }
 

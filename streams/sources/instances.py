@@ -78,14 +78,10 @@ def pack_rows(
     cell_name = np.fromiter(
         map(names.__getitem__, chain.from_iterable(rows)), np.int32, row_starts[-1]
     )
-    cells = _tag_values(list(chain.from_iterable(map(dict.values, rows))))
-    return RowBlock(
-        partition,
-        np.array(offsets, np.int64),
-        ids,
-        *label_table(labels),
-        *pack_cells(list(names), row_starts, cell_name, cells),
-    )
+    values = _tag_values(list(chain.from_iterable(map(dict.values, rows))))
+    cells = pack_cells(list(names), row_starts, cell_name, values)
+    table, row_label = label_table(labels)
+    return RowBlock(partition, np.array(offsets, np.int64), ids, table, row_label, *cells)
 
 
 def _tag_values(values: list[Any]) -> Tagged:

@@ -42,7 +42,7 @@ class Aggregator:
         self._rules = Rules.of(settings)
         self._slicer = Slicer(slices, self.vocabulary)
         self._outgoing = Outgoing.empty(settings.members, self._rules.buffer_rows)
-        self._value_of_column = np.zeros(0)
+        self._value_of_column = np.full(1, np.nan)  # Leaves look at column 0.
 
         self._blocks: deque[RowBlock] = deque()
         self._next_row_offset: dict[int, int] = {}

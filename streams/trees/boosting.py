@@ -10,7 +10,7 @@ from streams.compiled import inlined, kernel
 from streams.events.predictions import NO_CLASS
 from streams.events.splits import ORDINAL_BITS
 from streams.trees.draws import mix, poisson
-from streams.trees.forest import Forest, Rules, count_at_leaf, leaf_for
+from streams.trees.forest import Forest, Rules, count_at_leaf, find_leaves
 from streams.trees.growth import ask, decide, decision_is_due
 from streams.trees.outgoing import Outgoing, end_entry, has_room, observe_at_leaf
 from streams.trees.window import Window, cells_of
@@ -48,7 +48,7 @@ def run_rows(
                 break
             decide(forest, rules, window, outgoing, row)
         elif done < len(votes.predicted):
-            _find_leaves(forest, window, value_of_column, row)
+            _route(forest, window, value_of_column, row)
             _vote(forest, window, row, votes, done)
             if window.row_class[row] != NO_CLASS:
                 _learn(forest, rules, window, outgoing, row)
@@ -59,11 +59,10 @@ def run_rows(
 
 
 @inlined
-def _find_leaves(forest: Forest, window: Window, value_of_column: Floats, row: int) -> None:
+def _route(forest: Forest, window: Window, value_of_column: Floats, row: int) -> None:
     for cell in cells_of(window, row):
         value_of_column[window.cell_column[cell]] = window.cell_value[cell]
-    for member in range(len(forest.members)):
-        window.row_leaf[row, member] = leaf_for(forest, member, value_of_column)
+    find_leaves(forest, value_of_column, window.row_leaf[row])
     for cell in cells_of(window, row):
         value_of_column[window.cell_column[cell]] = math.nan
 
@@ -124,8 +123,9 @@ def _learn(forest: Forest, rules: Rules, window: Window, outgoing: Outgoing, row
         record, index = forest.members[member], window.row_leaf[row, member]
         leaf = forest.leaves[index]
         # One member has nothing to be diverse from, so it is a plain Hoeffding tree.
-        weight = poisson(boost, mix(row_hash, member)) if members > 1 else 1.0
-        window.row_weight[row, member] = weight
+        drawn = poisson(boost, mix(row_hash, member)) if members > 1 else 1.0
+        window.row_weight[row, member] = drawn
+        weight = window.row_weight[row, member]  # as rounded for the statistics
         if weight > 0.0:
             count_at_leaf(forest, index, label, weight)
             if leaf.waiting and not rules.keep_while_waiting:

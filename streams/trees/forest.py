@@ -133,12 +133,19 @@ def child_for(node: Record, value: float) -> int:
 
 
 @inlined
-def leaf_for(forest: Forest, member: int, value_of_column: Floats) -> int:
-    index = member
-    while forest.nodes[index].left != IS_LEAF:
-        node = forest.nodes[index]
-        index = child_for(node, value_of_column[node.column])
-    return index
+def find_leaves(forest: Forest, value_of_column: Floats, leaf_of_member: Int32s) -> None:
+    """All members go down a level together, so that the CPU overlaps their waits for memory."""
+    for member in range(len(leaf_of_member)):
+        leaf_of_member[member] = member
+    moved = True
+    while moved:
+        moved = False
+        for member in range(len(leaf_of_member)):
+            index = leaf_of_member[member]
+            node = forest.nodes[np.uint32(index)]
+            child = child_for(node, value_of_column[np.uint32(node.column)])
+            leaf_of_member[member] = index if node.left == IS_LEAF else child
+            moved |= node.left != IS_LEAF
 
 
 @inlined

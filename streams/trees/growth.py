@@ -42,7 +42,7 @@ def ask(forest: Forest, rules: Rules, outgoing: Outgoing, member: int, index: in
         rules.log_inverse_delta / (2.0 * leaf.weight)
     )
 
-    clock.digest = mix(mix(mix(clock.digest, clock.position), index), np.int64(leaf.observed))
+    clock.digest = mix(mix(mix(clock.digest, clock.position), index), int(leaf.observed))
     best = forest.best_answers[index]
     best.digest = clock.digest
     best.gain = best.second_gain = 0.0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.arrays import Floats, Int32s, Records, grown
+from streams.arrays import Floats, Int32s, Records, UInt16s, grown
 from streams.compiled import inlined, kernel
 from streams.events.splits import SliceBlock
 from streams.trees.vocabulary import holds_categories
@@ -68,7 +68,7 @@ class Observers(NamedTuple):
 
 
 @kernel
-def _place_categories(observers: Observers, cell_column: Int32s, cell_value: Floats) -> int:
+def _place_categories(observers: Observers, cell_column: UInt16s, cell_value: Floats) -> int:
     used = observers.used[0]
     for cell in range(len(cell_column)):
         if holds_categories(cell_column[cell]):

@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.arrays import Floats, Int32s, Int64s, Records
+from streams.arrays import Float32s, Int32s, Int64s, Records
 from streams.compiled import inlined
 from streams.events.splits import CONTROL
 from streams.trees.forest import Forest
 
-_ENTRIES_PER_STEP = 4_096
-_UPDATES_PER_STEP = 32_768
-_CONTROLS_PER_STEP = 512
+# Each step costs a worker a few Kafka requests, so a step may about fill a message.
+_ENTRIES_PER_STEP = 12_288
+_UPDATES_PER_STEP = 65_536
+_CONTROLS_PER_STEP = 1_024
 
 FILLED = np.dtype([("entries", "i8"), ("updates", "i8"), ("controls", "i8")])
 
@@ -20,9 +21,9 @@ class Outgoing(NamedTuple):
     filled: Records  # one record
     positions: Int64s
     entry_row: Int32s  # in the window
-    update_starts: Int64s
+    update_starts: Int32s
     update_leaf: Int32s
-    update_weight: Floats
+    update_weight: Float32s
     controls: Records
 
     @classmethod
@@ -34,9 +35,9 @@ class Outgoing(NamedTuple):
             np.zeros(1, FILLED),
             np.zeros(entries, np.int64),
             np.zeros(entries, np.int32),
-            np.zeros(entries + 1, np.int64),
+            np.zeros(entries + 1, np.int32),
             np.zeros(updates, np.int32),
-            np.zeros(updates),
+            np.zeros(updates, np.float32),
             np.zeros(_CONTROLS_PER_STEP + members, CONTROL),
         )
 

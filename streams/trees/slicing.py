@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.arrays import Floats, Int32s, Int64s
+from streams.arrays import Floats, Int32s, UInt16s
 from streams.compiled import kernel
 from streams.events.splits import ANSWER, ControlBlock, SliceBlock
 from streams.limits import MAX_BLOCK_BYTES
@@ -14,15 +14,16 @@ from streams.trees.outgoing import Outgoing
 from streams.trees.vocabulary import Vocabulary
 from streams.trees.window import Window, cells_of
 
-ENTRY_BYTES = 28
-UPDATE_BYTES = CELL_BYTES = 12
+ENTRY_BYTES = 20
+UPDATE_BYTES = 8
+CELL_BYTES = 10
 
 
 class _Cells(NamedTuple):
     """The cells of a run of entries, by slice."""
 
-    starts: Int64s
-    column: Int32s
+    starts: Int32s
+    column: UInt16s
     value: Floats
 
 
@@ -109,8 +110,8 @@ class Slicer:
         widest_row = 2 * -(-self._vocabulary.column_id_bound // (2 * self._slices))
         capacity = min((end - start) * widest_row, MAX_BLOCK_BYTES // CELL_BYTES)
         cells = _Cells(
-            np.empty((self._slices, end - start + 1), np.int64),
-            np.empty((self._slices, capacity), np.int32),
+            np.empty((self._slices, end - start + 1), np.int32),
+            np.empty((self._slices, capacity), np.uint16),
             np.empty((self._slices, capacity)),
         )
         stop = _deal_cells(

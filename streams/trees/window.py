@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.arrays import Floats, Int32s, Int64s, grown
+from streams.arrays import Float32s, Floats, Int32s, Int64s, grown
 from streams.compiled import inlined, kernel
 from streams.events.predictions import NO_CLASS
 from streams.events.rows import RowBlock
@@ -21,7 +21,7 @@ class Window(NamedTuple):
     row_class: Int32s
     row_starts: Int64s
     row_leaf: Int32s  # by row and member
-    row_weight: Floats
+    row_weight: Float32s
     cell_column: Int32s
     cell_value: Floats  # a number, or the id of a category
 
@@ -31,7 +31,7 @@ class Window(NamedTuple):
             np.zeros(0, np.int32),
             np.zeros(1, np.int64),
             np.zeros((0, members), np.int32),
-            np.zeros((0, members)),
+            np.zeros((0, members), np.float32),
             np.zeros(0, np.int32),
             np.zeros(0),
         )

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from itertools import chain
 
-from aiokafka import ConsumerRecord
 from faust.types import TP
 
 from streams.errors import BrokenLogError
@@ -14,7 +13,7 @@ from streams.events.predictions import PredictionBlock
 from streams.events.public import DeadLetter, keys_of
 from streams.events.rows import RejectedRecord, RowBlock
 from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock
-from streams.ingest import Ingest
+from streams.ingest import Ingest, SourceRecord
 from streams.trees.aggregator import Aggregator, Output
 from streams.trees.statistics import LocalStatistics
 from topologies.kafka.numbered_topic import NumberedTopic
@@ -41,7 +40,7 @@ class IngestRole:
     async def take_over(self, partitions: set[TP]) -> None:
         """Ingest keeps no state for a partition."""
 
-    async def on_records(self, partition: TP, records: list[ConsumerRecord]) -> None:
+    async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
         for encoded in self._ingest.on_records(partition.partition, records):
             await self._outbox.send(self._topics.sequenced, 0, encoded)
 
@@ -78,13 +77,13 @@ class AggregatorRole:
         await self._outbox.flush()
         await asyncio.gather(self._predictions.find_ends(), self._dead_letters.find_ends())
 
-    async def on_records(self, partition: TP, records: list[ConsumerRecord]) -> None:
+    async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
         assert self._aggregator
         # Hand over the whole batch before taking outputs. Each answer alone would release only a
         # few rows, and their small blocks would bring ever smaller answers.
         pending = []
         for record in records:
-            match _decoded(record):
+            match _decoded(partition, record):
                 case RowBlock() as rows:
                     pending.append(self._aggregator.on_rows(rows))
                 case AnswerBlock() as answers:
@@ -154,10 +153,10 @@ class StatisticsRole:
             for _, index in partitions
         }
 
-    async def on_records(self, partition: TP, records: list[ConsumerRecord]) -> None:
+    async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
         statistics = self._processors[partition.partition]
         for record in records:
-            match _decoded(record):
+            match _decoded(partition, record):
                 case SliceBlock() as block:
                     await self._send(statistics.on_slice(block))
                 case ControlBlock() as controls:
@@ -177,9 +176,9 @@ class StatisticsRole:
         """The aggregator reports a slice that falls behind."""
 
 
-def _decoded(record: ConsumerRecord) -> Event:
+def _decoded(partition: TP, record: SourceRecord) -> Event:
     try:
         return decode(record.value or b"")
     except BrokenLogError as error:
-        where = f"{record.topic}, partition {record.partition}, offset {record.offset}"
+        where = f"{partition.topic}, partition {partition.partition}, offset {record.offset}"
         raise BrokenLogError(f"The record at {where} cannot be used: {error}") from None

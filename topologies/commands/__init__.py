@@ -1,6 +1,7 @@
 """The `riparian` command."""
 
 import gc
+import logging
 import sys
 
 from streams.errors import RiparianError
@@ -14,6 +15,8 @@ def main() -> None:
     from topologies.commands.cli import cli
     from topologies.commands.terminal import warn
 
+    # aiokafka logs each failed attempt, which a command sums up in its own error.
+    logging.getLogger("aiokafka").addHandler(logging.NullHandler())
     try:
         sys.exit(cli(sys.argv[1:] or ["--help"], prog_name="riparian", standalone_mode=False))
     except RiparianError as error:

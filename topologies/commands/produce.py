@@ -51,4 +51,4 @@ async def _send_file(file: RowFile, settings: Settings, topic: str, rate: float)
 async def _send_block(outbox: Outbox, topic: str, partitions: int, block: RowBlock) -> None:
     keys, values = keys_of(block.ids), block.to_json()
     for partition, rows in rows_by_partition(keys, partitions).items():
-        await outbox.send_many(topic, partition, [(keys[row], values[row]) for row in rows])
+        await outbox.send_rows(topic, partition, rows, keys, values)

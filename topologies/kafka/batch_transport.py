@@ -5,16 +5,18 @@ rebalance. Every private hook of Faust and aiokafka that we rely on is in this f
 """
 
 import asyncio
-import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
 import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import KafkaError
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
+
+from streams.ingest import SourceRecord
 
 # One request fetches all of a broker's partitions, and a resumed one must wait for it to end.
 _FETCH_WAIT_MS = 50
@@ -24,7 +26,7 @@ _POLL_SECONDS = 0.1
 class Batch(NamedTuple):
     partition: TP
     fetched_from: int | None  # None if the app has not yet said where to read this partition
-    records: list[ConsumerRecord]
+    records: list[SourceRecord]
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
@@ -32,6 +34,8 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         consumer = super()._create_worker_consumer(transport)
         consumer._fetch_max_wait_ms = _FETCH_WAIT_MS
         consumer._isolation_level = "read_committed"
+        # aiokafka would copy each parsed record into a dataclass, which takes as long as its JSON.
+        PartitionRecords._consumer_record = lambda _, partition, record: record
         return consumer
 
 
@@ -111,12 +115,14 @@ class BatchConsumer(driver.Consumer):
                 for partition, records in fetched.items()
             }
 
-    def _as_one_record(self, partition: TP, records: list[ConsumerRecord]) -> ConsumerRecord:
+    def _as_one_record(self, partition: TP, records: list[SourceRecord]) -> ConsumerRecord:
         batch = Batch(TP(*partition), self._fetch_from.get(partition), records)
         if batch.fetched_from is not None:
             self._fetch_from[partition] = records[-1].offset + 1
         # Faust wants bytes for a value, but passes headers through untouched.
-        return dataclasses.replace(records[-1], key=None, value=b"", headers={"batch": batch})
+        return ConsumerRecord(
+            *partition, records[-1].offset, 0, 0, None, b"", None, 0, 0, headers={"batch": batch}
+        )
 
     def on_buffer_full(self, tp: TP) -> None:
         """A full queue already blocks the fetcher. Faust would also sleep for a second."""

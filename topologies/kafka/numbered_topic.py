@@ -1,5 +1,6 @@
 """An output topic whose events have a `seq`, so that a replay writes none of them twice."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 
 import orjson
@@ -27,11 +28,10 @@ class NumberedTopic:
     def has_all_before(self, seq: int) -> bool:
         return seq <= min(self._last_seqs) + 1
 
-    async def write(self, first_seq: int, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
+    async def write(self, first_seq: int, keys: list[bytes], values: list[bytes]) -> None:
         for partition, rows in rows_by_partition(keys, len(self._last_seqs)).items():
-            written = self._last_seqs[partition] - first_seq
-            records = [(keys[row], values[row]) for row in rows if row > written]
-            await self._outbox.send_many(self._name, partition, records)
+            written = bisect_right(rows, self._last_seqs[partition] - first_seq)
+            await self._outbox.send_rows(self._name, partition, rows[written:], keys, values)
 
     def _seq_of(self, value: bytes | None) -> int:
         try:

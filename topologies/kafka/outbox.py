@@ -15,8 +15,6 @@ from streams.errors import RiparianError
 from streams.limits import MAX_BLOCK_BYTES
 from topologies.kafka.admin import connect
 
-KeyedValue = tuple[bytes | None, bytes]
-
 
 class Outbox:
     def __init__(self, brokers: Sequence[str]) -> None:
@@ -39,17 +37,23 @@ class Outbox:
         delivery = await self._producer.send(topic, value, partition=partition)
         delivery.add_done_callback(self._note_failure)
 
-    async def send_many(self, topic: str, partition: int, records: Sequence[KeyedValue]) -> None:
+    async def send_rows(
+        self,
+        topic: str,
+        partition: int,
+        rows: Sequence[int],
+        keys: list[bytes],
+        values: list[bytes],
+    ) -> None:
         """Fills batches directly, which is several times faster than a `send` for each record."""
         now_ms = int(time.time() * 1000)
-        sent = 0
-        while sent < len(records):
+        while rows:
             self._raise_failure()
             batch = self._producer.create_batch()
-            for key, value in records[sent:]:
-                if batch.append(timestamp=now_ms, key=key, value=value) is None:
+            for row in rows:
+                if batch.append(timestamp=now_ms, key=keys[row], value=values[row]) is None:
                     break
-            sent += batch.record_count()
+            rows = rows[batch.record_count() :]
             delivery = await self._producer.send_batch(batch, topic, partition=partition)
             delivery.add_done_callback(self._note_failure)
 

@@ -3,14 +3,15 @@
 import asyncio
 import gc
 import logging
+import signal
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, cast
 
 import faust
-from aiokafka import ConsumerRecord
 from faust.types import TP
 
 from streams.errors import BrokenLogError, RiparianError
+from streams.ingest import SourceRecord
 from topologies.kafka.batch_transport import Batch, BatchApp, batch_of
 from topologies.kafka.outbox import Outbox
 
@@ -33,7 +34,7 @@ class Role(Protocol):
     async def take_over(self, partitions: set[TP]) -> None:
         """Keep the processors of these partitions, start missing ones, and drop the rest."""
 
-    async def on_records(self, partition: TP, records: list[ConsumerRecord]) -> None: ...
+    async def on_records(self, partition: TP, records: list[SourceRecord]) -> None: ...
 
     def is_full(self, partition: TP) -> bool:
         """Whether so much of this partition is queued that fetching should pause."""
@@ -66,6 +67,7 @@ class RoleApp(BatchApp):
             topic_allow_declare=False,
             topic_disable_leader=True,
             web_bind="127.0.0.1",
+            Worker=_ExplainingWorker,
         )
         self._outbox = outbox
         self._roles = roles
@@ -73,7 +75,8 @@ class RoleApp(BatchApp):
         self._next_offsets: dict[TP, int] = {}
         self._committed: dict[TP, int] = {}
         self._locks = {role: asyncio.Lock() for role in roles}
-        self._is_prepared = self._has_failed = False
+        self._is_prepared = False
+        self.failure: Exception | None = None
         for role in roles:
             for topic in role.input_topics:
                 self._add_agent(role, topic)
@@ -162,14 +165,25 @@ class RoleApp(BatchApp):
 
     async def _or_crash(self, work: Coroutine[Any, Any, None]) -> None:
         """Left to itself, Faust would skip the batch that raised and carry on."""
-        if self._has_failed:
+        if self.failure:
             work.close()
             return
         try:
             await work
+        except RiparianError as error:
+            # An orderly stop, because a crash would bury the message in tracebacks.
+            self.failure = error
+            signal.raise_signal(signal.SIGTERM)
         except Exception as error:
-            self._has_failed = True
+            self.failure = error
             await self.crash(error)
+
+
+class _ExplainingWorker(faust.Worker):
+    def stop_and_shutdown(self) -> None:
+        super().stop_and_shutdown()
+        if isinstance(failure := cast(RoleApp, self.app).failure, RiparianError):
+            exit_with(failure)
 
 
 def exit_with(error: RiparianError) -> NoReturn:
