@@ -1,0 +1,68 @@
+"""What any format version stored in a model's topics still opens, and means the same."""
+
+import json
+import zipfile
+
+import pytest
+
+from streams.errors import BrokenLogError
+from streams.events.codec import FORMAT_VERSION, decode
+from streams.trees.aggregator import Aggregator
+from streams.trees.statistics import LocalStatistics
+from tests.support.data import ROOT
+from tests.support.runs import deliver, lines_of
+from topologies.boosted_vht.stored_settings import StoredSettings
+
+every_version = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+
+
+def stored(version, topic):
+    with zipfile.ZipFile(ROOT / "tests" / "fixtures" / f"topics-v{version}.zip") as archive:
+        return [archive.read(name) for name in archive.namelist() if name.startswith(topic)]
+
+
+@every_version
+def test_aggregator_replays_to_the_stored_predictions(version):
+    settings = StoredSettings.model_validate_json(stored(version, "settings")[0])
+    aggregator = Aggregator(settings.learner, slices=2)
+    rejected, rows = map(decode, stored(version, "sequenced"))
+    outputs = [*aggregator.on_rows(rows)]
+    for answers in stored(version, "results"):
+        outputs += aggregator.on_answers(decode(answers))
+
+    assert aggregator.count("nodes") > 6
+    expected = stored(version, "predictions")[0].splitlines()
+    for line, expected_line in zip(lines_of(outputs), expected, strict=True):
+        event = json.loads(expected_line)
+        assert json.loads(line) == event | {"probabilities": pytest.approx(event["probabilities"])}
+    [letter] = aggregator.on_rejected(rejected)
+    assert (letter.offset, letter.value_preview) == (200, "not JSON")
+
+
+@every_version
+@pytest.mark.parametrize("index", [0, 1])
+def test_statistics_replay_to_the_stored_answers(version, index):
+    def choices(blocks):
+        fields = ["digest", "column", "threshold", "missing_left"]
+        return [row for b in blocks if b.slice == index for row in b.answers[fields].tolist()]
+
+    statistics = LocalStatistics(index, 2)
+    events = map(decode, stored(version, f"slices-and-control-{index}"))
+    answers = [block for event in events for block in deliver(statistics, event)]
+    assert choices(answers) == choices(map(decode, stored(version, "results"))) != []
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda event: b'{"features": {"x": 1}}', "not a Riparian event"),
+        (lambda event: event[:8] + b"\xe7\x03" + event[10:], "format version 999"),
+        (lambda event: event[:10] + b"\xff" + event[11:], "damaged"),
+        (lambda event: event[:30], "damaged"),
+        (lambda event: event[:-9], "damaged"),
+    ],
+    ids=["foreign", "newer", "unknown kind", "cut in the header", "cut in an array"],
+)
+def test_an_event_that_cannot_be_read_is_refused(damage, message):
+    with pytest.raises(BrokenLogError, match=message):
+        decode(damage(stored(FORMAT_VERSION, "sequenced")[1]))
