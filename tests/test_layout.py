@@ -27,3 +27,13 @@ def test_stale_schemas_are_noticed(tmp_path):
     assert subprocess.run([*script, "--check", tmp_path]).returncode == 0
     (tmp_path / "prediction.schema.json").write_text("{}")
     assert subprocess.run([*script, "--check", tmp_path]).returncode == 1
+
+
+def test_a_worker_has_no_kernel_left_to_compile_once_it_is_ready():
+    script = """
+import gc, numba, topologies.embedded
+topologies.embedded.compile_kernels()
+kernels = [each for each in gc.get_objects() if isinstance(each, numba.core.dispatcher.Dispatcher)]
+print({len(each.signatures) for each in kernels if type(each._cache).__name__ == "_KernelCache"})
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "{1}\n"

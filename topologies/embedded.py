@@ -9,9 +9,9 @@ from streams.events.rows import RowBlock
 from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock
 from streams.sources.instances import pack_rows
 from streams.trees.aggregator import Aggregator, Output
+from streams.trees.notices import Notice
 from streams.trees.settings import LearnerSettings
 from streams.trees.statistics import LocalStatistics
-from streams.trees.vocabulary import LimitReached
 
 # Below this, handing a block to a thread takes longer than the work in it.
 _CELLS_WORTH_A_THREAD = 4_000
@@ -64,7 +64,7 @@ class EmbeddedModel:
         ]
         self._answers: deque[AnswerBlock] = deque()
 
-    def run(self, blocks: Iterable[RowBlock]) -> Iterator[PredictionBlock | LimitReached]:
+    def run(self, blocks: Iterable[RowBlock]) -> Iterator[PredictionBlock | Notice]:
         """Test then train on a whole stream."""
         try:
             for block in blocks:
@@ -78,20 +78,21 @@ class EmbeddedModel:
             for lane in self._lanes:
                 lane.close()
 
-    def _route(self, outputs: Iterator[Output]) -> Iterator[PredictionBlock | LimitReached]:
+    def _route(self, outputs: Iterator[Output]) -> Iterator[PredictionBlock | Notice]:
         for output in outputs:
             if isinstance(output, SliceBlock):
                 self._answers += self._lanes[output.slice].send_slice(output)
             elif isinstance(output, ControlBlock):
                 for lane in self._lanes:
                     lane.send_control(output)
-            elif isinstance(output, PredictionBlock | LimitReached):
+            elif isinstance(output, PredictionBlock | Notice):
                 yield output
 
 
 def compile_kernels() -> None:
     """Learn a few rows, which loads every kernel from the cache or else compiles it."""
-    rows = [{"number": 0.0, "text": "a"}, {"number": 1.0, "text": "b"}]
-    block = pack_rows(0, [0, 1], [0, 1], rows, ["a", "b"])
-    model = EmbeddedModel(LearnerSettings(members=1, grace_period=1), slices=1)
+    # More rows than a new window holds, so that it has to make room.
+    rows = [{"number": 0.0, "text": "a"}, {"number": 1.0, "text": "b"}] * 150
+    block = pack_rows(0, range(300), [0] * 300, rows, ["a", "b"] * 150)
+    model = EmbeddedModel(LearnerSettings(members=1, grace_period=100), slices=1)
     deque(model.run([block]), maxlen=0)

@@ -14,14 +14,15 @@ from streams.limits import MAX_BLOCK_BYTES
 from streams.trees.boosting import Votes, run_rows
 from streams.trees.forest import Forest, Rules
 from streams.trees.growth import merge_answers, rows_since_oldest_question
+from streams.trees.notices import Notice
 from streams.trees.outgoing import Outgoing
 from streams.trees.sequence import DIVERGED, repeated_items
 from streams.trees.settings import LearnerSettings
 from streams.trees.slicing import CELL_BYTES, Slicer
-from streams.trees.vocabulary import LimitReached, Vocabulary
+from streams.trees.vocabulary import Vocabulary
 from streams.trees.window import Window
 
-Output = ControlBlock | SliceBlock | PredictionBlock | DeadLetter | LimitReached
+Output = ControlBlock | SliceBlock | PredictionBlock | DeadLetter | Notice
 
 # Bounds the table of probabilities that one step fills, however many classes there are.
 _PROBABILITIES_PER_STEP = 1 << 18
@@ -94,6 +95,10 @@ class Aggregator:
             self._answers[block.slice].append(block)
         return self._advance()
 
+    def flush(self) -> list[ControlBlock | SliceBlock]:
+        """Give up the entries that are held back for want of a question."""
+        return self._slicer.drain(self.forest, self._window, self._outgoing)
+
     def _advance(self) -> Iterator[Output]:
         while True:
             if self.waiting:
@@ -103,8 +108,10 @@ class Aggregator:
             elif self._rows_left == 0:
                 if not self._blocks:
                     return
+                if not self._window.has_room(self._next_row, self._blocks[0]):
+                    yield from self.flush()  # Making room moves the rows that entries point to.
                 self._open(self._blocks.popleft())
-                yield from self.vocabulary.new_limits_reached()
+                yield from self.vocabulary.notices.take()
             yield from self._step()
 
     @property
@@ -142,7 +149,7 @@ class Aggregator:
             first_row,
             votes,
         )
-        outputs: list[Output] = [*self._slicer.drain(self.forest, self._window, self._outgoing)]
+        outputs: list[Output] = [*self.flush()] if self._outgoing.is_worth_sending else []
         if done:
             first_id = first_row - self._block_start
             predictions = PredictionBlock(

@@ -13,6 +13,7 @@ from streams.trees.forest import Forest
 _ENTRIES_PER_STEP = 12_288
 _UPDATES_PER_STEP = 65_536
 _CONTROLS_PER_STEP = 1_024
+_ENTRIES_HELD_BACK = 256
 
 FILLED = np.dtype([("entries", "i8"), ("updates", "i8"), ("controls", "i8")])
 
@@ -40,6 +41,12 @@ class Outgoing(NamedTuple):
             np.zeros(updates, np.float32),
             np.zeros(_CONTROLS_PER_STEP + members, CONTROL),
         )
+
+    @property
+    def is_worth_sending(self) -> bool:
+        """Nothing waits for entries until a question follows them, so a trickle can add up."""
+        entries, updates, controls = self.filled.item()
+        return bool(controls or entries >= _ENTRIES_HELD_BACK or updates >= _UPDATES_PER_STEP)
 
 
 @inlined

@@ -5,7 +5,7 @@ and its texts are two columns to the trees, so no first value fixes a column's t
 """
 
 from collections import Counter
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from streams.events.public import Label
 from streams.events.rows import RowBlock
 from streams.limits import MAX_CATEGORIES, MAX_CATEGORIES_PER_COLUMN, MAX_CLASSES, MAX_COLUMNS
 from streams.sources.labels import class_name
+from streams.trees.notices import Notices
 
 UNKNOWN = -1
 _NEVER = np.iinfo(np.int64).max
@@ -24,13 +25,6 @@ _NEVER = np.iinfo(np.int64).max
 @inlined
 def holds_categories(column: int) -> bool:
     return column & 1 == 1
-
-
-class LimitReached(NamedTuple):
-    """Said once for each limit, when the model starts to leave something out."""
-
-    limit: Literal["classes", "columns", "categories"]
-    message: str
 
 
 class Translation(NamedTuple):
@@ -48,11 +42,10 @@ class Vocabulary:
         self.features: dict[tuple[str, str | None], int] = {}
         self.numeric_columns: dict[str, int] = {}
         self.text_columns: dict[str, int] = {}
+        self.notices = Notices()
         self._classes: dict[str, int] = {}
         self._column_of_id: Int32s = np.zeros(0, np.int32)
         self._category_counts: Counter[str] = Counter()
-        self._limits_reached: dict[LimitReached, None] = {}
-        self._limits_reported = 0
 
     @property
     def column_id_bound(self) -> int:
@@ -72,13 +65,6 @@ class Vocabulary:
                 ids[index] = self._add_feature(*features[index])
         return Translation(class_of_label, np.array(ids, np.int32), self._column_of_id)
 
-    def new_limits_reached(self) -> list[LimitReached]:
-        if len(self._limits_reached) == self._limits_reported:
-            return []
-        new = list(self._limits_reached)[self._limits_reported :]
-        self._limits_reported += len(new)
-        return new
-
     def _classes_of(self, block: RowBlock) -> Int32s:
         names = [class_name(label) for label in block.labels]
         if not all(name in self._classes for name in names):
@@ -90,10 +76,11 @@ class Vocabulary:
 
     def _add_class(self, name: str, label: Label) -> None:
         if len(self.labels) == MAX_CLASSES:
-            self._reach(
+            self.notices.add(
                 "classes", f"Past {MAX_CLASSES:,} classes, rows of new ones aren't learned."
             )
             return
+        self.notices.check_spelling("labels", name)
         self._classes[name] = len(self.labels)
         self.labels.append(label)
         self.class_names.append(name)
@@ -105,10 +92,14 @@ class Vocabulary:
             name not in columns
             and len(self.numeric_columns) + len(self.text_columns) == MAX_COLUMNS
         ):
-            self._reach("columns", f"Past {MAX_COLUMNS:,} columns, new ones are ignored.")
+            self.notices.add("columns", f"Past {MAX_COLUMNS:,} columns, new ones are ignored.")
             return UNKNOWN
         if is_text and not self._count_category(name):
             return UNKNOWN
+        if name not in columns:
+            self.notices.check_spelling("column names", name)
+        if text is not None:
+            self.notices.check_spelling(f'texts of column "{name}"', text)
         feature = self.features[name, text] = len(self.features)
         self._column_of_id = grown(self._column_of_id, feature + 1)
         self._column_of_id[feature] = columns.setdefault(name, 2 * len(columns) + is_text)
@@ -116,20 +107,19 @@ class Vocabulary:
 
     def _count_category(self, name: str) -> bool:
         if self._category_counts[name] == MAX_CATEGORIES_PER_COLUMN:
-            self._reach(
+            self.notices.add(
                 "categories",
                 f'Column "{name}" has over {MAX_CATEGORIES_PER_COLUMN:,} different texts, '
                 "and new ones count as missing. Is it an id?",
             )
         elif len(self.features) - len(self.numeric_columns) == MAX_CATEGORIES:
-            self._reach("categories", f"Past {MAX_CATEGORIES:,} texts, new ones count as missing.")
+            self.notices.add(
+                "categories", f"Past {MAX_CATEGORIES:,} texts, new ones count as missing."
+            )
         else:
             self._category_counts[name] += 1
             return True
         return False
-
-    def _reach(self, limit: Literal["classes", "columns", "categories"], message: str) -> None:
-        self._limits_reached[LimitReached(limit, message)] = None
 
 
 @kernel

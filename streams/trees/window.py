@@ -16,6 +16,9 @@ from streams.events.rows import RowBlock
 from streams.limits import MAX_MAGNITUDE
 from streams.trees.vocabulary import UNKNOWN, Translation, holds_categories
 
+_FIRST_ROWS = 256
+_FIRST_CELLS = 65_536
+
 
 class Window(NamedTuple):
     row_class: Int32s
@@ -28,13 +31,18 @@ class Window(NamedTuple):
     @classmethod
     def empty(cls, members: int) -> "Window":
         return cls(
-            np.zeros(0, np.int32),
-            np.zeros(1, np.int64),
-            np.zeros((0, members), np.int32),
-            np.zeros((0, members), np.float32),
-            np.zeros(0, np.int32),
-            np.zeros(0),
+            np.zeros(_FIRST_ROWS, np.int32),
+            np.zeros(_FIRST_ROWS + 1, np.int64),
+            np.zeros((_FIRST_ROWS, members), np.int32),
+            np.zeros((_FIRST_ROWS, members), np.float32),
+            np.zeros(_FIRST_CELLS, np.int32),
+            np.zeros(_FIRST_CELLS),
         )
+
+    def has_room(self, rows: int, block: RowBlock) -> bool:
+        """Whether a block fits after the first `rows`, with none of them moved."""
+        cells = int(self.row_starts[rows]) + len(block.cell_feature)
+        return rows + block.rows <= len(self.row_class) and cells <= len(self.cell_column)
 
     def append(
         self, rows: int, needed_rows: int, block: RowBlock, translation: Translation
@@ -44,9 +52,7 @@ class Window(NamedTuple):
         Returns the window and the row in it where the block starts.
         """
         window, cells = self, len(block.cell_feature)
-        if rows + block.rows > len(self.row_class) or (
-            self.row_starts[rows] + cells > len(self.cell_column)
-        ):
+        if not self.has_room(rows, block):
             rows = _keep_newest_learned(self, rows, needed_rows)
             # Twice what is kept, so that each row is moved about once.
             window = self._with_room(2 * rows + block.rows, 2 * int(self.row_starts[rows]) + cells)

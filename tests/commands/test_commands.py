@@ -88,6 +88,14 @@ def test_a_target_with_no_classes_is_refused(tmp_path):
     assert "has no values" in error_of("evaluate", "ids.csv", "--target", "empty")
 
 
+@pytest.mark.parametrize("last", ["same", "r{}"])
+def test_a_last_column_that_is_no_label_gets_a_warning(tmp_path, last):
+    rows = "".join(f"{n % 2},{last.format(n)}\n" for n in range(50))
+    (tmp_path / "notes.csv").write_text("label,note\n" + rows)
+    assert 'The last column, "note"' in riparian("evaluate", "notes.csv").stderr
+    assert "2 classes" in output_of("evaluate", "notes.csv", "--target", "label")
+
+
 def test_an_id_column_gets_one_warning(tmp_path):
     (tmp_path / "ids.csv").write_text("id,y\n" + "".join(f"r{n},{n % 2}\n" for n in range(9_000)))
     result = riparian("evaluate", "ids.csv")
@@ -104,6 +112,6 @@ def test_a_failed_run_leaves_earlier_predictions_alone(rows, tmp_path):
 
 
 def test_text_from_a_file_has_no_power_over_the_terminal(tmp_path):
-    (tmp_path / "odd.csv").write_text("x,\x1b[2J[red]\n1,a\n")
+    (tmp_path / "odd.csv").write_text("x,\x1b[2J[red]\n" + "1,a\n1,b\n" * 2)
     assert "\\x1b[2J[red]" in output_of("evaluate", "odd.csv")
     assert "\\x1b[2J[red]" in error_of("evaluate", "odd.csv", "--target", "y")

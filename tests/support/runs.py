@@ -71,6 +71,7 @@ class Transcript:
             while delivered < len(self.answers):
                 delivered += 1
                 self._route(self.aggregator.on_answers(self.answers[delivered - 1]))
+        self._route(self.aggregator.flush())
 
     def _route(self, outputs):
         for output in outputs:

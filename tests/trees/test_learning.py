@@ -15,8 +15,8 @@ from streams.scores import Scores
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
 from streams.trees.draws import mix, poisson
+from streams.trees.notices import Notice
 from streams.trees.settings import LearnerSettings
-from streams.trees.vocabulary import LimitReached
 from tests.support.data import mixed_stream
 from tests.support.runs import EAGER, Transcript, accuracy, blocks_of, predictions
 from topologies.embedded import EmbeddedModel
@@ -28,9 +28,9 @@ def threshold_stream(rows, offset=0.0, scale=1.0):
     return [({"x": offset + scale * x, "noise": rng.random()}, x > 0.5) for x in values]
 
 
-def limits_reached(blocks):
+def notices_of(blocks):
     outputs = list(EmbeddedModel(LearnerSettings(members=2), 1).run(blocks))
-    return [each for each in outputs if isinstance(each, LimitReached)], outputs[-1]
+    return [each for each in outputs if isinstance(each, Notice)], outputs[-1]
 
 
 def test_oza_is_within_two_points_of_moa_on_two_class_streams(shared):
@@ -66,6 +66,8 @@ def test_votes_and_weights_follow_the_published_formulas():
         for k in range(members if len(classes) > 1 else 0):
             say = max(0, math.log((right[k] + 1) / (wrong[k] + 1)) + math.log(len(classes) - 1))
             votes += Counter({c: say * w / counts[k].total() for c, w in counts[k].items() if w})
+        for k in range(0 if votes else members):
+            votes += Counter({c: w / counts[k].total() for c, w in counts[k].items() if w})
         votes = votes or Counter(labels[:row])
         assert event["probabilities"] == pytest.approx(
             {c: votes[c] / votes.total() for c in classes}
@@ -171,17 +173,33 @@ def test_a_tree_stops_at_its_leaf_limit():
 
 def test_an_id_like_column_is_reported_once():
     stream = [({"order": f"o{row}"}, row % 2) for row in range(3 * MAX_CATEGORIES_PER_COLUMN)]
-    [reached], _ = limits_reached(blocks_of(stream, 1_000))
+    [reached], _ = notices_of(blocks_of(stream, 1_000))
     assert '"order"' in reached.message
 
 
 def test_columns_past_the_limit_are_reported_once():
     stream = [({f"c{row}.{i}": 1 for i in range(MAX_COLUMNS // 4)}, row % 2) for row in range(6)]
-    [reached], last = limits_reached(blocks_of(stream, 1))
-    assert (reached.limit, last.first_seq) == ("columns", 5)
+    [reached], last = notices_of(blocks_of(stream, 1))
+    assert (reached.subject, last.first_seq) == ("columns", 5)
 
 
 def test_classes_past_the_limit_are_predicted_but_not_learned():
-    [reached], last = limits_reached(blocks_of([({}, row) for row in range(MAX_CLASSES + 50)]))
-    assert (reached.limit, last.ids[-1]) == ("classes", MAX_CLASSES + 49)
+    [reached], last = notices_of(blocks_of([({}, row) for row in range(MAX_CLASSES + 50)]))
+    assert (reached.subject, last.ids[-1]) == ("classes", MAX_CLASSES + 49)
     assert last.classes_seen[-1] == MAX_CLASSES
+
+
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        ([({}, "ok"), ({}, "OK"), ({}, "Ok.")], 'labels include both "ok" and "OK"'),
+        ([({"x": 1}, 0), ({"X": "a"}, 1)], 'column names include both "x" and "X"'),
+        (
+            [({"shop": "New York", "was": "NEW YORK"}, 0), ({"shop": "new  york."}, 1)],
+            'texts of column "shop" include both "New York" and "new  york."',
+        ),
+    ],
+)
+def test_spellings_that_look_alike_are_reported_once(rows, said):
+    [notice], _ = notices_of(blocks_of(rows * 2, 1))
+    assert said in notice.message

@@ -103,6 +103,15 @@ def test_columns_are_dealt_in_turn_and_sent_once_for_all_members():
     assert len(blocks[0].update_leaf) > 2 * entries
 
 
+def test_single_rows_are_predicted_at_once_but_sliced_together():
+    aggregator = Aggregator(one_tree(), slices=1)
+    steps = [list(aggregator.on_rows(block)) for block in blocks_of(separable(1_600), 1)]
+    assert all(len(lines_of(step)) == 1 for step in steps)
+    outputs = [output for step in steps for output in step]
+    assert len(of_kind(SliceBlock, outputs)) < 10
+    assert updates_at([0], outputs) == 1_600
+
+
 def test_statistics_of_split_leaves_are_freed():
     run = Transcript(blocks_of(STREAM), SETTINGS, slices=1)
     observers = run.statistics[0]._observers

@@ -7,7 +7,7 @@ from itertools import chain
 
 from faust.types import TP
 
-from streams.errors import BrokenLogError
+from streams.errors import BrokenLogError, printable
 from streams.events.codec import Event, decode, encode
 from streams.events.predictions import PredictionBlock
 from streams.events.public import DeadLetter, keys_of
@@ -110,7 +110,7 @@ class AggregatorRole:
                     output.seq, [key], [output.model_dump_json().encode()]
                 )
             else:
-                log.warning(output.message)
+                log.warning(printable(output.message))
 
     def is_full(self, partition: TP) -> bool:
         assert self._aggregator

@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from streams.errors import RiparianError
+from streams.errors import RiparianError, printable
 from streams.events.predictions import PredictionBlock
 from streams.limits import MAX_CLASSES
 from streams.scores import Scores
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
-from topologies.commands.terminal import printable, progress_bar, warn
+from topologies.commands.terminal import progress_bar, warn
 from topologies.embedded import EmbeddedModel, compile_kernels
 from topologies.settings import Settings
 
@@ -63,7 +63,7 @@ def run_evaluation(
                 on_predictions(output, scores)
                 status = f"{scores.rows:,} rows, accuracy {scores.accuracy:.2%}"
                 progress.update(task, total=1, completed=file.share_read, description=status)
-            elif output.limit == "classes":
+            elif output.subject == "classes":
                 raise RiparianError(
                     f'Column "{file.target}" has over {MAX_CLASSES:,} different values, which is '
                     "too many for classes. Name the column to predict with --target."
@@ -76,11 +76,17 @@ def run_evaluation(
             f'Column "{file.target}" of {reading.path} has no values. '
             "Name the column to predict with --target."
         )
+    classes = len(model.aggregator.vocabulary.labels)
+    if reading.target is None and not 1 < classes <= scores.labelled_rows // 2:
+        warn(
+            f'The last column, "{file.target}", has {classes:,} different values in '
+            f"{scores.rows:,} rows. If it is not the one to predict, name that with --target."
+        )
     return Report(
         scores.rows,
         scores.labelled_rows,
         file.target,
-        len(model.aggregator.vocabulary.labels),
+        classes,
         scores.accuracy,
         scores.kappa,
         scores.majority_accuracy,

@@ -3,12 +3,12 @@
 import asyncio
 import time
 
-from streams.errors import RiparianError
+from streams.errors import RiparianError, printable
 from streams.events.public import keys_of
 from streams.events.rows import RowBlock
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
-from topologies.commands.terminal import printable, progress_bar
+from topologies.commands.terminal import progress_bar
 from topologies.kafka.admin import TopicSpec, ensure_topics
 from topologies.kafka.outbox import Outbox, rows_by_partition
 from topologies.settings import Settings

@@ -5,6 +5,8 @@ import sys
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from streams.errors import printable
+
 
 def progress_bar() -> Progress:
     console = Console(stderr=True)
@@ -18,11 +20,6 @@ def progress_bar() -> Progress:
         redirect_stdout=sys.stdout.isatty(),
         disable=not console.is_terminal,
     )
-
-
-def printable(text: str) -> str:
-    """Users' text on one line, with no power over the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def warn(message: str) -> None:
