@@ -13,23 +13,21 @@ from streams.trees.aggregator import Aggregator
 from streams.trees.settings import LearnerSettings
 from streams.trees.statistics import LocalStatistics
 
-ROWS, COLUMNS, ROWS_PER_BLOCK, PASSES = 20_000, 1_000, 1_000, 5
+ROWS, COLUMNS, ROWS_PER_BLOCK = 20_000, 1_000, 1_000
+SLICES, PASSES, TURNS = (1, 2, 4, 8), 5, 20
 
 
 def run():
     blocks = _wide_blocks()
-    inputs = {slices: _record_inputs(blocks, slices) for slices in (1, 2, 4, 8)}
-    # Interleaved, so that a slow moment of the machine falls on every P alike.
-    passes = [
-        {
-            slices: [_cpu_seconds(index, slices, log) for index, log in enumerate(logs)]
-            for slices, logs in inputs.items()
-        }
-        for _ in range(PASSES)
-    ]
+    logs = {
+        (slices, index): log
+        for slices in SLICES
+        for index, log in enumerate(_record_inputs(blocks, slices))
+    }
+    passes = [_cpu_seconds(logs) for _ in range(PASSES)]
     busiest = {
-        slices: max(median(each[slices][index] for each in passes) for index in range(slices))
-        for slices in inputs
+        slices: max(median(each[slices, index] for each in passes) for index in range(slices))
+        for slices in SLICES
     }
     print_header("P", "CPU ms of the busiest processor")
     for slices, seconds in busiest.items():
@@ -84,10 +82,18 @@ def _deliver(processor, event):
     )
 
 
-def _cpu_seconds(index, slices, log):
-    """Decoding and encoding count, as they do in a worker."""
-    processor, started = LocalStatistics(index, slices), time.thread_time()
-    for encoded in log:
-        for answers in _deliver(processor, decode(encoded)):
-            encode(answers)
-    return time.thread_time() - started
+def _cpu_seconds(logs):
+    """Processors take turns, so that a slow moment of the machine falls on all of them alike.
+
+    Decoding and encoding count, as they do in a worker.
+    """
+    processors = {(slices, index): LocalStatistics(index, slices) for slices, index in logs}
+    seconds = dict.fromkeys(logs, 0.0)
+    for turn in range(TURNS):
+        for key, log in logs.items():
+            started = time.thread_time()
+            for encoded in log[len(log) * turn // TURNS : len(log) * (turn + 1) // TURNS]:
+                for answers in _deliver(processors[key], decode(encoded)):
+                    encode(answers)
+            seconds[key] += time.thread_time() - started
+    return seconds
