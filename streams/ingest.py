@@ -1,7 +1,7 @@
 """The ingest processor: users' records in, encoded events for the `.sequenced` topic out."""
 
 import base64
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from streams.errors import UnusableRecordError
@@ -29,6 +29,8 @@ class SourceRecord(Protocol):
     @property
     def offset(self) -> int: ...
     @property
+    def timestamp(self) -> int: ...
+    @property
     def key(self) -> bytes | None: ...
     @property
     def value(self) -> bytes | None: ...
@@ -41,8 +43,13 @@ class Ingest:
         self._topic = topic
         self.tombstones = 0
 
-    def on_records(self, partition: int, records: Iterable[SourceRecord]) -> Iterator[bytes]:
+    def on_records(self, partition: int, records: Sequence[SourceRecord]) -> Iterator[bytes]:
+        for start in range(0, len(records), _ROWS_PER_BLOCK):
+            yield from self._pack(partition, records[start : start + _ROWS_PER_BLOCK])
+
+    def _pack(self, partition: int, records: Sequence[SourceRecord]) -> Iterator[bytes]:
         offsets: list[int] = []
+        times: list[int] = []
         ids: list[Id] = []
         rows: list[Features] = []
         labels: list[Label | None] = []
@@ -61,14 +68,13 @@ class Ingest:
                 yield encode(self._rejected(partition, record, value, str(error)))
                 continue
             offsets.append(record.offset)
+            times.append(record.timestamp)
             ids.append(id_)
             rows.append(features)
             labels.append(label)
-            if len(rows) == _ROWS_PER_BLOCK:
-                yield from _encode_to_fit(pack_rows(partition, offsets, ids, rows, labels))
-                offsets, ids, rows, labels = [], [], [], []
         if rows:
-            yield from _encode_to_fit(pack_rows(partition, offsets, ids, rows, labels))
+            block = pack_rows(partition, offsets, ids, rows, labels)
+            yield from _encode_to_fit(block._replace(oldest_ms=min(times), newest_ms=max(times)))
 
     def _rejected(
         self, partition: int, record: SourceRecord, value: bytes, reason: str
@@ -83,6 +89,7 @@ class Ingest:
             base64.b64encode(value[:_KEPT_VALUE_BYTES]).decode(),
             value[:_PREVIEW_BYTES].decode(errors="replace"),
             len(value) > _KEPT_VALUE_BYTES or len(key or b"") > _KEPT_KEY_BYTES,
+            record.timestamp,
         )
 
 

@@ -9,7 +9,8 @@ from streams.events.codec import decode
 from streams.events.public import DeadLetter, Instance, Prediction
 from streams.events.rows import RejectedRecord, RowBlock
 from streams.ingest import Ingest
-from streams.limits import MAX_BLOCK_BYTES, MAX_COLUMNS, MAX_RECORD_BYTES
+from streams.limits import MAX_BLOCK_BYTES, MAX_COLUMNS, MAX_LABEL_BYTES, MAX_RECORD_BYTES
+from streams.sources.labels import class_name
 from streams.trees.aggregator import Aggregator
 from streams.trees.settings import LearnerSettings
 from tests.support.runs import Record, Transcript, lines_of
@@ -66,7 +67,13 @@ def test_id_is_the_field_then_the_key_then_the_position(value, key, id_):
 
 
 @pytest.mark.parametrize(
-    ("label", "meant"), [("0", 0), ("false", False), ("null", None), ('""', None), ("NaN", None)]
+    ("label", "meant"),
+    [
+        ("0", 0),
+        ("false", False),
+        ('"NA"', "NA"),
+        *((gap, None) for gap in ("null", '""', "NaN", '"?"', '"#N/A"')),
+    ],
 )
 def test_which_labels_count(label, meant):
     assert repr(understood_as(f'{{"features": {{}}, "label": {label}}}').get("label")) == repr(
@@ -127,6 +134,28 @@ def test_blocks_of_the_widest_rows_fit_a_message():
     assert max(map(len, events)) <= MAX_BLOCK_BYTES
     lines = [line for event in events for line in decode(event).to_json()]
     assert [json.loads(line)["features"] for line in lines] == rows
+
+
+def test_a_text_that_normalising_would_triple_still_fits():
+    text = "\U0001d160" * 95_000
+    [event] = encoded(json.dumps({"features": {"t": text}}, ensure_ascii=False))
+    assert len(event) <= MAX_BLOCK_BYTES
+    assert len(class_name(text[:50]).encode()) <= MAX_LABEL_BYTES
+
+
+def test_a_re_created_topic_is_told_from_a_repeat_by_its_timestamps():
+    aggregator = Aggregator(LearnerSettings(), 1)
+
+    def outputs_of(count, first_ms):
+        values = [b"not JSON", *[b'{"features": {}}'] * count]
+        records = [Record(at, None, value, first_ms + at) for at, value in enumerate(values)]
+        rejected, rows = map(decode, Ingest("m.instances").on_records(0, records))
+        return len(list(aggregator.on_rejected(rejected))), len(lines_of(aggregator.on_rows(rows)))
+
+    assert outputs_of(10, first_ms=100) == (1, 10)
+    assert outputs_of(15, first_ms=100) == (0, 5)
+    assert outputs_of(4, first_ms=200) == (1, 4)
+    assert outputs_of(20, first_ms=200) == (0, 16)
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)

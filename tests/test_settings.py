@@ -74,3 +74,8 @@ def test_a_misspelt_variable_gets_a_suggestion(monkeypatch):
     assert misspelt_variables() == [
         "RIPARIAN_SLICE is not a setting. Did you mean RIPARIAN_SLICES?"
     ]
+
+
+def test_a_settings_file_as_notepad_saves_it(tmp_path):
+    (tmp_path / "riparian.toml").write_bytes(b'\xef\xbb\xbfroles = ["Ingest"]\r\n')
+    assert load_settings().roles == ("ingest",)

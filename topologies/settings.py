@@ -4,15 +4,16 @@ import difflib
 import os
 import re
 import tomllib
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import (
     BaseSettings,
+    InitSettingsSource,
     NoDecode,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
-    TomlConfigSettingsSource,
 )
 
 from streams.errors import RiparianError
@@ -26,10 +27,10 @@ _ADDRESS = re.compile(r"(?:kafka://)?((?:\[[0-9a-f:]+\]|[\w.-]+):(\d{1,5}))/?", 
 
 
 class Settings(BaseSettings, LearnerSettings):
-    model_config = SettingsConfigDict(env_prefix=_PREFIX, toml_file=_FILE, env_ignore_empty=True)
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True)
 
     broker: Annotated[tuple[str, ...], NoDecode] = Field(default=("localhost:9092",), min_length=1)
-    model: str = Field(default="riparian", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=200)
+    model: str = Field(default="riparian", max_length=200)
     roles: Annotated[tuple[RoleName, ...], NoDecode] = Field(
         default=("ingest", "aggregator", "statistics"), min_length=1
     )
@@ -47,7 +48,15 @@ class Settings(BaseSettings, LearnerSettings):
     @field_validator("broker", "roles", mode="before")
     @classmethod
     def _split_list(cls, value: object) -> object:
-        return re.findall(r"[^\s,;]+", value.lower()) if isinstance(value, str) else value
+        text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        return re.findall(r"[^\s,;]+", text.lower())
+
+    @field_validator("model")
+    @classmethod
+    def _fits_topic_names(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
+            raise ValueError("use letters and digits, and after the first also . _ or -")
+        return name
 
     @field_validator("broker")
     @classmethod
@@ -67,7 +76,9 @@ class Settings(BaseSettings, LearnerSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return init_settings, env_settings, TomlConfigSettingsSource(settings_cls)
+        file = Path(_FILE)
+        in_file = tomllib.loads(file.read_text("utf-8-sig")) if file.exists() else {}
+        return init_settings, env_settings, InitSettingsSource(settings_cls, in_file)
 
 
 def load_settings(**flags: Any) -> Settings:

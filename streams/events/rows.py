@@ -29,6 +29,8 @@ class RowBlock(NamedTuple):
     row_starts: Int64s  # row r has cells row_starts[r] to row_starts[r + 1]
     cell_feature: Int32s
     cell_number: Floats  # zero in a text cell
+    oldest_ms: int = 0  # these two bound the records' timestamps
+    newest_ms: int = 0
 
     @property
     def rows(self) -> int:
@@ -53,6 +55,8 @@ class RowBlock(NamedTuple):
             self.row_starts[start : stop + 1] - cells.start,
             cell_feature,
             self.cell_number[cells],
+            self.oldest_ms,
+            self.newest_ms,
         )
 
     def to_json(self) -> list[bytes]:
@@ -87,6 +91,7 @@ class RejectedRecord(NamedTuple):
     value_base64: str
     value_preview: str
     truncated: bool
+    timestamp_ms: int
 
 
 def _renumber(codes: Int32s, table_size: int) -> tuple[list[int], Int32s]:

@@ -13,11 +13,12 @@ from streams.compiled import kernel
 NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 NOT_TEXT = -1
 
-_MISSING = [
-    *("", "?", "na", "n/a", "nan", "null"),
-    *(sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")),
-    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
-]
+NO_VALUE_WORDS = frozenset(
+    {"", "?", "n/a", "nan", "null"}
+    | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+)
+_INFINITIES = [sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")]
+_MISSING = [*NO_VALUE_WORDS, "na", *_INFINITIES]
 _NUMBER_OF_WORD = {"true": 1.0, "false": 0.0} | dict.fromkeys(_MISSING, np.nan)
 
 
@@ -42,6 +43,12 @@ class Cells(NamedTuple):
     cell_number: Floats
 
 
+def composed(text: str) -> str:
+    """Unicode NFC, unless that is longer: a text within the limits must stay so."""
+    normal = unicodedata.normalize("NFC", text)
+    return normal if len(normal.encode()) <= len(text.encode()) else text
+
+
 def tag_strings(strings: pa.Array) -> Tagged:
     """Tag some strings. Pass each distinct one once: texts are looked at one by one."""
     trimmed = pc.utf8_trim_whitespace(strings)
@@ -57,7 +64,7 @@ def tag_strings(strings: pa.Array) -> Tagged:
         if (number := _NUMBER_OF_WORD.get(word.lower())) is not None:
             numbers[index] = number
         else:
-            text_codes[index] = codes.setdefault(unicodedata.normalize("NFC", word), len(codes))
+            text_codes[index] = codes.setdefault(composed(word), len(codes))
     return Tagged(numbers, text_codes, list(codes))
 
 

@@ -45,7 +45,7 @@ class CsvFile:
         first_row = 0
         try:
             for batch in self._open_batches():
-                block = self._pack(batch, first_row)
+                block = self._pack(self._without_headers(batch), first_row)
                 first_row += block.rows
                 if block.rows:
                     yield block
@@ -91,6 +91,18 @@ class CsvFile:
             f"{self._reading.path} has a row of over {_BLOCK_BYTES:,} bytes, "
             f"or a quote that is never closed ({error})."
         )
+
+    def _without_headers(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Files that were joined repeat their header, perhaps after a byte order mark."""
+        names = [name for name in self._layout.names if name]
+        is_header = pa.scalar(True)
+        for name in names:
+            is_header = pc.and_(is_header, pc.equal(pc.utf8_trim(batch[name], ' "\ufeff'), name))
+            if is_header.true_count == 0:
+                return batch
+        # Columns named 0, 1, 2 may hold just those values.
+        is_words = any(map(str.isalpha, "".join(names)))
+        return batch.filter(pc.invert(is_header)) if is_words else batch
 
     def _pack(self, batch: pa.RecordBatch, first_row: int) -> RowBlock:
         # Most cells repeat, so each rule runs on the distinct ones.

@@ -2,7 +2,6 @@
 
 import csv
 import re
-import unicodedata
 from collections import Counter
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,11 +10,13 @@ import pyarrow as pa
 
 from streams.errors import RiparianError
 from streams.limits import MAX_COLUMNS, MAX_RECORD_BYTES
-from streams.sources.cells import tag_strings
+from streams.sources.cells import composed, tag_strings
 from streams.sources.reading import Reading
 
 _SEPARATORS = "\t;|,"  # On a tie the first wins: commas also occur in numbers and names.
 _SAMPLE_LINES = 60
+_JSON_START = re.compile(r'\[?\s*\{\s*"')
+_ARFF_START = re.compile(r"^@relation\s", re.IGNORECASE | re.MULTILINE)
 _NUMBERLIKE = re.compile(r"[-+(\u2212]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?[-)]?")
 
 
@@ -41,6 +42,7 @@ class _Row(NamedTuple):
 def find_layout(reading: Reading) -> Layout:
     skipped = (reading.header_line or 1) - 1
     lines = _first_lines(reading, skipped + _SAMPLE_LINES)[skipped:]
+    _refuse_other_formats(reading, lines)
     tables = {separator: _parse(lines, separator, skipped) for separator in _SEPARATORS}
     separator = max(tables, key=lambda separator: _regularity(tables[separator]))
     rows = tables[separator]
@@ -49,10 +51,10 @@ def find_layout(reading: Reading) -> Layout:
     if _regularity(rows) == 0 and reading.labelled:
         raise RiparianError(
             f"{reading.path} has only one column. Separate its columns with commas, semicolons, "
-            "tabs or bars, or name it .jsonl if it is JSON Lines."
+            "tabs or bars."
         )
     header = rows[0] if reading.header_line else _find_header(reading, rows)
-    names = [unicodedata.normalize("NFC", cell) for cell in header.cells]
+    names = [composed(cell) for cell in header.cells]
     if len(names) > MAX_COLUMNS:
         raise reading.error_at(header.line, f"more than {MAX_COLUMNS:,} columns.")
     for name, count in Counter(names).items():
@@ -71,6 +73,15 @@ def _first_lines(reading: Reading, count: int) -> list[str]:
             if "\0" in line:
                 raise reading.encoding_error()
     return lines
+
+
+def _refuse_other_formats(reading: Reading, lines: list[str]) -> None:
+    """These have commas too, and would pass for CSV."""
+    start = "".join(lines).lstrip()
+    if _JSON_START.match(start):
+        raise RiparianError(f"{reading.path} is JSON. If it is JSON Lines, name it .jsonl.")
+    if _ARFF_START.search(start):
+        raise RiparianError(f"{reading.path} is ARFF. Save it as CSV or JSON Lines.")
 
 
 def _parse(lines: list[str], separator: str, lines_before: int) -> list[_Row]:

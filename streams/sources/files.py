@@ -13,7 +13,7 @@ _JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
 
 
 class RowFile:
-    """A file's rows, streamed as blocks. Their ids and offsets are row numbers from 0."""
+    """A file's rows, streamed as blocks. Their offsets are row numbers from 0."""
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading

@@ -33,7 +33,7 @@ def parse_object(record: bytes | str) -> dict[str, Any]:
     except ValueError as error:
         raise UnusableRecordError(f"not JSON: {error}") from None
     if type(parsed) is not dict:
-        raise UnusableRecordError('not an object: expected {"features": {...}}')
+        raise UnusableRecordError("JSON, but not an object")
     return parsed
 
 

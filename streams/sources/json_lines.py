@@ -7,10 +7,16 @@ from typing import Any
 import pyarrow as pa
 
 from streams.errors import UnusableRecordError
-from streams.events.public import Label
+from streams.events.public import Id, Label
 from streams.events.rows import RowBlock
 from streams.limits import MAX_RECORD_BYTES
-from streams.sources.instances import Features, checked_features, pack_rows, parse_object
+from streams.sources.instances import (
+    Features,
+    checked_features,
+    checked_id,
+    pack_rows,
+    parse_object,
+)
 from streams.sources.labels import checked_label
 from streams.sources.reading import Reading
 
@@ -34,6 +40,7 @@ class JsonLinesFile:
         fields: dict[str, None] = {}
         target_seen = not self._reading.labelled
         while True:
+            ids: list[Id] = []
             rows: list[Features] = []
             labels: list[Label | None] = []
             self._characters = 0
@@ -41,7 +48,8 @@ class JsonLinesFile:
                 if not target_seen:
                     target_seen = self.target in record
                     fields.update(dict.fromkeys(record))
-                features, label = self._split(record)
+                id_, features, label = self._split(record, first_row + len(rows))
+                ids.append(id_)
                 rows.append(features)
                 labels.append(label)
                 if self._characters > _CHARACTERS_PER_BLOCK:
@@ -51,13 +59,15 @@ class JsonLinesFile:
             if not target_seen and self._reading.target is not None:
                 raise self._reading.no_such_target(list(fields))
             numbers = range(first_row, first_row + len(rows))
-            yield pack_rows(0, numbers, list(numbers), rows, labels)
+            yield pack_rows(0, numbers, ids, rows, labels)
             first_row += len(rows)
 
-    def _split(self, record: dict[str, Any]) -> tuple[Features, Label | None]:
+    def _split(self, record: dict[str, Any], row: int) -> tuple[Id, Features, Label | None]:
+        own_id = record.get("id") if self._holds_events and self._reading.keep_ids else None
         try:
             label = checked_label(record.pop(self.target, None)) if self._reading.labelled else None
-            return checked_features(record.get("features") if self._holds_events else record), label
+            features = checked_features(record.get("features") if self._holds_events else record)
+            return row if own_id is None else checked_id(own_id), features, label
         except UnusableRecordError as error:
             raise self._reading.error_at(self._line_number, f"{error}.") from None
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ from streams.errors import UnusableRecordError
 from streams.events.public import Label
 from streams.events.rows import NO_LABEL
 from streams.limits import MAX_LABEL_BYTES
+from streams.sources.cells import NO_VALUE_WORDS, composed
 
 # Numbers as JSON spells them, so that codes such as "007" stay text.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
@@ -25,7 +25,7 @@ def checked_label(value: object) -> Label | None:
         # JSON takes at most six bytes for a character, so short labels need no measuring.
         if 6 * len(value) > MAX_LABEL_BYTES and len(orjson.dumps(value)) - 2 > MAX_LABEL_BYTES:
             raise UnusableRecordError(f"the label is longer than {MAX_LABEL_BYTES} bytes")
-        return value if value.strip() else None
+        return None if value.strip().lower() in NO_VALUE_WORDS else value
     if isinstance(value, int):
         if not -(2**63) <= value < 2**64:
             raise UnusableRecordError("the label is a number beyond 64 bits; send it as a string")
@@ -39,7 +39,7 @@ def checked_label(value: object) -> Label | None:
 
 def label_of_text(text: str) -> Label:
     """The value that a text spells: a boolean, a number, or else itself."""
-    text = unicodedata.normalize("NFC", text.strip())
+    text = composed(text.strip())
     if number := _NUMBER.fullmatch(text):
         return float(text) if number[2] or number[3] else int(text)
     return _BOOLEANS.get(text.lower(), text)

@@ -20,6 +20,7 @@ class Reading:
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
     header_line: int | None = None
+    keep_ids: bool = False  # those of instance events, rather than row numbers
 
     @property
     def is_gzipped(self) -> bool:
@@ -45,7 +46,8 @@ class Reading:
     def encoding_error(self) -> RiparianError:
         return RiparianError(
             f"{self.path} is not {self.encoding} text. If it is CSV or JSON Lines, "
-            "name its encoding, as in --encoding cp1252 or --encoding utf-16."
+            "name its encoding, as in --encoding cp1252 or --encoding utf-16. "
+            "If it is compressed, unpack it, or name a gzipped one .gz."
         )
 
     def no_such_target(self, columns: list[str]) -> RiparianError:

@@ -16,7 +16,7 @@ from streams.trees.forest import Forest, Rules
 from streams.trees.growth import merge_answers, rows_since_oldest_question
 from streams.trees.notices import Notice
 from streams.trees.outgoing import Outgoing
-from streams.trees.sequence import DIVERGED, repeated_items
+from streams.trees.sequence import DIVERGED, SourceMarks, repeated_items
 from streams.trees.settings import LearnerSettings
 from streams.trees.slicing import CELL_BYTES, Slicer
 from streams.trees.vocabulary import Vocabulary
@@ -46,8 +46,7 @@ class Aggregator:
         self._value_of_column = np.full(1, np.nan)  # Leaves look at column 0.
 
         self._blocks: deque[RowBlock] = deque()
-        self._next_row_offset: dict[int, int] = {}
-        self._next_rejected_offset: dict[int, int] = {}
+        self._row_marks, self._rejected_marks = SourceMarks(), SourceMarks()
 
         self._window = Window.empty(settings.members)
         self._block_start = self._next_row = 0
@@ -63,6 +62,11 @@ class Aggregator:
         return len(self._blocks)
 
     @property
+    def queued_answer_blocks(self) -> int:
+        """Of the slice that has fewest."""
+        return min(map(len, self._answers))
+
+    @property
     def awaited_slices(self) -> list[int]:
         decided = self.count("decided")
         merged = self._answers_merged
@@ -73,17 +77,20 @@ class Aggregator:
         return int(self.forest.clock[name][0])
 
     def on_rows(self, block: RowBlock) -> Iterator[Output]:
-        next_offset = self._next_row_offset.get(block.partition, 0)
+        next_offset = self._row_marks.advance(
+            block.partition, int(block.offsets[-1]), block.oldest_ms, block.newest_ms
+        )
         repeated = int(block.offsets.searchsorted(next_offset))
         if repeated < block.rows:
-            self._next_row_offset[block.partition] = int(block.offsets[-1]) + 1
             self._blocks.append(block.cut(repeated, block.rows))
         return self._advance()
 
     def on_rejected(self, record: RejectedRecord) -> Iterator[Output]:
-        if record.offset < self._next_rejected_offset.get(record.partition, 0):
+        time = record.timestamp_ms
+        if record.offset < self._rejected_marks.advance(
+            record.partition, record.offset, time, time
+        ):
             return iter(())
-        self._next_rejected_offset[record.partition] = record.offset + 1
         self.dead_letters += 1
         return iter([DeadLetter(seq=self.dead_letters - 1, **record._asdict())])
 

@@ -1,9 +1,12 @@
 """What the model has to tell its user about the data. Each thing is said once."""
 
+import re
 import unicodedata
 from typing import Literal, NamedTuple
 
 Subject = Literal["classes", "columns", "categories", "spelling"]
+
+_FORMATTED_NUMBER = re.compile(r"-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]|-?[\d.]+,\d[\d.,]*")
 
 
 class Notice(NamedTuple):
@@ -23,7 +26,24 @@ class Notices:
             self._said.add(notice)
             self._unsent.append(notice)
 
-    def check_spelling(self, group: str, text: str) -> None:
+    def check_label(self, name: str) -> None:
+        self._check_spelling("labels", name)
+        if name == "NA":
+            self.add("spelling", 'The label "NA" counts as a class. For no label, leave it empty.')
+
+    def check_column(self, name: str) -> None:
+        self._check_spelling("column names", name)
+
+    def check_category(self, column: str, text: str) -> None:
+        self._check_spelling(f'texts of column "{column}"', text)
+        if len(text) < 40 and _FORMATTED_NUMBER.fullmatch(text):
+            self.add(
+                "spelling",
+                f'Column "{column}" has numbers with a comma, a currency or a percent sign, '
+                "which count as categories. Write them plainly, as in 1234.5.",
+            )
+
+    def _check_spelling(self, group: str, text: str) -> None:
         """Merging "ok" with "OK" would be a guess, since "a" and "A" may be two classes."""
         folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
         first = self._first_spellings.setdefault(group, {}).setdefault(folded, text)

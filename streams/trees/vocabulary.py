@@ -80,7 +80,7 @@ class Vocabulary:
                 "classes", f"Past {MAX_CLASSES:,} classes, rows of new ones aren't learned."
             )
             return
-        self.notices.check_spelling("labels", name)
+        self.notices.check_label(name)
         self._classes[name] = len(self.labels)
         self.labels.append(label)
         self.class_names.append(name)
@@ -97,9 +97,9 @@ class Vocabulary:
         if is_text and not self._count_category(name):
             return UNKNOWN
         if name not in columns:
-            self.notices.check_spelling("column names", name)
+            self.notices.check_column(name)
         if text is not None:
-            self.notices.check_spelling(f'texts of column "{name}"', text)
+            self.notices.check_category(name, text)
         feature = self.features[name, text] = len(self.features)
         self._column_of_id = grown(self._column_of_id, feature + 1)
         self._column_of_id[feature] = columns.setdefault(name, 2 * len(columns) + is_text)

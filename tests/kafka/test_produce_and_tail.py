@@ -33,6 +33,28 @@ def test_produce_keeps_to_its_rate_and_can_leave_labels_out(model, tmp_path):
     assert records[20].timestamp - records[0].timestamp >= 300
 
 
+def test_produce_keeps_the_ids_of_events(model, tmp_path):
+    (tmp_path / "events.jsonl").write_text('{"id": "a", "features": {}}\n{"features": {}}\n')
+    output = output_of("produce", "events.jsonl", broker=model.broker, model=model.name)
+    assert "with no labels" in output
+    assert [record.key for record in model.consume(2, "instances")] == [b"a", b"1"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("1,a\n" * 500_000 + "Total\n", "line 500,002"),
+        ("".join(f"a,{row}\n" for row in range(50)), "too many different values"),
+    ],
+    ids=["bad last row", "label is not last"],
+)
+def test_produce_sends_nothing_from_a_bad_file(model, tmp_path, rows, message):
+    model.create_topics(instances=1)
+    (tmp_path / "rows.csv").write_text("x,y\n" + rows)
+    assert message in error_of("produce", "rows.csv", broker=model.broker, model=model.name)
+    assert model.consume(0, "instances") == []
+
+
 @pytest.mark.parametrize("ending", ["Ctrl-C", "closed pipe"])
 def test_tail_ends_quietly(model, ending):
     model.create_topics(predictions=1)

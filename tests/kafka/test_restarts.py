@@ -1,5 +1,9 @@
 """Workers that stop, die, join and fall behind. A role rebuilds its state from its topics."""
 
+import time
+
+import pytest
+
 from tests.support.cluster import instance_records
 from tests.support.data import mixed_stream
 from tests.support.runs import EAGER, prediction_lines
@@ -56,11 +60,44 @@ def test_identical_workers_share_the_roles(model):
 def test_aggregator_names_the_missing_statistics_and_catches_up(model):
     aggregator = model.start_worker(roles="ingest,aggregator", **EAGER)
     aggregator.wait_for_log("Reading")
-    # More blocks than the aggregator queues, so it has to pause its input and resume it.
-    model.produce_slowly(RECORDS[:200])
-    model.produce(RECORDS[200:])
+    model.produce_slowly(RECORDS[:400])
+    model.produce(RECORDS[400:])
     aggregator.wait_for_log("waiting for the statistics of slice 0, 1")
     assert 0 < len(model.consume(1, quiet_seconds=0.2)) < 200
+    blocks = len(model.consume(1, "sequenced", quiet_seconds=0.2))
+    assert 64 <= model.committed_offset("sequenced") < blocks, "it should have stopped fetching"
 
     model.start_worker(roles="statistics")
+    assert_predictions_are_unchanged(model)
+
+
+def test_input_whose_output_kafka_refuses_is_read_again(model):
+    first = model.start_worker(**EAGER)
+    first.wait_for_log("Reading")
+    model.limit_message_size("sequenced", 100)
+    time.sleep(1)  # for the broker to apply it
+    model.produce(RECORDS[:1])
+    assert "Kafka did not accept a record" in first.last_words()
+    assert model.committed_offset("instances") == 0
+
+    model.limit_message_size("sequenced", 2**20)
+    model.start_worker(**EAGER)
+    model.produce(RECORDS[1:])
+    assert_predictions_are_unchanged(model)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_re_created_input_topic_loses_no_instance(model, restart):
+    worker = model.start_worker(**EAGER)
+    worker.wait_for_log("Reading")
+    model.produce(RECORDS[:10_000])
+    model.consume(10_000, quiet_seconds=0.1)
+    if restart:
+        worker.stop()
+    model.delete_topic("instances")
+    time.sleep(1)  # for the broker to apply it
+    model.create_topics(instances=1)
+    model.produce(RECORDS[10_000:])
+    if restart:
+        model.start_worker(**EAGER)
     assert_predictions_are_unchanged(model)

@@ -48,6 +48,8 @@ SAME_TABLE = {
     "title": "Orders in May\n\n" + CLEAN,
     "padded title": "Orders in May,,\n,,\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,\n"),
+    "two files joined": CLEAN.replace("\n,", "\n\ufeffamount,shop,label\n,"),
+    "a word for no label": CLEAN.replace("Lund,\n", "Lund,?\n"),
     "empty last column": CLEAN.replace("\n", ",\n"),
     "spaces": CLEAN.replace(",", " , "),
     "all quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
@@ -130,9 +132,12 @@ BAD_FILES = {
     "wide.csv": (",".join(f"c{n}" for n in range(MAX_COLUMNS + 1)), "more than 20,000 columns"),
     "plain.csv.gz": (CLEAN, "cannot be read"),
     "cut.csv.gz": (gzip.compress(CLEAN.encode())[:-12], "cannot be read"),
+    "lines.txt": (FLAT, "name it .jsonl"),
+    "weka.arff": ("% Iris\n@RELATION iris\n@DATA\n1,a\n2,b\n", "is ARFF"),
+    "zipped.csv": (gzip.compress(CLEAN.encode()), "If it is compressed"),
     "empty.jsonl": ("\n", "has no rows"),
     "broken.jsonl": (FLAT + "\n{oops\n", "line 6: not JSON"),
-    "array.json": (json.dumps(ROWS), "line 1: not an object"),
+    "array.json": (json.dumps(ROWS), "line 1: JSON, but not an object"),
     "nested.jsonl": ('{"card": {"age": 3}, "y": 1}', "line 1: feature 'card' is nested"),
 }
 

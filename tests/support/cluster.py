@@ -16,6 +16,7 @@ from pathlib import Path
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from tests.support.data import ROOT
 from topologies.kafka.admin import TopicSpec, connected, ensure_topics
@@ -147,13 +148,29 @@ class Model:
         specs = [TopicSpec(f"{self.name}.{topic}", count) for topic, count in partitions.items()]
         asyncio.run(ensure_topics([self.broker], specs))
 
-    def delete_first_record(self, topic):
-        async def delete():
-            async with connected(AIOKafkaAdminClient, [self.broker]) as admin:
-                partition = TopicPartition(f"{self.name}.{topic}", 0)
-                await admin.delete_records({partition: RecordsToDelete(before_offset=1)})
+    def delete_topic(self, topic):
+        self._administer(lambda admin: admin.delete_topics([f"{self.name}.{topic}"]))
 
-        asyncio.run(delete())
+    def delete_first_record(self, topic):
+        cut = {TopicPartition(f"{self.name}.{topic}", 0): RecordsToDelete(before_offset=1)}
+        self._administer(lambda admin: admin.delete_records(cut))
+
+    def limit_message_size(self, topic, size):
+        config = {"max.message.bytes": str(size)}
+        resource = ConfigResource(ConfigResourceType.TOPIC, f"{self.name}.{topic}", config)
+        self._administer(lambda admin: admin.alter_configs([resource]))
+
+    def committed_offset(self, topic):
+        group, partition = f"riparian.{self.name}", TopicPartition(f"{self.name}.{topic}", 0)
+        offsets = self._administer(lambda admin: admin.list_consumer_group_offsets(group))
+        return offsets[partition].offset if partition in offsets else 0
+
+    def _administer(self, request):
+        async def send():
+            async with connected(AIOKafkaAdminClient, [self.broker]) as admin:
+                return await request(admin)
+
+        return asyncio.run(send())
 
     def produce_slowly(self, records):
         async def send():

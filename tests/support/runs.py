@@ -20,6 +20,7 @@ class Record(NamedTuple):
     offset: int
     key: bytes | None
     value: bytes | None
+    timestamp: int = 0
 
 
 def blocks_of(stream, batch_size=4096):

@@ -193,6 +193,8 @@ def test_classes_past_the_limit_are_predicted_but_not_learned():
     ("rows", "said"),
     [
         ([({}, "ok"), ({}, "OK"), ({}, "Ok.")], 'labels include both "ok" and "OK"'),
+        ([({}, "EU"), ({}, "NA")], 'label "NA" counts as a class'),
+        ([({"x": "$1,234.00"}, 0), ({"x": "0,5"}, 0)], 'Column "x" has numbers with a comma'),
         ([({"x": 1}, 0), ({"X": "a"}, 1)], 'column names include both "x" and "X"'),
         (
             [({"shop": "New York", "was": "NEW YORK"}, 0), ({"shop": "new  york."}, 1)],
@@ -200,6 +202,6 @@ def test_classes_past_the_limit_are_predicted_but_not_learned():
         ),
     ],
 )
-def test_spellings_that_look_alike_are_reported_once(rows, said):
+def test_doubtful_spellings_are_reported_once(rows, said):
     [notice], _ = notices_of(blocks_of(rows * 2, 1))
     assert said in notice.message

@@ -2,7 +2,7 @@
 
 from streams.errors import RiparianError
 from topologies.boosted_vht.wiring import build_app
-from topologies.kafka.role_app import exit_with
+from topologies.kafka.worker import exit_with
 from topologies.settings import load_settings
 
 try:

@@ -114,8 +114,9 @@ class AggregatorRole:
 
     def is_full(self, partition: TP) -> bool:
         assert self._aggregator
-        is_rows = partition.topic == self._topics.sequenced
-        return is_rows and self._aggregator.queued_blocks >= _MAX_QUEUED_BLOCKS
+        if partition.topic == self._topics.sequenced:
+            return self._aggregator.queued_blocks >= _MAX_QUEUED_BLOCKS
+        return self._aggregator.queued_answer_blocks >= _MAX_QUEUED_BLOCKS
 
     def report(self) -> None:
         aggregator = self._aggregator

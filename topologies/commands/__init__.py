@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import signal
 import sys
 
 from streams.errors import RiparianError
@@ -15,6 +16,7 @@ def main() -> None:
     from topologies.commands.cli import cli
     from topologies.commands.terminal import warn
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # to clean up, as Ctrl-C does
     # aiokafka logs each failed attempt, which a command sums up in its own error.
     logging.getLogger("aiokafka").addHandler(logging.NullHandler())
     try:

@@ -100,7 +100,8 @@ def produce(
 ) -> None:
     """Send a file's rows to <model>.instances.
 
-    Their ids are row numbers from 0. RIPARIAN_BROKER and RIPARIAN_MODEL say where.
+    A row with no id of its own gets its number, from 0.
+    RIPARIAN_BROKER and RIPARIAN_MODEL say where.
     """
     if rate is not None and not rate > 0:
         raise RiparianError("--rate must be above 0.")
@@ -109,7 +110,7 @@ def produce(
     from streams.sources.reading import Reading
     from topologies.commands.produce import produce_file
 
-    reading = Reading(file, target, not unlabelled, encoding, decimal, header_line)
+    reading = Reading(file, target, not unlabelled, encoding, decimal, header_line, keep_ids=True)
     produce_file(reading, _settings(), rate or float("inf"))
 
 

@@ -2,28 +2,52 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from streams.errors import RiparianError, printable
 from streams.events.public import keys_of
-from streams.events.rows import RowBlock
+from streams.events.rows import NO_LABEL, RowBlock
+from streams.limits import MAX_CLASSES
 from streams.sources.files import RowFile
+from streams.sources.labels import class_name
 from streams.sources.reading import Reading
-from topologies.commands.terminal import progress_bar
+from topologies.commands.terminal import progress_bar, warn
 from topologies.kafka.admin import TopicSpec, ensure_topics
-from topologies.kafka.outbox import Outbox, rows_by_partition
+from topologies.kafka.outbox import OUTAGE_SECONDS, Outbox, rows_by_partition
 from topologies.settings import Settings
 from topologies.topics import Topics
 
+_STOP_SECONDS = 5
 _SENDS_PER_SECOND = 100
 _MAX_ROWS_PER_SEND = 4_096
 
 
 def produce_file(reading: Reading, settings: Settings, rate: float) -> None:
+    labelled_rows = _check_file(reading)
     file = RowFile(reading)
     topic = Topics.of(settings.model).instances
     sent = asyncio.run(_send_file(file, settings, topic, rate))
-    labels = f'labels from "{printable(file.target)}"' if reading.labelled else "no labels"
-    print(f"Sent {sent:,} instances to {topic}, with {labels}.")
+    labels = f'{labelled_rows:,} of them with a label from "{printable(file.target)}"'
+    print(f"Sent {sent:,} instances to {topic}, {labels if labelled_rows else 'with no labels'}.")
+
+
+def _check_file(reading: Reading) -> int:
+    """A model cannot unlearn, so nothing is sent from a bad file. Counts the rows with a label."""
+    file, labelled_rows = RowFile(reading), 0
+    classes: set[str] = set()
+    with progress_bar() as progress:
+        task = progress.add_task("Checking the file", total=1)
+        for block in file.blocks(_MAX_ROWS_PER_SEND):
+            labelled_rows += int((block.row_label != NO_LABEL).sum())
+            if len(classes) <= MAX_CLASSES:
+                classes.update(map(class_name, block.labels))
+            progress.update(task, completed=file.share_read)
+    if reading.target is None and len(classes) > min(MAX_CLASSES, max(10, labelled_rows // 2)):
+        raise RiparianError(
+            f'The last column, "{file.target}", has too many different values to be taken for the '
+            "label. Name the column to predict with --target, or pass --unlabelled."
+        )
+    return labelled_rows
 
 
 async def _send_file(file: RowFile, settings: Settings, topic: str, rate: float) -> int:
@@ -40,11 +64,16 @@ async def _send_file(file: RowFile, settings: Settings, topic: str, rate: float)
                 await _send_block(outbox, topic, partitions, block)
                 sent += block.rows
                 progress.update(task, completed=file.share_read, description=f"{sent:,} rows sent")
-        await outbox.flush()
-    except RiparianError as error:
-        raise RiparianError(f"{error} (The first {sent:,} rows were sent.)") from None
+        await asyncio.wait_for(outbox.flush(), OUTAGE_SECONDS)
+    except (RiparianError, TimeoutError) as error:
+        problem = str(error) or f"Kafka has accepted no record for {OUTAGE_SECONDS} s."
+        raise RiparianError(f"{problem} At most the first {sent:,} rows were sent.") from None
+    except asyncio.CancelledError:
+        warn(f"Stopped after {sent:,} rows.")
+        raise
     finally:
-        await outbox.stop()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(outbox.stop(), _STOP_SECONDS)
     return sent
 
 

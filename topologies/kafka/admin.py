@@ -17,6 +17,10 @@ _READ_SECONDS = 30
 _CLUSTER_DEFAULT = -1
 
 
+class BrokerError(RiparianError):
+    """Kafka does not answer just now. It may later."""
+
+
 class TopicSpec(NamedTuple):
     name: str
     partitions: int = 1
@@ -28,7 +32,7 @@ async def connect(client: Any, brokers: Sequence[str]) -> None:
         await asyncio.wait_for(client.start(), _CONNECT_SECONDS)
     except (KafkaError, TimeoutError):
         await _disconnect(client)
-        raise RiparianError(
+        raise BrokerError(
             f"No Kafka broker answers at {', '.join(brokers)}. "
             "Set RIPARIAN_BROKER to the host:port of one."
         ) from None
@@ -44,6 +48,8 @@ async def connected(kind: Any, brokers: Sequence[str], **options: Any) -> AsyncI
     await connect(client, brokers)
     try:
         yield client
+    except (KafkaError, TimeoutError) as error:
+        raise BrokerError(f"A request to Kafka failed: {error!r}") from None
     finally:
         await _disconnect(client)
 

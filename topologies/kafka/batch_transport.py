@@ -81,6 +81,11 @@ class BatchConsumer(driver.Consumer):
         self._fetch_from = {}
         await super().on_partitions_revoked(revoked)
 
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        if not assigned:  # No seek will follow.
+            await cast(BatchApp, self.app).take_over(set())
+        await super().on_partitions_assigned(assigned, generation_id)
+
     async def seek_to_committed(self) -> Mapping[TP, int]:
         """Faust calls this after every rebalance, and undoes a seek from any other hook."""
         async with self._fetching:
@@ -119,6 +124,8 @@ class BatchConsumer(driver.Consumer):
         batch = Batch(TP(*partition), self._fetch_from.get(partition), records)
         if batch.fetched_from is not None:
             self._fetch_from[partition] = records[-1].offset + 1
+        # Faust would drop a batch whose offsets go back, as those of a re-created topic do.
+        self._read_offset[partition] = None
         # Faust wants bytes for a value, but passes headers through untouched.
         return ConsumerRecord(
             *partition, records[-1].offset, 0, 0, None, b"", None, 0, 0, headers={"batch": batch}

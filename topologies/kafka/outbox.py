@@ -6,14 +6,17 @@ Faust's own producer is not idempotent, and only logs a failed send.
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError, KafkaTimeoutError
 from aiokafka.partitioner import DefaultPartitioner
 
 from streams.errors import RiparianError
 from streams.limits import MAX_BLOCK_BYTES
 from topologies.kafka.admin import connect
+
+OUTAGE_SECONDS = 60
 
 
 class Outbox:
@@ -26,6 +29,7 @@ class Outbox:
             bootstrap_servers=list(self._brokers),
             enable_idempotence=True,
             max_batch_size=MAX_BLOCK_BYTES,
+            request_timeout_ms=1_000 * OUTAGE_SECONDS,
         )
         await connect(self._producer, self._brokers)
 
@@ -34,8 +38,7 @@ class Outbox:
 
     async def send(self, topic: str, partition: int, value: bytes) -> None:
         self._raise_failure()
-        delivery = await self._producer.send(topic, value, partition=partition)
-        delivery.add_done_callback(self._note_failure)
+        await self._track(self._producer.send(topic, value, partition=partition))
 
     async def send_rows(
         self,
@@ -54,8 +57,7 @@ class Outbox:
                 if batch.append(timestamp=now_ms, key=keys[row], value=values[row]) is None:
                     break
             rows = rows[batch.record_count() :]
-            delivery = await self._producer.send_batch(batch, topic, partition=partition)
-            delivery.add_done_callback(self._note_failure)
+            await self._track(self._producer.send_batch(batch, topic, partition=partition))
 
     async def flush(self) -> None:
         """Wait until the broker has acknowledged everything sent so far."""
@@ -63,11 +65,20 @@ class Outbox:
         await asyncio.sleep(0)  # Lets the callbacks of those deliveries run.
         self._raise_failure()
 
+    async def _track(self, queueing: Awaitable[asyncio.Future[object]]) -> None:
+        try:
+            (await queueing).add_done_callback(self._note_failure)
+        except KafkaError as error:
+            self._failure = error
+            self._raise_failure()
+
     def _note_failure(self, delivery: asyncio.Future[object]) -> None:
         if not delivery.cancelled():
             self._failure = self._failure or delivery.exception()
 
     def _raise_failure(self) -> None:
+        if isinstance(self._failure, KafkaTimeoutError):
+            raise RiparianError(f"Kafka has accepted no record for {OUTAGE_SECONDS} s.")
         if self._failure:
             raise RiparianError(f"Kafka did not accept a record: {self._failure!r}")
 

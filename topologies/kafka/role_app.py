@@ -3,17 +3,20 @@
 import asyncio
 import gc
 import logging
-import signal
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any, NoReturn, Protocol, cast
+from typing import Any, Protocol
 
 import faust
+from aiokafka.errors import KafkaError
 from faust.types import TP
 
 from streams.errors import BrokenLogError, RiparianError
 from streams.ingest import SourceRecord
+from topologies.kafka.admin import BrokerError
 from topologies.kafka.batch_transport import Batch, BatchApp, batch_of
-from topologies.kafka.outbox import Outbox
+from topologies.kafka.outbox import OUTAGE_SECONDS, Outbox
+from topologies.kafka.worker import Worker, exit_with
 
 log = logging.getLogger("riparian")
 
@@ -62,12 +65,13 @@ class RoleApp(BatchApp):
             broker_session_timeout=10.0,
             broker_heartbeat_interval=1.0,
             consumer_max_fetch_size=1 << 20,
+            consumer_metadata_max_age_ms=5_000,  # so that a new partition is soon read
             stream_buffer_maxsize=4,  # batches
             stream_wait_empty=False,
             topic_allow_declare=False,
             topic_disable_leader=True,
             web_bind="127.0.0.1",
-            Worker=_ExplainingWorker,
+            Worker=Worker,
         )
         self._outbox = outbox
         self._roles = roles
@@ -75,8 +79,7 @@ class RoleApp(BatchApp):
         self._next_offsets: dict[TP, int] = {}
         self._committed: dict[TP, int] = {}
         self._locks = {role: asyncio.Lock() for role in roles}
-        self._is_prepared = False
-        self.failure: Exception | None = None
+        self._is_prepared = self._has_failed = False
         for role in roles:
             for topic in role.input_topics:
                 self._add_agent(role, topic)
@@ -100,9 +103,21 @@ class RoleApp(BatchApp):
     async def take_over(self, partitions: set[TP]) -> dict[TP, int]:
         for role in self._roles:
             async with self._locks[role]:
-                await self._or_crash(self._take_over_role(role, partitions))
+                await self._or_crash(self._take_over_patiently(role, partitions))
         log.info("Reading %s", ", ".join(f"{t}[{p}]" for t, p in sorted(partitions)) or "nothing")
         return dict(self._next_offsets)
+
+    async def _take_over_patiently(self, role: Role, partitions: set[TP]) -> None:
+        """A broker that stalls is a common cause of a rebalance, and may not be well yet."""
+        deadline = time.monotonic() + OUTAGE_SECONDS
+        while True:
+            try:
+                return await self._take_over_role(role, partitions)
+            except (BrokerError, KafkaError) as error:
+                if time.monotonic() > deadline:
+                    raise BrokerError(f"Kafka has failed for {OUTAGE_SECONDS} s: {error}") from None
+                log.warning("Trying again: %s", error)
+                await asyncio.sleep(1)
 
     async def _take_over_role(self, role: Role, partitions: set[TP]) -> None:
         own = {partition for partition in partitions if partition.topic in role.input_topics}
@@ -165,26 +180,14 @@ class RoleApp(BatchApp):
 
     async def _or_crash(self, work: Coroutine[Any, Any, None]) -> None:
         """Left to itself, Faust would skip the batch that raised and carry on."""
-        if self.failure:
+        if self._has_failed:
             work.close()
             return
         try:
             await work
         except RiparianError as error:
-            # An orderly stop, because a crash would bury the message in tracebacks.
-            self.failure = error
-            signal.raise_signal(signal.SIGTERM)
+            self._has_failed = True
+            Worker.stop_because(error)
         except Exception as error:
-            self.failure = error
+            self._has_failed = True
             await self.crash(error)
-
-
-class _ExplainingWorker(faust.Worker):
-    def stop_and_shutdown(self) -> None:
-        super().stop_and_shutdown()
-        if isinstance(failure := cast(RoleApp, self.app).failure, RiparianError):
-            exit_with(failure)
-
-
-def exit_with(error: RiparianError) -> NoReturn:
-    raise SystemExit(f"riparian: {error}")
