@@ -2,7 +2,7 @@
 
 from statistics import mean
 
-from benchmarks.learners import OZA_BOOST_MC, read_blocks, run_moa, run_riparian
+from benchmarks.learners import OZA_BOOST, OZA_BOOST_MC, read_blocks, run_moa, run_riparian
 from benchmarks.tables import Result, print_header, print_row
 from tests.support.data import STREAMS, read_stream
 
@@ -10,16 +10,18 @@ SEEDS = range(5)
 
 
 def run():
-    print_header("accuracy, %", "classes", "Riparian", "lowest to highest seed", "MOA")
+    print_header("accuracy, %", "classes", "Riparian", "lowest to highest seed", "MOA-MC", "MOA")
     leads = []
     for path in sorted(STREAMS.glob("*.csv.gz")):
         blocks, stream = read_blocks(path), read_stream(path)
         classes = len({label for _, label in stream})
         ours = [100 * run_riparian(blocks, seed).accuracy for seed in SEEDS]
-        moa = 100 * run_moa(stream, OZA_BOOST_MC, passes=1)[0].accuracy
+        moa_mc, moa = (
+            100 * run_moa(stream, each, 1)[0].accuracy for each in (OZA_BOOST_MC, OZA_BOOST)
+        )
         if classes == 2:
-            leads.append(mean(ours) - moa)
+            leads.append(mean(ours) - moa_mc)
         name, spread = path.name.removesuffix(".csv.gz"), f"{min(ours):.1f} to {max(ours):.1f}"
-        print_row(name, classes, f"{mean(ours):.2f}", spread, f"{moa:.2f}")
+        print_row(name, classes, f"{mean(ours):.2f}", spread, f"{moa_mc:.2f}", f"{moa:.2f}")
     measure = "accuracy on two-class streams, against MOA OzaBoost with majority-class leaves"
     return [Result(measure, f"{mean(leads):+.2f} points", "at least -2", mean(leads) >= -2)]

@@ -2,7 +2,14 @@
 
 from statistics import geometric_mean, median
 
-from benchmarks.learners import OZA_BOOST, read_blocks, run_moa, run_riparian, run_river
+from benchmarks.learners import (
+    OZA_BOOST,
+    OZA_BOOST_MC,
+    read_blocks,
+    run_moa,
+    run_riparian,
+    run_river,
+)
 from benchmarks.tables import at_least, print_header, print_row
 from tests.support.data import STREAMS, read_stream
 
@@ -10,7 +17,9 @@ PASSES = 3
 
 
 def run():
-    print_header("rows/s", "Riparian", "on one thread", "MOA", "river", "x MOA", "x river")
+    print_header(
+        "rows/s", "Riparian", "on one thread", "MOA", "MOA-MC", "river", "x MOA", "x river"
+    )
     speeds = []
     for path in sorted(STREAMS.glob("*.csv.gz")):
         blocks, stream = read_blocks(path), read_stream(path)
@@ -20,12 +29,14 @@ def run():
                 _median_speed(run_riparian(blocks) for _ in range(PASSES)),
                 _median_speed(run_riparian(blocks, threads=False) for _ in range(PASSES)),
                 _median_speed(run_moa(stream, OZA_BOOST, PASSES)),
+                _median_speed(run_moa(stream, OZA_BOOST_MC, PASSES)),
                 run_river(stream).rows_per_second,
             )
         )
         _print_speeds(path.name.removesuffix(".csv.gz"), *speeds[-1])
-    ours, one_thread, moa, river = map(geometric_mean, zip(*speeds, strict=True))
-    _print_speeds("geometric mean", ours, one_thread, moa, river)
+    means = list(map(geometric_mean, zip(*speeds, strict=True)))
+    _print_speeds("geometric mean", *means)
+    ours, _, moa, _, river = means
     return [
         at_least("embedded speed, against MOA OzaBoost", ours / moa, 5),
         at_least("embedded speed, against river AdaBoostClassifier", ours / river, 25),
@@ -36,5 +47,5 @@ def _median_speed(runs):
     return median(run.rows_per_second for run in runs)
 
 
-def _print_speeds(name, ours, one_thread, moa, river):
-    print_row(name, ours, one_thread, moa, river, f"{ours / moa:.1f}", ours / river)
+def _print_speeds(name, ours, one_thread, moa, moa_mc, river):
+    print_row(name, ours, one_thread, moa, moa_mc, river, f"{ours / moa:.1f}", ours / river)
