@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.cluster import BIN, instance_records
+from tests.support.cluster import instance_records
 from tests.support.data import ROOT, mixed_stream
 from tests.support.runs import prediction_lines
 
@@ -18,7 +18,7 @@ def run(*command):
 
 
 def from_wheel(directory):
-    run(BIN / "uv", "build", "--wheel", "--out-dir", directory, ROOT)
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", directory, ROOT)
     return next(directory.glob("*.whl"))
 
 
@@ -39,9 +39,9 @@ def test_demo_and_worker_run(source, model, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     (tmp_path / "source").mkdir()
     installed = tmp_path / "environment" / "bin"
-    run(BIN / "uv", "venv", "--python", sys.executable, installed.parent)
-    install = ["pip", "install", "--python", installed / "python", "-c", ROOT / "constraints.txt"]
-    run(BIN / "uv", *install, source(tmp_path / "source"))
+    run(sys.executable, "-m", "venv", installed.parent)
+    install = [installed / "pip", "install", "--no-compile", "-c", ROOT / "constraints.txt"]
+    run(*install, source(tmp_path / "source"))
 
     assert "49,097" in run(installed / "riparian", "demo")
 
