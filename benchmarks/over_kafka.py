@@ -49,12 +49,16 @@ def run_throughput():
 
 def run_delay():
     records = instance_records(read_stream(STREAMS / "elec.csv.gz"))
+    del records[EVENTS_PER_SECOND * DELAY_SECONDS :]
     results = []
     print_header(f"delay at {EVENTS_PER_SECOND} events/s, ms", "p50", "p99", "longest")
     with real_broker() as broker:
+        # For its first minute a broker compiles itself, on the cores that the workers need.
+        with _running(broker, BARE) as model:
+            asyncio.run(_delays(model, records))
         for layout in (ONE_WORKER, THREE_WORKERS):
             with _running(broker, layout) as model:
-                delays = asyncio.run(_delays(model, records[: EVENTS_PER_SECOND * DELAY_SECONDS]))
+                delays = asyncio.run(_delays(model, records))
             p50, p99, longest = 1000 * np.percentile(delays, [50, 99, 100])
             print_row(layout, f"{p50:.1f}", f"{p99:.1f}", f"{longest:.1f}")
             results.append(Result(f"p99 delay, {layout}", f"{p99:.1f} ms", "under 50 ms", p99 < 50))
