@@ -64,10 +64,9 @@ async def _send_file(file: RowFile, settings: Settings, topic: str, rate: float)
                 await _send_block(outbox, topic, partitions, block)
                 sent += block.rows
                 progress.update(task, completed=file.share_read, description=f"{sent:,} rows sent")
-        await asyncio.wait_for(outbox.flush(), OUTAGE_SECONDS)
-    except (RiparianError, TimeoutError) as error:
-        problem = str(error) or f"Kafka has accepted no record for {OUTAGE_SECONDS} s."
-        raise RiparianError(f"{problem} At most the first {sent:,} rows were sent.") from None
+        await outbox.flush(OUTAGE_SECONDS)
+    except RiparianError as error:
+        raise RiparianError(f"{error} At most the first {sent:,} rows were sent.") from None
     except asyncio.CancelledError:
         warn(f"Stopped after {sent:,} rows.")
         raise

@@ -59,9 +59,13 @@ class Outbox:
             rows = rows[batch.record_count() :]
             await self._track(self._producer.send_batch(batch, topic, partition=partition))
 
-    async def flush(self) -> None:
+    async def flush(self, patience_seconds: float | None = None) -> None:
         """Wait until the broker has acknowledged everything sent so far."""
-        await self._producer.flush()
+        try:
+            async with asyncio.timeout(patience_seconds):
+                await self._producer.flush()
+        except TimeoutError:
+            self._failure = KafkaTimeoutError()
         await asyncio.sleep(0)  # Lets the callbacks of those deliveries run.
         self._raise_failure()
 
