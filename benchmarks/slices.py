@@ -7,11 +7,10 @@ import numpy as np
 
 from benchmarks.tables import Result, print_header, print_row
 from streams.events.codec import decode, encode
-from streams.events.splits import ControlBlock, SliceBlock
 from streams.sources.instances import pack_rows
-from streams.trees.aggregator import Aggregator
 from streams.trees.settings import LearnerSettings
 from streams.trees.statistics import LocalStatistics
+from tests.support.runs import Transcript, deliver
 
 ROWS, COLUMNS, ROWS_PER_BLOCK = 20_000, 1_000, 1_000
 SLICES, PASSES, TURNS = (1, 2, 4, 8), 5, 20
@@ -59,27 +58,9 @@ def _wide_blocks():
 
 def _record_inputs(blocks, slices):
     """What each processor would read from its two topics."""
-    aggregator = Aggregator(LearnerSettings(preset="oza"), slices)
-    processors = [LocalStatistics(index, slices) for index in range(slices)]
-    logs = [[] for _ in processors]
-    work = [aggregator.on_rows(block) for block in blocks]
-    while work:
-        answers = []
-        for event in work.pop(0):
-            for index, processor in enumerate(processors):
-                is_own_slice = isinstance(event, SliceBlock) and event.slice == index
-                if is_own_slice or isinstance(event, ControlBlock):
-                    logs[index].append(encode(event))
-                    answers += _deliver(processor, event)
-        work += map(aggregator.on_answers, answers)
-    assert aggregator.rows_predicted == ROWS
-    return logs
-
-
-def _deliver(processor, event):
-    return (
-        processor.on_slice(event) if isinstance(event, SliceBlock) else processor.on_control(event)
-    )
+    run = Transcript(blocks, LearnerSettings(preset="oza"), slices)
+    assert run.aggregator.rows_predicted == ROWS
+    return [list(map(encode, events)) for events in run.inputs]
 
 
 def _cpu_seconds(logs):
@@ -93,7 +74,7 @@ def _cpu_seconds(logs):
         for key, log in logs.items():
             started = time.thread_time()
             for encoded in log[len(log) * turn // TURNS : len(log) * (turn + 1) // TURNS]:
-                for answers in _deliver(processors[key], decode(encoded)):
+                for answers in deliver(processors[key], decode(encoded)):
                     encode(answers)
             seconds[key] += time.thread_time() - started
     return seconds
