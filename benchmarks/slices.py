@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks.tables import Result, print_header, print_row
 from streams.events.codec import decode, encode
 from streams.sources.instances import pack_rows
+from streams.trees.oza.statistics import LocalStatistics
 from streams.trees.settings import LearnerSettings
-from streams.trees.statistics import LocalStatistics
 from tests.support.runs import Transcript, deliver
 
 ROWS, COLUMNS, ROWS_PER_BLOCK = 20_000, 1_000, 1_000

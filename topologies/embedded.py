@@ -10,8 +10,8 @@ from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock
 from streams.sources.instances import pack_rows
 from streams.trees.aggregator import Aggregator, Output
 from streams.trees.notices import Notice
+from streams.trees.oza.statistics import LocalStatistics
 from streams.trees.settings import LearnerSettings
-from streams.trees.statistics import LocalStatistics
 
 # Below this, handing a block to a thread takes longer than the work in it.
 _CELLS_WORTH_A_THREAD = 4_000

@@ -11,16 +11,16 @@ from streams.events.public import DeadLetter, Id
 from streams.events.rows import RejectedRecord, RowBlock
 from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock
 from streams.limits import MAX_BLOCK_BYTES
-from streams.trees.boosting import Votes, run_rows
-from streams.trees.forest import Forest, Rules
-from streams.trees.growth import merge_answers, rows_since_oldest_question
 from streams.trees.notices import Notice
-from streams.trees.outgoing import Outgoing
+from streams.trees.oza.boosting import Votes, run_rows
+from streams.trees.oza.forest import Forest, Rules
+from streams.trees.oza.growth import merge_answers, rows_since_oldest_question
+from streams.trees.oza.outgoing import Outgoing
+from streams.trees.oza.slicing import CELL_BYTES, Slicer
+from streams.trees.oza.window import Window
 from streams.trees.sequence import DIVERGED, SourceMarks, repeated_items
 from streams.trees.settings import LearnerSettings
-from streams.trees.slicing import CELL_BYTES, Slicer
 from streams.trees.vocabulary import Vocabulary
-from streams.trees.window import Window
 
 Output = ControlBlock | SliceBlock | PredictionBlock | DeadLetter | Notice
 

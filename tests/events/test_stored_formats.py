@@ -8,7 +8,7 @@ import pytest
 from streams.errors import BrokenLogError
 from streams.events.codec import FORMAT_VERSION, decode
 from streams.trees.aggregator import Aggregator
-from streams.trees.statistics import LocalStatistics
+from streams.trees.oza.statistics import LocalStatistics
 from tests.support.data import ROOT
 from tests.support.runs import deliver, lines_of
 from topologies.boosted_vht.stored_settings import StoredSettings

@@ -8,8 +8,8 @@ from streams.events.predictions import PredictionBlock
 from streams.events.splits import ControlBlock, SliceBlock
 from streams.sources.instances import pack_rows
 from streams.trees.aggregator import Aggregator
+from streams.trees.oza.statistics import LocalStatistics
 from streams.trees.settings import LearnerSettings
-from streams.trees.statistics import LocalStatistics
 from topologies.embedded import EmbeddedModel
 
 # Trees that grow within a few thousand rows.

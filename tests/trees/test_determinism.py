@@ -9,8 +9,8 @@ from streams.events.splits import ControlBlock, SliceBlock
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
 from streams.trees.aggregator import Aggregator
+from streams.trees.oza.statistics import LocalStatistics
 from streams.trees.settings import LearnerSettings
-from streams.trees.statistics import LocalStatistics
 from tests.support.data import mixed_stream
 from tests.support.runs import EAGER, blocks_of, deliver, lines_of, prediction_lines
 from topologies.embedded import EmbeddedModel

@@ -15,7 +15,7 @@ from streams.events.rows import RejectedRecord, RowBlock
 from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock
 from streams.ingest import Ingest, SourceRecord
 from streams.trees.aggregator import Aggregator, Output
-from streams.trees.statistics import LocalStatistics
+from streams.trees.oza.statistics import LocalStatistics
 from topologies.kafka.numbered_topic import NumberedTopic
 from topologies.kafka.outbox import Outbox
 from topologies.kafka.role_app import log

@@ -9,10 +9,10 @@ from streams.arrays import Floats, Int32s, UInt16s
 from streams.compiled import kernel
 from streams.events.splits import ANSWER, ControlBlock, SliceBlock
 from streams.limits import MAX_BLOCK_BYTES
-from streams.trees.forest import Forest
-from streams.trees.outgoing import Outgoing
+from streams.trees.oza.forest import Forest
+from streams.trees.oza.outgoing import Outgoing
+from streams.trees.oza.window import Window, cells_of
 from streams.trees.vocabulary import Vocabulary
-from streams.trees.window import Window, cells_of
 
 ENTRY_BYTES = 20
 UPDATE_BYTES = 8

@@ -8,8 +8,8 @@ import numpy as np
 from streams.arrays import Floats, Int32s, Record
 from streams.compiled import inlined
 from streams.events.splits import NO_COLUMN
-from streams.trees.gain import information_gain, keep_best_two, total_entropy
-from streams.trees.observers import Observers
+from streams.trees.oza.gain import information_gain, keep_best_two, total_entropy
+from streams.trees.oza.observers import Observers
 
 CUTS = 10
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from streams.trees.forest import IS_LEAF
+from streams.trees.oza.forest import IS_LEAF
 from streams.trees.settings import LearnerSettings
 from tests.support.data import mixed_stream, read_stream
 from tests.support.runs import EAGER, Transcript, blocks_of

@@ -16,9 +16,9 @@ from streams.events.splits import (
     ControlBlock,
     SliceBlock,
 )
-from streams.trees.observers import Observers, drop_leaf, observe
+from streams.trees.oza.observers import Observers, drop_leaf, observe
+from streams.trees.oza.split_search import Search, find_best_splits
 from streams.trees.sequence import DIVERGED, repeated_items
-from streams.trees.split_search import Search, find_best_splits
 
 _NO_CONTROLS = ControlBlock(0, np.zeros(0, CONTROL), np.zeros((0, 0)))
 

@@ -7,7 +7,7 @@ import numpy as np
 from streams.arrays import Float32s, Int32s, Int64s, Records
 from streams.compiled import inlined
 from streams.events.splits import CONTROL
-from streams.trees.forest import Forest
+from streams.trees.oza.forest import Forest
 
 # Each step costs a worker a few Kafka requests, so a step may about fill a message.
 _ENTRIES_PER_STEP = 12_288

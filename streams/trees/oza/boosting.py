@@ -10,10 +10,10 @@ from streams.compiled import inlined, kernel
 from streams.events.predictions import NO_CLASS
 from streams.events.splits import ORDINAL_BITS
 from streams.trees.draws import mix, poisson
-from streams.trees.forest import Forest, Rules, count_at_leaf, find_leaves
-from streams.trees.growth import ask, decide, decision_is_due
-from streams.trees.outgoing import Outgoing, end_entry, has_room, observe_at_leaf
-from streams.trees.window import Window, cells_of
+from streams.trees.oza.forest import Forest, Rules, count_at_leaf, find_leaves
+from streams.trees.oza.growth import ask, decide, decision_is_due
+from streams.trees.oza.outgoing import Outgoing, end_entry, has_room, observe_at_leaf
+from streams.trees.oza.window import Window, cells_of
 
 
 class Votes(NamedTuple):

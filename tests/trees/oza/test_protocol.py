@@ -16,9 +16,9 @@ from streams.events.splits import (
 )
 from streams.limits import MAX_BLOCK_BYTES
 from streams.trees.aggregator import Aggregator
-from streams.trees.forest import IS_LEAF
+from streams.trees.oza.forest import IS_LEAF
+from streams.trees.oza.statistics import LocalStatistics
 from streams.trees.settings import LearnerSettings
-from streams.trees.statistics import LocalStatistics
 from tests.support.data import mixed_stream
 from tests.support.runs import EAGER, Transcript, blocks_of, deliver, lines_of
 

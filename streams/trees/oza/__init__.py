@@ -1,0 +1,1 @@
+"""The `oza` preset: the published BoostVHT algorithm."""
