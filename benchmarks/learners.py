@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from river import ensemble, tree
 
-from streams.scores import Scores
+from streams.scores import ClassScores
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
 from streams.trees.settings import LearnerSettings
@@ -34,7 +34,7 @@ def read_blocks(path):
 
 def run_riparian(blocks, seed=0, threads=True):
     settings = LearnerSettings(preset="oza", members=MEMBERS, seed=seed)
-    scores, started = Scores(), time.perf_counter()
+    scores, started = ClassScores(), time.perf_counter()
     model = EmbeddedModel(settings, Settings.model_fields["slices"].default, threads)
     for predictions in model.run(blocks):
         scores.add(predictions)
@@ -65,13 +65,14 @@ def _river_pass(rows):
     return Run(right / len(rows), len(rows) / (time.perf_counter() - started))
 
 
-def run_moa(stream, learner, passes):
+def run_moa(stream, learner, passes=1, label_delay=0):
     """With several passes, they follow whole untimed ones that last three seconds or more."""
     with tempfile.TemporaryDirectory() as directory:
         arff = Path(directory) / "stream.arff"
         arff.write_text(_as_arff(stream))
         source = Path(__file__).with_name("MoaRun.java")
-        command = ["java", "-Xmx6g", "-cp", _moa_jar(), source, arff, learner, str(passes)]
+        command = ["java", "-Xmx6g", "-cp", _moa_jar(), source, arff, learner]
+        command += [str(passes), str(label_delay)]
         lines = subprocess.check_output(command, text=True).splitlines()
     return [Run(*map(float, line.split())) for line in lines[-passes:]]
 

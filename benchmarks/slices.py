@@ -8,9 +8,9 @@ import numpy as np
 from benchmarks.tables import Result, print_header, print_row
 from streams.events.codec import decode, encode
 from streams.sources.instances import pack_rows
-from streams.trees.oza.statistics import LocalStatistics
+from streams.trees.presets import LocalStatistics
 from streams.trees.settings import LearnerSettings
-from tests.support.runs import Transcript, deliver
+from tests.support.runs import Transcript
 
 ROWS, COLUMNS, ROWS_PER_BLOCK = 20_000, 1_000, 1_000
 SLICES, PASSES, TURNS = (1, 2, 4, 8), 5, 20
@@ -74,7 +74,7 @@ def _cpu_seconds(logs):
         for key, log in logs.items():
             started = time.thread_time()
             for encoded in log[len(log) * turn // TURNS : len(log) * (turn + 1) // TURNS]:
-                for answers in deliver(processors[key], decode(encoded)):
+                for answers in processors[key].on_event(decode(encoded)):
                     encode(answers)
             seconds[key] += time.thread_time() - started
     return seconds

@@ -5,12 +5,17 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+Booleans = Annotated[NDArray[np.bool_], np.dtype("?")]
+Bytes = Annotated[NDArray[np.uint8], np.dtype("u1")]
 UInt16s = Annotated[NDArray[np.uint16], np.dtype("<u2")]
+UInt64s = Annotated[NDArray[np.uint64], np.dtype("<u8")]
 Int32s = Annotated[NDArray[np.int32], np.dtype("<i4")]
 Int64s = Annotated[NDArray[np.int64], np.dtype("<i8")]
 Float32s = Annotated[NDArray[np.float32], np.dtype("<f4")]
 Floats = Annotated[NDArray[np.float64], np.dtype("<f8")]
 Records = NDArray[Any]
+# Kernels make an index unsigned where speed counts, which spares numba's test for a negative one.
+Index = int | np.integer[Any]
 # One element of a structured array. Inside a kernel its fields are attributes.
 Record = Any
 

@@ -13,6 +13,7 @@ from streams.sources.instances import (
     Features,
     checked_features,
     checked_id,
+    checked_weight,
     pack_rows,
     parse_object,
 )
@@ -39,7 +40,8 @@ class SourceRecord(Protocol):
 class Ingest:
     """Keeps nothing but a counter, so any worker can take over any partition at any offset."""
 
-    def __init__(self, topic: str) -> None:
+    def __init__(self, topic: str, is_regression: bool = False) -> None:
+        self.is_regression = is_regression
         self._topic = topic
         self.tombstones = 0
 
@@ -53,6 +55,7 @@ class Ingest:
         ids: list[Id] = []
         rows: list[Features] = []
         labels: list[Label | None] = []
+        weights: list[float] = []
         for record in records:
             value = record.value
             if value is None:
@@ -61,7 +64,8 @@ class Ingest:
             try:
                 instance = parse_object(value)
                 features = checked_features(instance.get("features"))
-                label = checked_label(instance.get("label"))
+                label = checked_label(instance.get("label"), self.is_regression)
+                weight = checked_weight(instance["weight"]) if "weight" in instance else 1.0
                 id_ = instance.get("id")
                 id_ = checked_id(_id_without_field(partition, record) if id_ is None else id_)
             except UnusableRecordError as error:
@@ -72,8 +76,9 @@ class Ingest:
             ids.append(id_)
             rows.append(features)
             labels.append(label)
+            weights.append(weight)
         if rows:
-            block = pack_rows(partition, offsets, ids, rows, labels)
+            block = pack_rows(partition, offsets, ids, rows, labels, weights)
             yield from _encode_to_fit(block._replace(oldest_ms=min(times), newest_ms=max(times)))
 
     def _rejected(

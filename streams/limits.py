@@ -7,6 +7,8 @@ MAX_COLUMNS = 20_000  # Twice this must fit the 16 bits of a column id in a slic
 MAX_CATEGORIES_PER_COLUMN = 4_096
 MAX_CATEGORIES = 65_536
 MAX_CLASSES = 4_000
+MAX_WEIGHT = 1e12
+MAX_LABEL_DELAY = 1_000_000
 
 # Larger values are clipped, so that weighted sums of their squares stay finite.
 MAX_MAGNITUDE = 1e100

@@ -1,76 +1,185 @@
-"""Test-then-train scores, over the rows that have a label."""
+"""Test-then-train scores, over the rows that have a label. Every row counts alike."""
+
+import math
 
 import numpy as np
 
-from streams.arrays import Int32s, Records, grown
-from streams.compiled import kernel
+from streams.arrays import Floats, Int32s, Int64s, Records, grown
+from streams.compiled import inlined, kernel
 from streams.events.predictions import NO_CLASS, PredictionBlock
+from streams.sources.labels import class_name, numbers_of
 
 _TALLY = np.dtype(
-    [
-        (name, "i8")
-        for name in ("rows", "right", "majority_right", "no_change_right", "majority", "previous")
-    ]
+    [(name, "i8") for name in ("rows", "labelled", "majority_right", "no_change_right")]
+    + [("majority", "i8"), ("previous", "i8"), ("log_loss", "f8")]
 )
-_BY_CLASS = np.dtype([("actual", "i8"), ("predicted", "i8")])
+_BY_CLASS = np.dtype([(name, "i8") for name in ("actual", "predicted", "right", "revealed")])
+
+_LEAST_PROBABILITY = 1e-15
+# Ranking by log odds in fine steps needs no memory for each row.
+_RANK_STEPS, _MOST_LOG_ODDS = 1 << 16, 35.0
 
 
-class Scores:
-    """A null prediction counts as wrong, for the model and the baselines alike."""
+class ClassScores:
+    """A null prediction counts as wrong. The baselines get each label as late as the model does."""
 
-    def __init__(self) -> None:
-        self.rows = 0
+    def __init__(self, label_delay: int = 0) -> None:
+        self._classes: dict[str, int] = {}
         self._tally = np.zeros(1, _TALLY)
+        self._tally["majority"] = self._tally["previous"] = NO_CLASS
         self._by_class = np.zeros(0, _BY_CLASS)
+        self._ranks = np.zeros((2, _RANK_STEPS), np.int64)
+        self._unrevealed = np.full(label_delay + 1, NO_CLASS, np.int32)
 
     def add(self, block: PredictionBlock) -> None:
-        self.rows += len(block.ids)
-        self._by_class = grown(self._by_class, len(block.labels))
-        _count(self._tally, self._by_class, block.predicted, block.actual)
+        assert block.class_names is not None
+        # Only what rows have carried is numbered, so that blocks change no score.
+        actual_of_label = np.full(len(block.given_labels) + 1, NO_CLASS, np.int32)
+        for code in dict.fromkeys(block.given[block.given >= 0].tolist()):
+            actual_of_label[code] = self._number(class_name(block.given_labels[code]))
+        known = block.class_names[: block.classes_seen[-1]]
+        class_of_column = np.fromiter(map(self._number, known), np.int32, len(known))
+        self._by_class = grown(self._by_class, len(self._classes))
+        column_of_class = np.full(max(2, len(self._classes)), NO_CLASS, np.int32)
+        column_of_class[class_of_column] = np.arange(len(known))
+        predicted = np.append(class_of_column, np.int32(NO_CLASS))[block.predicted]
+        _count(
+            (self._tally, self._by_class, self._ranks, self._unrevealed),
+            actual_of_label[block.given],
+            predicted,
+            column_of_class,
+            block.probabilities,
+        )
 
     @property
-    def labelled_rows(self) -> int:
+    def rows(self) -> int:
         return int(self._tally["rows"][0])
 
     @property
+    def labelled_rows(self) -> int:
+        return int(self._tally["labelled"][0])
+
+    @property
     def accuracy(self) -> float:
-        return self._share("right")
+        return int(self._by_class["right"].sum()) / max(self.labelled_rows, 1)
 
-    @property
-    def majority_accuracy(self) -> float:
-        """Of always predicting the most frequent label so far."""
-        return self._share("majority_right")
+    def summary(self) -> dict[str, float | None]:
+        rows, tally, classes = max(self.labelled_rows, 1), self._tally[0], self._by_class
+        chance = float((classes["actual"] / rows) @ (classes["predicted"] / rows))
+        used = classes[classes["actual"] + classes["predicted"] > 0]
+        f1 = 2 * used["right"] / (used["actual"] + used["predicted"])
+        return {
+            "classes": len(self._classes),
+            "accuracy": self.accuracy,
+            "kappa": (self.accuracy - chance) / (1.0 - chance) if chance < 1.0 else 0.0,
+            "log_loss": float(tally["log_loss"]) / rows,
+            "macro_f1": float(f1.sum()) / max(len(f1), 1),
+            "roc_auc": self._roc_auc(),
+            "majority_accuracy": int(tally["majority_right"]) / rows,
+            "no_change_accuracy": int(tally["no_change_right"]) / rows,
+        }
 
-    @property
-    def no_change_accuracy(self) -> float:
-        """Of always predicting the previous label."""
-        return self._share("no_change_right")
+    def _roc_auc(self) -> float | None:
+        first, second = self._ranks.astype(np.float64)
+        if len(self._classes) != 2 or not (first.any() and second.any()):
+            return None
+        return float(second @ (first.cumsum() - first / 2) / (first.sum() * second.sum()))
 
-    @property
-    def kappa(self) -> float:
-        """Cohen's kappa. Chance stays below 1, because the first prediction is null."""
-        rows = max(self.labelled_rows, 1)
-        chance = float((self._by_class["actual"] / rows) @ (self._by_class["predicted"] / rows))
-        return (self.accuracy - chance) / (1.0 - chance)
-
-    def _share(self, name: str) -> float:
-        return int(self._tally[name][0]) / max(self.labelled_rows, 1)
+    def _number(self, name: str) -> int:
+        return self._classes.setdefault(name, len(self._classes))
 
 
 @kernel
-def _count(tallies: Records, by_class: Records, predicted: Int32s, actual: Int32s) -> None:
+def _count(
+    totals: tuple[Records, Records, Int64s, Int32s],
+    actual: Int32s,
+    predicted: Int32s,
+    column_of_class: Int32s,
+    probabilities: Floats,
+) -> None:
+    tallies, by_class, ranks, unrevealed = totals
     tally = tallies[0]
     for row in range(len(actual)):
         label = actual[row]
-        if label == NO_CLASS:
-            continue
-        if predicted[row] != NO_CLASS:
-            by_class[predicted[row]].predicted += 1
-            tally.right += predicted[row] == label
+        if label != NO_CLASS:
+            tally.labelled += 1
             tally.majority_right += tally.majority == label
             tally.no_change_right += tally.previous == label
+            by_class[label].actual += 1
+            by_class[label].right += predicted[row] == label
+            if predicted[row] != NO_CLASS:
+                by_class[predicted[row]].predicted += 1
+            tally.log_loss -= _log_of(probabilities, row, column_of_class[label])
+        if 0 <= label < 2:
+            log_odds = _log_of(probabilities, row, column_of_class[1])
+            log_odds -= _log_of(probabilities, row, column_of_class[0])
+            ranks[label, int((log_odds / _MOST_LOG_ODDS + 1.0) / 2.0 * _RANK_STEPS)] += 1
+        unrevealed[tally.rows % len(unrevealed)] = label
         tally.rows += 1
-        tally.previous = label
-        by_class[label].actual += 1
-        if by_class[label].actual > by_class[tally.majority].actual:
-            tally.majority = label
+        revealed = unrevealed[tally.rows % len(unrevealed)]
+        if revealed != NO_CLASS:
+            tally.previous = revealed
+            by_class[revealed].revealed += 1
+            is_first = tally.majority == NO_CLASS
+            if is_first or by_class[revealed].revealed > by_class[tally.majority].revealed:
+                tally.majority = revealed
+
+
+@inlined
+def _log_of(probabilities: Floats, row: int, column: int) -> float:
+    return math.log(max(probabilities[row, column] if column >= 0 else 0.0, _LEAST_PROBABILITY))
+
+
+class RegressionScores:
+    """A row with a null prediction has no error to count. Nor has it one for the baselines."""
+
+    def __init__(self, label_delay: int = 0) -> None:
+        self.rows = self.labelled_rows = self._scored_rows = 0
+        self._unrevealed: Floats = np.full(label_delay + 1, np.nan)
+        self._revealed = np.zeros(3)  # how many, their sum, and the last
+        self._errors = np.zeros(4)  # absolute, squared, and the two baselines' absolute
+
+    def add(self, block: PredictionBlock) -> None:
+        targets = numbers_of(block.given_labels)[block.given]
+        self._scored_rows += _add_errors(
+            (self._errors, self._revealed, self._unrevealed), self.rows, targets, block.estimates
+        )
+        self.rows += len(targets)
+        self.labelled_rows += int(np.isfinite(targets).sum())
+
+    def summary(self) -> dict[str, float | None]:
+        absolute, squared, mean, no_change = (self._errors / max(self._scored_rows, 1)).tolist()
+        scores = {
+            "mae": absolute,
+            "rmse": squared**0.5,
+            "mean_mae": mean,
+            "no_change_mae": no_change,
+        }
+        return dict(scores) if self._scored_rows else dict.fromkeys(scores)
+
+
+@kernel
+def _add_errors(
+    totals: tuple[Floats, Floats, Floats], first_row: int, targets: Floats, estimates: Floats
+) -> int:
+    errors, revealed, unrevealed = totals
+    scored = 0
+    for row in range(len(targets)):
+        target = targets[row]
+        if not (math.isnan(target) or math.isnan(estimates[row])):
+            scored += 1
+            errors[0] += abs(target - estimates[row])
+            errors[1] += (target - estimates[row]) ** 2
+            # A loaded model predicts before the baselines have a label. They borrow its estimate.
+            errors[2] += abs(
+                target - (revealed[1] / revealed[0] if revealed[0] else estimates[row])
+            )
+            errors[3] += abs(target - (revealed[2] if revealed[0] else estimates[row]))
+        unrevealed[(first_row + row) % len(unrevealed)] = target
+        target = unrevealed[(first_row + row + 1) % len(unrevealed)]
+        if not math.isnan(target):
+            revealed[0], revealed[1], revealed[2] = revealed[0] + 1, revealed[1] + target, target
+    return scored
+
+
+Scores = ClassScores | RegressionScores

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 from river import metrics
 
-from streams.scores import Scores
+from streams.scores import ClassScores
 from streams.trees.settings import LearnerSettings
 from tests.support.data import mixed_stream
 from tests.support.runs import EAGER, blocks_of, predictions
@@ -11,7 +11,7 @@ from topologies.embedded import EmbeddedModel
 
 
 def test_scores_agree_with_river_and_skip_unlabelled_rows():
-    stream, scores = mixed_stream(3_000), Scores()
+    stream, scores = mixed_stream(3_000), ClassScores()
     for block in EmbeddedModel(LearnerSettings(**EAGER), 1).run(blocks_of(stream, 100)):
         scores.add(block)
 
@@ -31,6 +31,6 @@ def test_scores_agree_with_river_and_skip_unlabelled_rows():
 
     assert (scores.rows, scores.labelled_rows) == (3_000, counts.total())
     assert scores.accuracy == pytest.approx(accuracy.get())
-    assert scores.kappa == pytest.approx(kappa.get())
-    assert scores.majority_accuracy == pytest.approx(majority.get())
-    assert scores.no_change_accuracy == pytest.approx(no_change.get())
+    assert scores.summary()["kappa"] == pytest.approx(kappa.get())
+    assert scores.summary()["majority_accuracy"] == pytest.approx(majority.get())
+    assert scores.summary()["no_change_accuracy"] == pytest.approx(no_change.get())

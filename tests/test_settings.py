@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from streams.errors import RiparianError
-from topologies.settings import load_settings, misspelt_variables
+from topologies.settings import load_settings
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_bad_file_is_explained(text, message):
 def test_a_misspelt_variable_gets_a_suggestion(monkeypatch):
     for name in ("RIPARIAN_SLICE", "RIPARIAN_SERVICE_HOST", "RIPARIAN_TEST_BROKER"):
         monkeypatch.setenv(name, "1")
-    assert misspelt_variables() == [
+    assert load_settings().doubts() == [
         "RIPARIAN_SLICE is not a setting. Did you mean RIPARIAN_SLICES?"
     ]
 

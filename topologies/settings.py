@@ -17,12 +17,13 @@ from pydantic_settings import (
 )
 
 from streams.errors import RiparianError
-from streams.trees.settings import LearnerSettings
+from streams.trees.settings import ONLY_FOR_OZA, LearnerSettings
 
 RoleName = Literal["ingest", "aggregator", "statistics"]
 
 _PREFIX = "RIPARIAN_"
 _FILE = "riparian.toml"
+_FEATURES_WHEN_ON = 3
 _ADDRESS = re.compile(r"(?:kafka://)?((?:\[[0-9a-f:]+\]|[\w.-]+):(\d{1,5}))/?", re.IGNORECASE)
 
 
@@ -35,12 +36,46 @@ class Settings(BaseSettings, LearnerSettings):
         default=("ingest", "aggregator", "statistics"), min_length=1
     )
     slices: int = Field(default=2, ge=1, le=256)
+    explain: int = Field(default=0, ge=0, le=100)
+    start_from: Path | None = None
 
     @property
     def learner(self) -> LearnerSettings:
         return LearnerSettings(**self.model_dump(include=set(LearnerSettings.model_fields)))
 
-    @field_validator("preset", "waiting_leaf", mode="before")
+    def differences_from(self, learner: LearnerSettings, only_given: bool) -> list[str]:
+        """A model's own values for the settings in which these differ."""
+        return [
+            f"{_PREFIX}{name.upper()}={value}"
+            for name, value in learner
+            if value != getattr(self, name) and (name in self.model_fields_set or not only_given)
+        ]
+
+    def check_fit(self, learner: LearnerSettings, model_file: Path) -> None:
+        if differences := self.differences_from(learner, only_given=True):
+            raise RiparianError(
+                f"{model_file} was trained with {' and '.join(differences)}, and a model keeps its "
+                "settings. Leave them unset to use its own."
+            )
+
+    def doubts(self) -> list[str]:
+        """What is set, but will not do what its user may think."""
+        unused = [name for name in ONLY_FOR_OZA if name in self.model_fields_set]
+        return _misspelt_variables() + [
+            f"{name} has no effect, because only the oza preset uses it."
+            for name in unused
+            if self.preset != "oza" and not self.start_from
+        ]
+
+    @field_validator("explain", mode="before")
+    @classmethod
+    def _switch_or_count(cls, value: object) -> object:
+        word = str(value).strip().lower()
+        if word in ("true", "yes", "on"):
+            return _FEATURES_WHEN_ON
+        return 0 if word in ("false", "no", "off") else value
+
+    @field_validator("preset", "task", "waiting_leaf", mode="before")
     @classmethod
     def _ignore_case(cls, value: object) -> object:
         return value.strip().lower() if isinstance(value, str) else value
@@ -98,7 +133,7 @@ def load_settings(**flags: Any) -> Settings:
         raise RiparianError(f"{_where_set(name, given)} is not valid: {message}.") from None
 
 
-def misspelt_variables() -> list[str]:
+def _misspelt_variables() -> list[str]:
     """Only near misses: Kubernetes, for one, sets `RIPARIAN_*` variables of its own."""
     names = [name.upper() for name in Settings.model_fields]
     unknown = {name.removeprefix(_PREFIX) for name in os.environ if name.startswith(_PREFIX)}

@@ -9,7 +9,9 @@ class Topics(NamedTuple):
     instances: str
     predictions: str
     dead_letters: str
+    metrics: str
     settings: str
+    start: str
     sequenced: str
     slices: str
     control: str
@@ -20,7 +22,9 @@ class Topics(NamedTuple):
         return cls(*(f"{model}.{name.replace('_', '-')}" for name in cls._fields))
 
     def public_specs(self) -> list[TopicSpec]:
-        return [TopicSpec(name) for name in (self.instances, self.predictions, self.dead_letters)]
+        return list(
+            map(TopicSpec, (self.instances, self.predictions, self.dead_letters, self.metrics))
+        )
 
     def internal_specs(self, slices: int) -> list[TopicSpec]:
         # A role that starts afresh rebuilds its state from these, so they never expire.
@@ -28,7 +32,7 @@ class Topics(NamedTuple):
         return [
             *(
                 TopicSpec(name, 1, forever)
-                for name in (self.settings, self.sequenced, self.results)
+                for name in (self.settings, self.start, self.sequenced, self.results)
             ),
             *(TopicSpec(name, slices, forever) for name in (self.slices, self.control)),
         ]

@@ -12,22 +12,39 @@ import numpy as np
 import orjson
 
 from streams.errors import BrokenLogError
+from streams.events.rounds import QuestionBlock, RankingBlock, RowSlice
 from streams.events.rows import RejectedRecord, RowBlock
-from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock
+from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock, StatePart
 
-Event = RowBlock | RejectedRecord | SliceBlock | ControlBlock | AnswerBlock
+# An event's kind is stored as its place here, so add new ones at the end.
+Event = (
+    RowBlock
+    | RejectedRecord
+    | SliceBlock
+    | ControlBlock
+    | AnswerBlock
+    | StatePart
+    | RowSlice
+    | QuestionBlock
+    | RankingBlock
+)
 
 # Covers the layout and the algorithm alike: a change to either makes old events mean less.
 FORMAT_VERSION = 1
 
 _MAGIC = b"RIPARIAN"
 _PREFIX = struct.Struct("<8sHHI")  # magic, version, kind, header length
-_KINDS: tuple[type[Event], ...] = (RowBlock, RejectedRecord, SliceBlock, ControlBlock, AnswerBlock)
+_KINDS: tuple[type[Event], ...] = get_args(Event)
+
+
+def _dtype_of(hint: Any) -> Any:
+    """Of an array or an optional one. None for any other field."""
+    arrays = [each for each in (hint, *get_args(hint)) if get_origin(each) is Annotated]
+    return get_args(arrays[0])[1] if arrays else None
+
+
 _DTYPES = {
-    kind: [
-        get_args(hint)[1] if get_origin(hint) is Annotated else None
-        for hint in get_type_hints(kind, include_extras=True).values()
-    ]
+    kind: list(map(_dtype_of, get_type_hints(kind, include_extras=True).values()))
     for kind in _KINDS
 }
 
@@ -36,7 +53,7 @@ def encode(event: Event) -> bytes:
     fields: list[Any] = list(event)
     arrays: list[bytes | memoryview] = []
     for index, dtype in enumerate(_DTYPES[type(event)]):
-        if dtype is not None:
+        if dtype is not None and fields[index] is not None:
             array = np.ascontiguousarray(fields[index], dtype)
             fields[index] = array.shape
             arrays += [array.data, _padding(array.nbytes)]
@@ -66,7 +83,7 @@ def _decode_body(kind: type[Event], encoded: bytes, header_bytes: int) -> Event:
     # A writable copy: numba would compile every kernel a second time for read-only arrays.
     buffer = bytearray(encoded)
     for index, dtype in enumerate(_DTYPES[kind]):
-        if dtype is not None:
+        if dtype is not None and fields[index] is not None:
             offset += -offset % 8
             shape = fields[index]
             fields[index] = np.frombuffer(buffer, dtype, math.prod(shape), offset).reshape(shape)

@@ -12,26 +12,66 @@ from streams.events.public import Id, Label
 NO_CLASS = -1
 
 
+class Effects(NamedTuple):
+    names: list[str]
+    columns: Int32s  # by row: indices into `names`, then -1s
+    sizes: Floats
+
+    def by_row(self) -> list[list[dict[str, str | float]]]:
+        return [
+            [
+                {"feature": self.names[column], "effect": size}
+                for column, size in zip(columns, sizes, strict=True)
+                if column >= 0
+            ]
+            for columns, sizes in zip(self.columns.tolist(), self.sizes.tolist(), strict=True)
+        ]
+
+
 class PredictionBlock(NamedTuple):
     first_seq: int
     ids: list[Id]
     labels: list[Label]  # by class, as first spelled
-    class_names: list[str]
+    class_names: list[str] | None  # None in regression
     predicted: Int32s  # a class, or NO_CLASS
-    actual: Int32s
     classes_seen: Int32s  # how many of each row's probabilities count
-    probabilities: Floats
+    probabilities: Floats  # or, in regression, the one estimate
+    effects: Effects | None
+    given_labels: list[Label]
+    given: Int32s  # the label that each row came with, for scores, or NO_LABEL
+
+    @property
+    def estimates(self) -> Floats:
+        """In regression. NaN until a label has been seen."""
+        return np.where(self.classes_seen > 0, self.probabilities[:, 0], np.nan)
 
     def to_json(self) -> list[bytes]:
         """One `Prediction` event for each row."""
+        names = self.class_names
+        events = self._estimates_as_json() if names is None else self._classes_as_json(names)
+        if self.effects is None:
+            return events
+        return [
+            b'%b,"explanation":%b}' % (event[:-1], orjson.dumps(effects))
+            for event, effects in zip(events, self.effects.by_row(), strict=True)
+        ]
+
+    def to_json_lines(self) -> bytes:
+        return b"\n".join([*self.to_json(), b""])
+
+    def _estimates_as_json(self) -> list[bytes]:
+        seqs = range(self.first_seq, self.first_seq + len(self.ids))
+        fields = zip(map(orjson.dumps, self.ids), seqs, _numbers(self.estimates), strict=True)
+        return list(map(b'{"id":%b,"seq":%d,"prediction":%b}'.__mod__, fields))
+
+    def _classes_as_json(self, class_names: list[str]) -> list[bytes]:
         # Filling in a template is twice as fast as building and dumping a dictionary for each row.
         labels = [*map(orjson.dumps, self.labels), b"null"]
         new_class_rows = (np.flatnonzero(np.diff(self.classes_seen)) + 1).tolist()
         events: list[bytes] = []
         for start, stop in pairwise([0, *new_class_rows, len(self.ids)]):
             classes = int(self.classes_seen[start])
-            table = self.probabilities[start:stop, :classes].ravel()
-            numbers = orjson.dumps(table, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
+            numbers = _numbers(self.probabilities[start:stop, :classes].ravel())
             fields = zip(
                 map(orjson.dumps, self.ids[start:stop]),
                 range(self.first_seq + start, self.first_seq + stop),
@@ -39,8 +79,13 @@ class PredictionBlock(NamedTuple):
                 *[iter(numbers)] * classes,
                 strict=True,
             )
-            events += map(_template(self.class_names[:classes]).__mod__, fields)
+            events += map(_template(class_names[:classes]).__mod__, fields)
         return events
+
+
+def _numbers(values: Floats) -> list[bytes]:
+    """NaN becomes null."""
+    return orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
 
 
 def _template(class_names: list[str]) -> bytes:

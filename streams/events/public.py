@@ -1,8 +1,10 @@
 """The JSON events that users produce and consume. `schemas/` is generated from these."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
+
+from streams.limits import MAX_WEIGHT
 
 Id = str | int | float
 Label = str | bool | int | float
@@ -21,7 +23,21 @@ class Instance(BaseModel):
     features: dict[str, str | bool | float | None] = Field(
         description="Values by column name. A null or absent value is missing."
     )
-    label: Label | None = None
+    label: Label | None = Field(default=None, description="A class, or in regression a number.")
+    weight: float | None = Field(
+        default=None,
+        ge=0,
+        le=MAX_WEIGHT,
+        description="How much the row counts in learning, against other rows. 1 if not given.",
+    )
+
+
+class Effect(BaseModel):
+    feature: str
+    effect: float = Field(
+        description="What the feature added to the log odds of the predicted class against the "
+        "next likeliest, or in regression to the prediction."
+    )
 
 
 class Prediction(BaseModel):
@@ -30,11 +46,27 @@ class Prediction(BaseModel):
     id: Id
     seq: int = Field(ge=0, description="The instance's place in the order of learning, from 0.")
     prediction: Label | None = Field(
-        description="The likeliest class, spelled as first seen. Null until a label has been seen."
+        description="The likeliest class, spelled as first seen, or in regression a number. "
+        "Null until a label has been seen."
     )
     probabilities: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(
-        description="One entry for each class seen so far."
+        default={}, description="One entry for each class seen so far. Absent in regression."
     )
+    explanation: list[Effect] = Field(
+        default=[], description="The largest effects first. Absent unless `explain` is set."
+    )
+
+
+class DriftReport(BaseModel):
+    """A record on `<model>.metrics`: the model's error has jumped, and it is regrowing trees."""
+
+    seq: int = Field(ge=0, description="Its place among the model's metrics, from 0.")
+    kind: Literal["drift"] = Field(default="drift", description="Skip kinds that you do not know.")
+    rows_predicted: int = Field(description="The `seq` of the first prediction after the report.")
+    learned_rows: int
+    error_before: float = Field(description="From 0 to 1, over about the last 3,000 labels.")
+    error_now: float = Field(description="The same over about the last 200.")
+    members_replaced: int
 
 
 class DeadLetter(BaseModel):

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
-from streams.arrays import Floats, Int32s, Int64s
+from streams.arrays import Booleans, Floats, Int32s, Int64s
 from streams.events.public import Id, Label
 
 NO_LABEL = -1
+NO_SLOT = -1
 
 
 class RowBlock(NamedTuple):
@@ -31,6 +32,11 @@ class RowBlock(NamedTuple):
     cell_number: Floats  # zero in a text cell
     oldest_ms: int = 0  # these two bound the records' timestamps
     newest_ms: int = 0
+    weights: Floats | None = None  # 1 if not given. A row of weight 0 is not learned.
+    learn_only: Booleans | None = None  # rows that get no prediction
+    # A row whose label comes late is sent twice, with one slot: to be predicted, and then to be
+    # learned. In between, the model keeps what it predicted in that slot.
+    slots: Int32s | None = None
 
     @property
     def rows(self) -> int:
@@ -42,21 +48,39 @@ class RowBlock(NamedTuple):
         if (start, stop) == (0, self.rows):
             return self
         cells = slice(self.row_starts[start], self.row_starts[stop])
+        row_starts = self.row_starts[start : stop + 1] - cells.start
+        return self._part(slice(start, stop), self.ids[start:stop], row_starts, cells)
+
+    def take(self, rows: Int64s) -> "RowBlock":
+        """Some rows in any order. The caller sets offsets that go up."""
+        counts = self.row_starts[rows + 1] - self.row_starts[rows]
+        row_starts = np.append(0, counts.cumsum())
+        cells = np.repeat(self.row_starts[rows] - row_starts[:-1], counts) + np.arange(
+            row_starts[-1]
+        )
+        return self._part(rows, list(map(self.ids.__getitem__, rows.tolist())), row_starts, cells)
+
+    def _part(
+        self, rows: slice | Int64s, ids: list[Id], row_starts: Int64s, cells: slice | Int64s
+    ) -> "RowBlock":
         features, cell_feature = _renumber(self.cell_feature[cells], len(self.names))
-        labels, row_label = _renumber(self.row_label[start:stop], len(self.labels))
+        labels, row_label = _renumber(self.row_label[rows], len(self.labels))
         return RowBlock(
             self.partition,
-            self.offsets[start:stop],
-            self.ids[start:stop],
+            self.offsets[rows],
+            ids,
             [self.labels[label] for label in labels],
             row_label,
             [self.names[feature] for feature in features],
             [self.texts[feature] for feature in features],
-            self.row_starts[start : stop + 1] - cells.start,
+            row_starts,
             cell_feature,
             self.cell_number[cells],
             self.oldest_ms,
             self.newest_ms,
+            None if self.weights is None else self.weights[rows],
+            None if self.learn_only is None else self.learn_only[rows],
+            None if self.slots is None else self.slots[rows],
         )
 
     def to_json(self) -> list[bytes]:
@@ -68,14 +92,16 @@ class RowBlock(NamedTuple):
             for feature, number in zip(features, self.cell_number.tolist(), strict=True)
         ]
         events = []
-        rows = zip(
-            self.ids, pairwise(self.row_starts.tolist()), self.row_label.tolist(), strict=True
-        )
-        for id_, (start, end), label in rows:
+        weights = [1.0] * self.rows if self.weights is None else self.weights.tolist()
+        spans = pairwise(self.row_starts.tolist())
+        rows = zip(self.ids, spans, self.row_label.tolist(), weights, strict=True)
+        for id_, (start, end), label, weight in rows:
             cells = dict(zip(names[start:end], values[start:end], strict=True))
             event: dict[str, object] = {"id": id_, "features": cells}
             if label != NO_LABEL:
                 event["label"] = self.labels[label]
+            if weight != 1.0:
+                event["weight"] = weight
             events.append(orjson.dumps(event))
         return events
 

@@ -1,4 +1,4 @@
-"""What the aggregator and the local statistics exchange in order to grow trees.
+"""What the aggregator and the local statistics of the `oza` preset exchange.
 
 Three streams flow for each slice: entries, control events and answers. Each numbers its items
 from 0, and a block says where it starts, so a receiver can trim a repeat and notice a gap
@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from streams.arrays import Float32s, Floats, Int32s, Int64s, Records, UInt16s
+from streams.arrays import Bytes, Float32s, Floats, Int32s, Int64s, Records, UInt16s
 
 ORDINAL_BITS = 24
 
@@ -80,3 +80,12 @@ class AnswerBlock(NamedTuple):
     first_split: int
     answers: Annotated[Records, ANSWER]
     left_weights: Floats  # for each answer, the weight of each class that would go left
+
+
+class StatePart(NamedTuple):
+    """A piece of the statistics that a slice starts from, when the model comes from a file."""
+
+    slice: int
+    part: int
+    parts: int
+    content: Bytes

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from streams.arrays import Int32s
+from streams.arrays import Floats, Int32s
 from streams.errors import RiparianError, UnusableRecordError
 from streams.events.public import Label
-from streams.events.rows import RowBlock
+from streams.events.rows import NO_LABEL, RowBlock
+from streams.limits import MAX_WEIGHT
 from streams.sources.cells import pack_cells, tag_strings
 from streams.sources.csv_layout import find_layout
 from streams.sources.csv_numbers import NumberSpelling
@@ -32,14 +33,18 @@ class CsvFile:
 
         given = self._layout.names
         named = [name for name in given if name]
-        self.target = named[-1] if reading.target is None else reading.target
+        if reading.weight is not None and reading.weight not in named:
+            raise reading.no_such_column("weight", named)
+        last = next(name for name in reversed(named) if name != reading.weight)
+        self.target = last if reading.target is None else reading.target
         if reading.labelled and self.target not in named:
-            raise reading.no_such_target(named)
+            raise reading.no_such_column("target", named)
         # No given name starts with a space, so these cannot clash.
         self._columns = [name or f" column {at + 1}" for at, name in enumerate(given)]
-        self._features = [
-            name for name in self._columns if name != self.target or not reading.labelled
-        ]
+        others = (reading.weight, self.target if reading.labelled else None)
+        self._features = [name for name in self._columns if name not in others]
+        if not self._features:
+            raise RiparianError(f"{reading.path} has no column left to predict from.")
 
     def blocks(self) -> Iterator[RowBlock]:
         first_row = 0
@@ -110,11 +115,13 @@ class CsvFile:
         strings = self._spelling.respell(distinct.dictionary)
         codes = distinct.indices.to_numpy().reshape(len(self._features), -1).T
         labels, row_label = self._labels(batch)
+        weights = self._weights(batch)
 
         is_blank = pc.equal(strings, "").to_numpy(zero_copy_only=False)
         if is_blank.any():
             is_filled = (row_label >= 0) | ~is_blank[codes].all(axis=1)
             codes, row_label = codes[is_filled], row_label[is_filled]
+            weights = None if weights is None else weights[is_filled]
 
         rows, width = codes.shape
         row_numbers = np.arange(first_row, first_row + rows)
@@ -124,11 +131,40 @@ class CsvFile:
             np.tile(np.arange(width, dtype=np.int32), rows),
             tag_strings(strings).take(codes.ravel()),
         )
-        return RowBlock(0, row_numbers, row_numbers.tolist(), labels, row_label, *cells)
+        ids = row_numbers.tolist()
+        return RowBlock(0, row_numbers, ids, labels, row_label, *cells, weights=weights)
+
+    def _weights(self, batch: pa.RecordBatch) -> Floats | None:
+        if self._reading.weight is None:
+            return None
+        weights, places = self._numbers(batch, self._reading.weight)
+        if len(wrong := np.flatnonzero((weights < 0) | (weights > MAX_WEIGHT))):
+            problem = f"a weight must be from 0 to {MAX_WEIGHT:g}"
+            raise self._cell_error(self._reading.weight, f"{weights[wrong[0]]:g}", problem)
+        return np.nan_to_num(weights, nan=1.0).take(places)
+
+    def _numbers(self, batch: pa.RecordBatch, column: str) -> tuple[Floats, Int32s]:
+        """A column's distinct numbers, with NaN for none, and each row's place among them."""
+        distinct = batch[column].dictionary_encode()
+        tagged = tag_strings(self._spelling.respell(distinct.dictionary))
+        if tagged.texts:
+            raise self._cell_error(column, tagged.texts[0], "it is not a number")
+        numbers = np.where(np.isfinite(tagged.numbers), tagged.numbers, np.nan)
+        return numbers, distinct.indices.to_numpy()
+
+    def _cell_error(self, column: str, text: str, problem: object) -> RiparianError:
+        return RiparianError(
+            f'{self._reading.path} has {text[:40]!r} in column "{column}": {problem}.'
+        )
 
     def _labels(self, batch: pa.RecordBatch) -> tuple[list[Label], Int32s]:
         if not self._reading.labelled:
             return label_table([None] * len(batch))
+        if self._reading.is_regression:
+            numbers, places = self._numbers(batch, self.target)
+            is_given = ~np.isnan(numbers)
+            codes = np.where(is_given, is_given.cumsum() - 1, NO_LABEL).astype(np.int32)
+            return numbers[is_given].tolist(), codes.take(places)
         distinct = batch[self.target].dictionary_encode()
         texts = distinct.dictionary.to_pylist()
         labels, codes = label_table([self._label(text) for text in texts])
@@ -142,6 +178,4 @@ class CsvFile:
                 raise UnusableRecordError("the label spans lines; is a quote left open?")
             return checked_label(label_of_text(text))
         except UnusableRecordError as error:
-            raise RiparianError(
-                f'{self._reading.path} has {text[:40]!r} in column "{self.target}": {error}'
-            ) from None
+            raise self._cell_error(self.target, text, error) from None

@@ -20,6 +20,8 @@ class RowFile:
         path = reading.path
         if not path.is_file():
             raise RiparianError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
+        if reading.weight is not None and reading.weight == reading.target:
+            raise RiparianError("--weight and --target name the same column.")
         try:
             "".encode(reading.encoding)
         except LookupError:

@@ -6,6 +6,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain, count
 from typing import Any
 
@@ -16,13 +17,21 @@ from pydantic_core import from_json
 from streams.errors import UnusableRecordError
 from streams.events.public import Id, Label
 from streams.events.rows import RowBlock
-from streams.limits import MAX_COLUMNS, MAX_ID_CHARACTERS, MAX_MAGNITUDE, MAX_RECORD_BYTES
-from streams.sources.cells import NOT_TEXT, Tagged, pack_cells, tag_strings
-from streams.sources.labels import label_table
+from streams.limits import (
+    MAX_COLUMNS,
+    MAX_ID_CHARACTERS,
+    MAX_MAGNITUDE,
+    MAX_RECORD_BYTES,
+    MAX_WEIGHT,
+)
+from streams.sources.cells import NOT_TEXT, Cells, Tagged, pack_cells, tag_strings
+from streams.sources.labels import label_table, number_of
 
 Features = dict[str, Any]
 
-_SCALARS = frozenset({float, int, bool, str, type(None)})
+SCALARS = frozenset({float, int, bool, str, type(None)})
+
+_FEW_CELLS, _CACHED_CHARACTERS = 256, 100
 
 
 def parse_object(record: bytes | str) -> dict[str, Any]:
@@ -43,8 +52,8 @@ def checked_features(features: object) -> Features:
         raise UnusableRecordError(f'{problem}: expected {{"features": {{"name": value, ...}}}}')
     if len(features) > MAX_COLUMNS:
         raise UnusableRecordError(f"more than {MAX_COLUMNS:,} features")
-    if not _SCALARS.issuperset(map(type, features.values())):
-        name = next(name for name, value in features.items() if type(value) not in _SCALARS)
+    if not SCALARS.issuperset(map(type, features.values())):
+        name = next(name for name, value in features.items() if type(value) not in SCALARS)
         raise UnusableRecordError(
             f"feature {name[:100]!r} is nested: send a string, a number, a boolean or null"
         )
@@ -65,26 +74,76 @@ def checked_id(value: object) -> Id:
     raise UnusableRecordError("the id is not a string or a finite number")
 
 
+def checked_weight(value: object) -> float:
+    if value is None:
+        return 1.0
+    number = number_of(value) if isinstance(value, str) else value
+    if not (isinstance(number, int | float) and 0 <= number <= MAX_WEIGHT):
+        raise UnusableRecordError(f"the weight is not a number from 0 to {MAX_WEIGHT:g}")
+    return float(number)
+
+
 def pack_rows(
     partition: int,
     offsets: Sequence[int],
     ids: list[Id],
     rows: Sequence[Features],
     labels: Sequence[Label | None],
+    weights: Sequence[float] = (),
 ) -> RowBlock:
     """Pack rows that have passed the checks."""
+    cells = _pack_few(rows) if sum(map(len, rows)) <= _FEW_CELLS else _pack_many(rows)
+    table, row_label = label_table(labels)
+    row_weight = None if weights.count(1.0) == len(weights) else np.array(weights, np.float64)
+    offset_array = np.array(offsets, np.int64)
+    return RowBlock(partition, offset_array, ids, table, row_label, *cells, weights=row_weight)
+
+
+def _pack_few(rows: Sequence[Features]) -> Cells:
+    """For a row or two, setting up Arrow's kernels takes ten times as long as this loop."""
+    features: dict[tuple[str, str | None], int] = {}
+    row_starts, codes, numbers = [0], [], []
+    for row in rows:
+        for name, value in row.items():
+            number, text = (value, None) if type(value) is float else _tag_value(value)
+            if math.isfinite(number):
+                codes.append(features.setdefault((name, text), len(features)))
+                numbers.append(number)
+        row_starts.append(len(codes))
+    return Cells(
+        [name for name, _ in features],
+        [text for _, text in features],
+        np.array(row_starts, np.int64),
+        np.array(codes, np.int32),
+        np.array(numbers, np.float64),
+    )
+
+
+def _tag_value(value: str | int | None) -> tuple[float, str | None]:
+    if isinstance(value, str):
+        return (_tag_string if len(value) <= _CACHED_CHARACTERS else _tag_string.__wrapped__)(value)
+    return math.nan if value is None else float(
+        max(-MAX_MAGNITUDE, min(value, MAX_MAGNITUDE))
+    ), None
+
+
+@lru_cache(maxsize=16_384)
+def _tag_string(value: str) -> tuple[float, str | None]:
+    tagged = tag_values([value])
+    return float(tagged.numbers[0]), tagged.texts[0] if tagged.texts else None
+
+
+def _pack_many(rows: Sequence[Features]) -> Cells:
     row_starts = np.fromiter(chain([0], map(len, rows)), np.int64, len(rows) + 1).cumsum()
     names: defaultdict[str, int] = defaultdict(count().__next__)
     cell_name = np.fromiter(
         map(names.__getitem__, chain.from_iterable(rows)), np.int32, row_starts[-1]
     )
-    values = _tag_values(list(chain.from_iterable(map(dict.values, rows))))
-    cells = pack_cells(list(names), row_starts, cell_name, values)
-    table, row_label = label_table(labels)
-    return RowBlock(partition, np.array(offsets, np.int64), ids, table, row_label, *cells)
+    values = tag_values(list(chain.from_iterable(map(dict.values, rows))))
+    return pack_cells(list(names), row_starts, cell_name, values)
 
 
-def _tag_values(values: list[Any]) -> Tagged:
+def tag_values(values: list[Any]) -> Tagged:
     objects = np.fromiter(values, object, len(values))
     is_string = np.frombuffer(bytes(map(str.__instancecheck__, values)), np.bool_)
     strings = objects[is_string]

@@ -14,6 +14,7 @@ from streams.sources.instances import (
     Features,
     checked_features,
     checked_id,
+    checked_weight,
     pack_rows,
     parse_object,
 )
@@ -32,23 +33,28 @@ class JsonLinesFile:
         first = next(records, None)
         self._records = records if first is None else chain([first], records)
         self._holds_events = first is not None and isinstance(first.get("features"), dict)
-        last_field = "label" if self._holds_events else next(reversed(first or {}), "label")
+        self._weight = reading.weight or ("weight" if self._holds_events else None)
+        fields = [field for field in first or () if field != self._weight]
+        last_field = fields[-1] if fields and not self._holds_events else "label"
         self.target = last_field if reading.target is None else reading.target
 
     def blocks(self) -> Iterator[RowBlock]:
         first_row = 0
         fields: dict[str, None] = {}
-        target_seen = not self._reading.labelled
+        target_seen, weight_seen = not self._reading.labelled, self._reading.weight is None
         while True:
             ids: list[Id] = []
             rows: list[Features] = []
             labels: list[Label | None] = []
+            weights: list[float] = []
             self._characters = 0
             for record in self._records:
-                if not target_seen:
-                    target_seen = self.target in record
+                if not (target_seen and weight_seen):
+                    target_seen |= self.target in record
                     fields.update(dict.fromkeys(record))
-                id_, features, label = self._split(record, first_row + len(rows))
+                weight_seen |= self._weight in record
+                id_, features, label, weight = self._split(record, first_row + len(rows))
+                weights.append(weight)
                 ids.append(id_)
                 rows.append(features)
                 labels.append(label)
@@ -57,17 +63,21 @@ class JsonLinesFile:
             if not rows:
                 break
             if not target_seen and self._reading.target is not None:
-                raise self._reading.no_such_target(list(fields))
+                raise self._reading.no_such_column("target", list(fields))
+            if not weight_seen:
+                raise self._reading.no_such_column("weight", list(fields))
             numbers = range(first_row, first_row + len(rows))
-            yield pack_rows(0, numbers, ids, rows, labels)
+            yield pack_rows(0, numbers, ids, rows, labels, weights)
             first_row += len(rows)
 
-    def _split(self, record: dict[str, Any], row: int) -> tuple[Id, Features, Label | None]:
+    def _split(self, record: dict[str, Any], row: int) -> tuple[Id, Features, Label | None, float]:
         own_id = record.get("id") if self._holds_events and self._reading.keep_ids else None
         try:
-            label = checked_label(record.pop(self.target, None)) if self._reading.labelled else None
+            given = record.pop(self.target, None) if self._reading.labelled else None
+            label = checked_label(given, self._reading.is_regression)
+            weight = checked_weight(record.pop(self._weight, None)) if self._weight else 1.0
             features = checked_features(record.get("features") if self._holds_events else record)
-            return row if own_id is None else checked_id(own_id), features, label
+            return row if own_id is None else checked_id(own_id), features, label, weight
         except UnusableRecordError as error:
             raise self._reading.error_at(self._line_number, f"{error}.") from None
 

@@ -7,20 +7,27 @@ from collections.abc import Sequence
 import numpy as np
 import orjson
 
-from streams.arrays import Int32s
+from streams.arrays import Floats, Int32s
 from streams.errors import UnusableRecordError
 from streams.events.public import Label
 from streams.events.rows import NO_LABEL
-from streams.limits import MAX_LABEL_BYTES
-from streams.sources.cells import NO_VALUE_WORDS, composed
+from streams.limits import MAX_LABEL_BYTES, MAX_MAGNITUDE
+from streams.sources.cells import NO_VALUE_WORDS, NUMBER, composed
 
 # Numbers as JSON spells them, so that codes such as "007" stay text.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
+_LOOSE_NUMBER = re.compile(NUMBER)
 _BOOLEANS = {"true": True, "false": False}
 
 
-def checked_label(value: object) -> Label | None:
+def checked_label(value: object, must_be_number: bool = False) -> Label | None:
     """The label that a JSON value holds, or None if it holds none."""
+    if must_be_number and isinstance(value, str):
+        if checked_label(value) is None or value.strip().lower() == "na":
+            return None
+        if math.isnan(number := number_of(value)):
+            raise UnusableRecordError(f"the label {value!r} is not a number, as regression needs")
+        return number if math.isfinite(number) else None
     if isinstance(value, str):
         # JSON takes at most six bytes for a character, so short labels need no measuring.
         if 6 * len(value) > MAX_LABEL_BYTES and len(orjson.dumps(value)) - 2 > MAX_LABEL_BYTES:
@@ -43,6 +50,20 @@ def label_of_text(text: str) -> Label:
     if number := _NUMBER.fullmatch(text):
         return float(text) if number[2] or number[3] else int(text)
     return _BOOLEANS.get(text.lower(), text)
+
+
+def number_of(label: Label) -> float:
+    """A regression label as a number, or NaN if it is not one."""
+    value = label_of_text(label) if isinstance(label, str) else label
+    if isinstance(value, str):
+        return float(value) if _LOOSE_NUMBER.fullmatch(value) else math.nan
+    return float(value)
+
+
+def numbers_of(labels: list[Label]) -> Floats:
+    """A table of regression labels as numbers. It ends in NaN, which is where NO_LABEL points."""
+    numbers = map(number_of, labels) if str in map(type, labels) else labels
+    return np.array([*numbers, np.nan], np.float64).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
 
 
 def class_name(label: Label) -> str:

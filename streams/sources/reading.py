@@ -21,6 +21,8 @@ class Reading:
     decimal: Literal[".", ","] | None = None
     header_line: int | None = None
     keep_ids: bool = False  # those of instance events, rather than row numbers
+    weight: str | None = None  # the column that holds weights
+    is_regression: bool = False
 
     @property
     def is_gzipped(self) -> bool:
@@ -50,11 +52,14 @@ class Reading:
             "If it is compressed, unpack it, or name a gzipped one .gz."
         )
 
-    def no_such_target(self, columns: list[str]) -> RiparianError:
+    def no_such_column(
+        self, option: Literal["target", "weight"], columns: list[str]
+    ) -> RiparianError:
+        wanted = str(getattr(self, option))
         listed = ", ".join(columns if len(columns) <= 20 else [*columns[:15], "...", *columns[-4:]])
         by_lower_case = {column.lower(): column for column in columns}
-        close = difflib.get_close_matches(str(self.target).lower(), by_lower_case, n=1)
-        advice = f" Did you mean --target {by_lower_case[close[0]]}?" if close else ""
+        close = difflib.get_close_matches(wanted.lower(), by_lower_case, n=1)
+        advice = f" Did you mean --{option} {by_lower_case[close[0]]}?" if close else ""
         return RiparianError(
-            f'{self.path} has no column "{self.target}". Its columns are: {listed}.{advice}'
+            f'{self.path} has no column "{wanted}". Its columns are: {listed}.{advice}'
         )

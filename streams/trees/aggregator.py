@@ -1,31 +1,36 @@
-"""The model aggregator: it owns every member's tree, predicts, and decides splits."""
+"""The model aggregator: it takes rows once and in order, and waits for answers when it must."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from streams.errors import BrokenLogError
-from streams.events.predictions import PredictionBlock
-from streams.events.public import DeadLetter, Id
+from streams.errors import BrokenLogError, RiparianError
+from streams.events.predictions import Effects, PredictionBlock
+from streams.events.public import DeadLetter, DriftReport
 from streams.events.rows import RejectedRecord, RowBlock
-from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock
-from streams.limits import MAX_BLOCK_BYTES
+from streams.trees.learner import Answers, Arrays, Drift, ForEverySlice, ForOneSlice, Learner, Votes
 from streams.trees.notices import Notice
-from streams.trees.oza.boosting import Votes, run_rows
-from streams.trees.oza.forest import Forest, Rules
-from streams.trees.oza.growth import merge_answers, rows_since_oldest_question
-from streams.trees.oza.outgoing import Outgoing
-from streams.trees.oza.slicing import CELL_BYTES, Slicer
-from streams.trees.oza.window import Window
+from streams.trees.presets import new_learner
 from streams.trees.sequence import DIVERGED, SourceMarks, repeated_items
 from streams.trees.settings import LearnerSettings
-from streams.trees.vocabulary import Vocabulary
+from streams.trees.vocabulary import Vocabulary, Words
 
-Output = ControlBlock | SliceBlock | PredictionBlock | DeadLetter | Notice
+Output = ForOneSlice | ForEverySlice | PredictionBlock | DeadLetter | DriftReport | Notice
 
 # Bounds the table of probabilities that one step fills, however many classes there are.
 _PROBABILITIES_PER_STEP = 1 << 18
+
+
+class SavedModel(NamedTuple):
+    """A whole model at one row, statistics included. Nothing in it depends on the slices."""
+
+    settings: LearnerSettings
+    words: Words
+    rows_predicted: int
+    arrays: Arrays
+    target: str | None = None  # the column that it was trained on, if that was in a file
 
 
 class Aggregator:
@@ -34,26 +39,19 @@ class Aggregator:
     That lets the statistics start on a step's slices while the next step runs.
     """
 
-    def __init__(self, settings: LearnerSettings, slices: int) -> None:
-        self.vocabulary = Vocabulary()
-        self.forest = Forest.of_roots(settings)
-        self.rows_predicted = 0
-        self.dead_letters = 0
-        self.waiting = False
-        self._rules = Rules.of(settings)
-        self._slicer = Slicer(slices, self.vocabulary)
-        self._outgoing = Outgoing.empty(settings.members, self._rules.buffer_rows)
-        self._value_of_column = np.full(1, np.nan)  # Leaves look at column 0.
+    def __init__(self, settings: LearnerSettings, slices: int, explain: int = 0) -> None:
+        self.settings = settings
+        self.vocabulary = Vocabulary(settings)
+        self.learner: Learner = new_learner(settings, slices, self.vocabulary)
+        self.rows_predicted = self.dead_letters = self.drifts = 0
+        self._explain = explain
 
         self._blocks: deque[RowBlock] = deque()
         self._row_marks, self._rejected_marks = SourceMarks(), SourceMarks()
+        self._block: RowBlock | None = None
+        self._next_row = 0
 
-        self._window = Window.empty(settings.members)
-        self._block_start = self._next_row = 0
-        self._block_ids: list[Id] = []
-        self._rows_per_step = 0
-
-        self._answers: list[deque[AnswerBlock]] = [deque() for _ in range(slices)]
+        self._answers: list[deque[Answers]] = [deque() for _ in range(slices)]
         self._answers_received = [0] * slices
         self._answers_merged = [0] * slices
 
@@ -68,13 +66,8 @@ class Aggregator:
 
     @property
     def awaited_slices(self) -> list[int]:
-        decided = self.count("decided")
-        merged = self._answers_merged
-        return [index for index in range(len(merged)) if self.waiting and merged[index] == decided]
-
-    def count(self, name: str) -> int:
-        """A field of the forest's clock."""
-        return int(self.forest.clock[name][0])
+        needed = self.learner.answers_needed
+        return [index for index, merged in enumerate(self._answers_merged) if merged < needed]
 
     def on_rows(self, block: RowBlock) -> Iterator[Output]:
         next_offset = self._row_marks.advance(
@@ -94,7 +87,7 @@ class Aggregator:
         self.dead_letters += 1
         return iter([DeadLetter(seq=self.dead_letters - 1, **record._asdict())])
 
-    def on_answers(self, block: AnswerBlock) -> Iterator[Output]:
+    def on_answers(self, block: Answers) -> Iterator[Output]:
         received = self._answers_received[block.slice]
         repeated = repeated_items(f"Slice {block.slice}'s answers", block.first_split, received)
         if repeated < len(block.answers):
@@ -102,92 +95,88 @@ class Aggregator:
             self._answers[block.slice].append(block)
         return self._advance()
 
-    def flush(self) -> list[ControlBlock | SliceBlock]:
-        """Give up the entries that are held back for want of a question."""
-        return self._slicer.drain(self.forest, self._window, self._outgoing)
+    def snapshot(self) -> SavedModel:
+        """Call it once every row is done, the learner is flushed, and every answer is in."""
+        self._merge_answers()
+        arrays = self.learner.snapshot()
+        return SavedModel(self.settings, self.vocabulary.words, self.rows_predicted, arrays)
+
+    def restore(self, saved: SavedModel) -> Iterable[Output]:
+        """Make a new aggregator continue a saved model. Split ids start again from 0."""
+        self.vocabulary.restore(saved.words)
+        self.rows_predicted = saved.rows_predicted
+        try:
+            return self.learner.restore(saved.arrays)
+        except (KeyError, ValueError) as error:
+            raise RiparianError(f"The saved model is not whole: {error}.") from None
 
     def _advance(self) -> Iterator[Output]:
         while True:
-            if self.waiting:
+            if self.learner.answers_needed:
                 self._merge_answers()
-                if self.count("answered") == self.count("decided"):
+                if self.awaited_slices:
                     return
-            elif self._rows_left == 0:
+            elif self._block is None or self._next_row == self._block.rows:
                 if not self._blocks:
                     return
-                if not self._window.has_room(self._next_row, self._blocks[0]):
-                    yield from self.flush()  # Making room moves the rows that entries point to.
-                self._open(self._blocks.popleft())
+                self._block, self._next_row = self._blocks.popleft(), 0
+                yield from self.learner.open(self._block, self.vocabulary.translate(self._block))
                 yield from self.vocabulary.notices.take()
             yield from self._step()
 
-    @property
-    def _rows_left(self) -> int:
-        return self._block_start + len(self._block_ids) - self._next_row
-
-    def _open(self, block: RowBlock) -> None:
-        translation = self.vocabulary.translate(block)
-        classes = len(self.vocabulary.labels)
-        self.forest = self.forest.with_room(0, classes)
-        if len(self._value_of_column) < self.vocabulary.column_id_bound:
-            self._value_of_column = np.full(self.vocabulary.column_id_bound, np.nan)
-        needed_rows = rows_since_oldest_question(self.forest) if self._rules.buffer_rows else 0
-        self._window, self._block_start = self._window.append(
-            self._next_row, needed_rows, block, translation
-        )
-        self._next_row = self._block_start
-        self._block_ids = block.ids
-        # A step that about fills one block for each slice keeps its cells in the CPU's cache.
-        bytes_per_row = CELL_BYTES * len(block.cell_feature) // (block.rows * len(self._answers))
-        self._rows_per_step = 1 + min(
-            _PROBABILITIES_PER_STEP // (classes + 1), MAX_BLOCK_BYTES // (2 * bytes_per_row + 1)
-        )
-
     def _step(self) -> list[Output]:
-        rows, classes = min(self._rows_left, self._rows_per_step), len(self.vocabulary.labels)
-        votes = Votes(np.empty(rows, np.int32), np.empty(rows, np.int32), np.zeros((rows, classes)))
-        first_row = self._next_row
-        done, self.waiting = run_rows(
-            self.forest,
-            self._rules,
-            self._window,
-            self._outgoing,
-            self._value_of_column,
-            first_row,
-            votes,
+        assert self._block
+        classes = max(1, len(self.vocabulary.labels))
+        most_rows = min(self.learner.rows_per_step, 1 + _PROBABILITIES_PER_STEP // classes)
+        rows = min(self._block.rows - self._next_row, most_rows)
+        votes = Votes.blank(rows, classes, self._explain)
+        done, events = self.learner.step(self._next_row, votes)
+        predictions = self._predictions(self._block, votes, done) if done else None
+        self._next_row += done
+        self.rows_predicted += len(predictions.ids) if predictions else 0
+        outputs = [self._report(each) if isinstance(each, Drift) else each for each in events]
+        return [*outputs, predictions] if predictions and predictions.ids else [*outputs]
+
+    def _predictions(self, block: RowBlock, votes: Votes, done: int) -> PredictionBlock:
+        rows = slice(self._next_row, self._next_row + done)
+        ids, given = block.ids[rows], block.row_label[rows]
+        wanted = (
+            slice(done) if block.learn_only is None else np.flatnonzero(~block.learn_only[rows])
         )
-        outputs: list[Output] = [*self.flush()] if self._outgoing.is_worth_sending else []
-        if done:
-            first_id = first_row - self._block_start
-            predictions = PredictionBlock(
-                self.rows_predicted,
-                self._block_ids[first_id : first_id + done],
-                self.vocabulary.labels,
-                self.vocabulary.class_names,
-                votes.predicted[:done],
-                self._window.row_class[first_row : first_row + done].copy(),
-                votes.classes_seen[:done],
-                votes.probabilities[:done],
-            )
-            outputs.append(predictions)
-            self._next_row += done
-            self.rows_predicted += done
-        return outputs
+        if not isinstance(wanted, slice):
+            ids, given = list(map(ids.__getitem__, wanted.tolist())), given[wanted]
+        effects = None
+        if self._explain:
+            names = self.vocabulary.column_names
+            effects = Effects(names, votes.effect_columns[wanted], votes.effects[wanted])
+        return PredictionBlock(
+            self.rows_predicted,
+            ids,
+            self.vocabulary.labels,
+            None if self.settings.task == "regression" else self.vocabulary.class_names,
+            votes.predicted[wanted],
+            votes.classes_seen[wanted],
+            votes.probabilities[wanted],
+            effects,
+            block.labels,
+            given,
+        )
+
+    def _report(self, drift: Drift) -> DriftReport:
+        self.drifts += 1
+        return DriftReport(
+            seq=self.drifts - 1, rows_predicted=self.rows_predicted, **drift._asdict()
+        )
 
     def _merge_answers(self) -> None:
         """Fold in the answers to questions asked so far. On replay, others may be here early."""
-        asked = self.count("asked")
+        asked = self.learner.questions_asked
         for index, blocks in enumerate(self._answers):
             while blocks and (merged := self._answers_merged[index]) < asked:
-                block = blocks[0]
-                share = slice(merged - block.first_split, asked - block.first_split)
-                answers = block.answers[share]
-                if not merge_answers(self.forest, merged, answers, block.left_weights[share]):
+                block_end = blocks[0].first_split + len(blocks[0].answers)
+                self._answers_merged[index] = min(asked, block_end)
+                if not self.learner.merge(blocks[0], merged, self._answers_merged[index]):
                     raise BrokenLogError(DIVERGED)
-                self._answers_merged[index] += len(answers)
-                if share.stop >= len(block.answers):
+                if block_end <= asked:
                     blocks.popleft()
-        answered = min(self._answers_merged)
-        self.forest.clock["answered"] = answered
-        most_nodes = self.count("nodes") + 2 * (answered - self.count("decided"))
-        self.forest = self.forest.with_room(most_nodes, 0)
+        self.learner.note_answered(min(self._answers_merged))

@@ -20,19 +20,19 @@ def mix(state: np.uint64, value: int | np.uint64) -> np.uint64:
 
 
 @inlined
-def _uniform(bits: np.uint64) -> float:
+def uniform_of(bits: np.uint64) -> float:
     return float(np.int64(bits >> np.uint64(11))) * 2.0**-53
 
 
 @inlined
 def poisson(mean: float, bits: np.uint64) -> float:
-    uniform = _uniform(bits)
+    uniform = uniform_of(bits)
     # exp(-mean) is at least 1 - mean, so most draws with a small mean need no exponential.
     if uniform < 1.0 - mean:
         return 0.0
     if mean > _LARGEST_EXACT_MEAN:
         radius = math.sqrt(-2.0 * math.log(1.0 - uniform))
-        normal = radius * math.cos(2.0 * math.pi * _uniform(mix(bits, 0)))
+        normal = radius * math.cos(2.0 * math.pi * uniform_of(mix(bits, 0)))
         return max(0.0, np.floor(mean + math.sqrt(mean) * normal + 0.5))
     count = 0.0
     probability = math.exp(-mean)

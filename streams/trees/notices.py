@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import Literal, NamedTuple
 
-Subject = Literal["classes", "columns", "categories", "spelling"]
+Subject = Literal["classes", "numbers", "columns", "categories", "spelling"]
 
 _FORMATTED_NUMBER = re.compile(r"-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]|-?[\d.]+,\d[\d.,]*")
 

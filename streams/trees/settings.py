@@ -1,6 +1,16 @@
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+
+Task = Literal["classification", "regression"]
+
+ONLY_FOR_OZA = ("tie_threshold", "waiting_leaf", "buffer_size")
+
+
+def _by_preset(stacked: float, oza: float, **bounds: Any) -> Any:
+    return Field(
+        default_factory=lambda earlier: oza if earlier.get("preset") == "oza" else stacked, **bounds
+    )
 
 
 class LearnerSettings(BaseModel):
@@ -8,14 +18,28 @@ class LearnerSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    preset: Literal["oza"] = "oza"
+    preset: Literal["stacked", "oza"] = "stacked"
+    task: Task = "classification"
     # members x (buffer_size + 2) items must fit the ordinal of a position.
     members: int = Field(default=10, ge=1, le=1_000)
-    grace_period: int = Field(default=200, ge=1, le=10**9)
-    delta: float = Field(default=1e-7, gt=0, lt=1)
+    grace_period: int = _by_preset(8, 200, ge=1, le=10**9)
+    delta: float = _by_preset(0.135, 1e-7, gt=0, lt=1)
+    split_lag: int = _by_preset(2_000, 8_000, ge=0, le=1_000_000)
+    max_leaves: int = Field(default=1_024, ge=1, le=65_536)
+    max_depth: int = _by_preset(24, 100, ge=0, le=100)
+    memory_mb: int = Field(default=512, ge=1, le=1_000_000)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     tie_threshold: float = Field(default=0.05, ge=0, allow_inf_nan=False)
-    split_lag: int = Field(default=8_000, ge=0, le=1_000_000)
     waiting_leaf: Literal["keep", "throw_away"] = "keep"
     buffer_size: int = Field(default=1_000, ge=0, le=10_000)
-    max_leaves: int = Field(default=1_024, ge=1, le=65_536)
-    seed: int = Field(default=0, ge=0, lt=2**63)
+
+    @field_validator("task")
+    @classmethod
+    def _suits_the_preset(cls, task: Task, info: ValidationInfo) -> Task:
+        if task == "regression" and info.data.get("preset") == "oza":
+            raise ValueError("the oza preset only classifies; use the stacked one")
+        return task
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.memory_mb * 1_000_000

@@ -19,7 +19,9 @@ def rows(tmp_path):
     return write_csv(tmp_path / "rows.csv", STREAM)
 
 
-@pytest.mark.parametrize("command", ["", "demo", "evaluate", "produce", "tail"])
+@pytest.mark.parametrize(
+    "command", ["", "demo", "evaluate", "predict", "explain", "produce", "tail"]
+)
 def test_help(command):
     assert output_of(*command.split(), "--help").startswith(f"Usage: riparian {command}")
 
@@ -37,7 +39,7 @@ def test_evaluate_scores_the_predictions_that_it_writes(tmp_path):
     report = json.loads(output_of("evaluate", "rows.csv", *flags.split(), "--predictions", "out"))
 
     lines = (tmp_path / "out").read_bytes().splitlines()
-    assert lines == prediction_lines(STREAM, split_lag=5, seed=9)
+    assert lines == prediction_lines(STREAM, preset="oza", split_lag=5, seed=9)
     accuracy, kappa = metrics.Accuracy(), metrics.CohenKappa()
     for line, (_, label) in zip(lines, STREAM, strict=True):
         for metric in (accuracy, kappa) if label else ():
@@ -72,7 +74,7 @@ def test_a_terminal_gets_a_progress_bar():
         ("evaluate rows.csv --batch-size many", "--batch-size"),
         ("evaluate rows.csv --preset forest", "--preset is not valid"),
         ("evaluate rows.csv --encoding morse", "not a known text encoding"),
-        ("evaluate rows.csv --predictions rows.csv", "would overwrite the input"),
+        ("evaluate rows.csv --predictions rows.csv", "would overwrite rows.csv"),
         ("evaluate rows.csv --predictions absent/out", "cannot be written"),
         ("produce rows.csv --rate 0", "--rate must be above 0"),
         ("train", "No such command"),

@@ -10,7 +10,7 @@ from tests.support.runs import prediction_lines
 @example(["100%", "%b", 'a":0,"b'])
 def test_any_label_stays_text_in_its_event(labels):
     stream = [({}, label) for label in [*labels, None]]
-    events = [json.loads(line) for line in prediction_lines(stream, members=1)]
+    events = [json.loads(line) for line in prediction_lines(stream, preset="oza", members=1)]
     assert [list(event["probabilities"]) for event in events] == [
         labels[:seen] for seen in range(len(stream))
     ]

@@ -8,9 +8,9 @@ import pytest
 from streams.errors import BrokenLogError
 from streams.events.codec import FORMAT_VERSION, decode
 from streams.trees.aggregator import Aggregator
-from streams.trees.oza.statistics import LocalStatistics
+from streams.trees.presets import LocalStatistics
 from tests.support.data import ROOT
-from tests.support.runs import deliver, lines_of
+from tests.support.runs import lines_of
 from topologies.boosted_vht.stored_settings import StoredSettings
 
 every_version = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -30,7 +30,7 @@ def test_aggregator_replays_to_the_stored_predictions(version):
     for answers in stored(version, "results"):
         outputs += aggregator.on_answers(decode(answers))
 
-    assert aggregator.count("nodes") > 6
+    assert aggregator.learner.count("nodes") > 6
     expected = stored(version, "predictions")[0].splitlines()
     for line, expected_line in zip(lines_of(outputs), expected, strict=True):
         event = json.loads(expected_line)
@@ -48,7 +48,7 @@ def test_statistics_replay_to_the_stored_answers(version, index):
 
     statistics = LocalStatistics(index, 2)
     events = map(decode, stored(version, f"slices-and-control-{index}"))
-    answers = [block for event in events for block in deliver(statistics, event)]
+    answers = [block for event in events for block in statistics.on_event(event)]
     assert choices(answers) == choices(map(decode, stored(version, "results"))) != []
 
 

@@ -13,7 +13,7 @@ from tests.support.data import ROOT, mixed_stream
 from tests.support.runs import Record, Transcript, lines_of
 from topologies.boosted_vht.stored_settings import StoredSettings
 
-settings = LearnerSettings(members=2, grace_period=30, delta=0.1, tie_threshold=0.5)
+settings = LearnerSettings(preset="oza", members=2, grace_period=30, delta=0.1, tie_threshold=0.5)
 values = [*instance_records(mixed_stream(200)), (b"key", b"not JSON")]
 records = [Record(offset, *keyed) for offset, keyed in enumerate(values)]
 rejected, rows = Ingest("fixture.instances").on_records(0, records)

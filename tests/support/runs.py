@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from streams.events.codec import decode, encode
 from streams.events.predictions import PredictionBlock
-from streams.events.splits import ControlBlock, SliceBlock
 from streams.sources.instances import pack_rows
 from streams.trees.aggregator import Aggregator
-from streams.trees.oza.statistics import LocalStatistics
+from streams.trees.learner import ForEverySlice, ForOneSlice
+from streams.trees.presets import LocalStatistics
 from streams.trees.settings import LearnerSettings
 from topologies.embedded import EmbeddedModel
 
-# Trees that grow within a few thousand rows.
-EAGER = {"grace_period": 50, "delta": 0.01, "tie_threshold": 0.15}
+# Trees of the oza preset that grow within a few thousand rows.
+EAGER = {"preset": "oza", "grace_period": 50, "delta": 0.01, "tie_threshold": 0.15}
 
 
 class Record(NamedTuple):
@@ -52,11 +52,6 @@ def accuracy(stream, last, **settings):
     return sum(event["prediction"] == label for event, (_, label) in pairs) / last
 
 
-def deliver(statistics, event):
-    is_slice = isinstance(event, SliceBlock)
-    return statistics.on_slice(event) if is_slice else statistics.on_control(event)
-
-
 class Transcript:
     """Every event of a run, each of which has been through the codec."""
 
@@ -72,14 +67,14 @@ class Transcript:
             while delivered < len(self.answers):
                 delivered += 1
                 self._route(self.aggregator.on_answers(self.answers[delivered - 1]))
-        self._route(self.aggregator.flush())
+        self._route(self.aggregator.learner.flush())
 
     def _route(self, outputs):
         for output in outputs:
             self.outputs.append(output)
             for index, statistics in enumerate(self.statistics):
-                is_own_slice = isinstance(output, SliceBlock) and output.slice == index
-                if is_own_slice or isinstance(output, ControlBlock):
+                is_own_slice = isinstance(output, ForOneSlice) and output.slice == index
+                if is_own_slice or isinstance(output, ForEverySlice):
                     self.inputs[index].append(decode(encode(output)))
-                    answers = deliver(statistics, self.inputs[index][-1])
+                    answers = statistics.on_event(self.inputs[index][-1])
                     self.answers += [decode(encode(answer)) for answer in answers]

@@ -9,10 +9,10 @@ from streams.events.splits import ControlBlock, SliceBlock
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
 from streams.trees.aggregator import Aggregator
-from streams.trees.oza.statistics import LocalStatistics
+from streams.trees.presets import LocalStatistics
 from streams.trees.settings import LearnerSettings
 from tests.support.data import mixed_stream
-from tests.support.runs import EAGER, blocks_of, deliver, lines_of, prediction_lines
+from tests.support.runs import EAGER, blocks_of, lines_of, prediction_lines
 from topologies.embedded import EmbeddedModel
 
 STREAM = mixed_stream(3_000)  # five columns, so eight slices are more than it has
@@ -91,7 +91,7 @@ def test_delays_and_repeats_change_no_byte(seed):
         history.append(channels[name].popleft())
         for event in history[-rng.randint(2, 6) :] if rng.random() < 0.1 else history[-1:]:
             if kind in ("slices", "control"):
-                for answers in deliver(statistics[index], event):
+                for answers in statistics[index].on_event(event):
                     send("results", index, answers)
                 continue
             for output in (aggregator.on_rows if kind == "rows" else aggregator.on_answers)(event):

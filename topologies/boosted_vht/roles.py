@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import chain
 
 from faust.types import TP
@@ -10,12 +10,14 @@ from faust.types import TP
 from streams.errors import BrokenLogError, printable
 from streams.events.codec import Event, decode, encode
 from streams.events.predictions import PredictionBlock
-from streams.events.public import DeadLetter, keys_of
+from streams.events.public import DeadLetter, DriftReport, keys_of
 from streams.events.rows import RejectedRecord, RowBlock
-from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock
 from streams.ingest import Ingest, SourceRecord
 from streams.trees.aggregator import Aggregator, Output
-from streams.trees.oza.statistics import LocalStatistics
+from streams.trees.learner import Answers, ForEverySlice, ForOneSlice
+from streams.trees.presets import LocalStatistics
+from topologies.boosted_vht.stored_model import download
+from topologies.boosted_vht.stored_settings import StoredSettings
 from topologies.kafka.numbered_topic import NumberedTopic
 from topologies.kafka.outbox import Outbox
 from topologies.kafka.role_app import log
@@ -34,23 +36,23 @@ class IngestRole:
         self.input_topics = [topics.instances]
         self._topics = topics
         self._outbox = outbox
-        self._ingest = Ingest(topics.instances)
+        self.processor = Ingest(topics.instances)
         self._tombstones_reported = 0
 
     async def take_over(self, partitions: set[TP]) -> None:
         """Ingest keeps no state for a partition."""
 
     async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
-        for encoded in self._ingest.on_records(partition.partition, records):
+        for encoded in self.processor.on_records(partition.partition, records):
             await self._outbox.send(self._topics.sequenced, 0, encoded)
 
     def is_full(self, partition: TP) -> bool:
         return False
 
     def report(self) -> None:
-        if self._ingest.tombstones > self._tombstones_reported:
-            self._tombstones_reported = self._ingest.tombstones
-            log.info("%d tombstones skipped", self._ingest.tombstones)
+        if self.processor.tombstones > self._tombstones_reported:
+            self._tombstones_reported = self.processor.tombstones
+            log.info("%d tombstones skipped", self.processor.tombstones)
 
 
 class AggregatorRole:
@@ -63,6 +65,8 @@ class AggregatorRole:
         self._settings = settings
         self._predictions = NumberedTopic(settings.broker, outbox, topics.predictions)
         self._dead_letters = NumberedTopic(settings.broker, outbox, topics.dead_letters)
+        self._metrics = NumberedTopic(settings.broker, outbox, topics.metrics)
+        self.stored: StoredSettings | None = None  # is set before the worker joins
         self._aggregator: Aggregator | None = None
         self._reported_at = time.monotonic()
         self._reported = (0, 0)
@@ -71,11 +75,19 @@ class AggregatorRole:
         if not partitions:
             self._aggregator = None
             return
-        self._aggregator = self._aggregator or Aggregator(
-            self._settings.learner, self._settings.slices
-        )
+        self._aggregator = self._aggregator or await self._first_state()
         await self._outbox.flush()
-        await asyncio.gather(self._predictions.find_ends(), self._dead_letters.find_ends())
+        outputs = (self._predictions, self._dead_letters, self._metrics)
+        await asyncio.gather(*(topic.find_ends() for topic in outputs))
+
+    async def _first_state(self) -> Aggregator:
+        assert self.stored
+        settings = self._settings
+        aggregator = Aggregator(self.stored.learner, settings.slices, settings.explain)
+        if self.stored.start:
+            saved = await download(settings.broker, self._topics.start, self.stored.start)
+            await self._send(aggregator.restore(saved))
+        return aggregator
 
     async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
         assert self._aggregator
@@ -86,17 +98,17 @@ class AggregatorRole:
             match _decoded(partition, record):
                 case RowBlock() as rows:
                     pending.append(self._aggregator.on_rows(rows))
-                case AnswerBlock() as answers:
+                case answers if isinstance(answers, Answers):
                     pending.append(self._aggregator.on_answers(answers))
                 case RejectedRecord() as rejected:
                     pending.append(self._aggregator.on_rejected(rejected))
         await self._send(chain.from_iterable(pending))
 
-    async def _send(self, outputs: Iterator[Output]) -> None:
+    async def _send(self, outputs: Iterable[Output]) -> None:
         for output in outputs:
-            if isinstance(output, SliceBlock):
+            if isinstance(output, ForOneSlice):
                 await self._outbox.send(self._topics.slices, output.slice, encode(output))
-            elif isinstance(output, ControlBlock):
+            elif isinstance(output, ForEverySlice):
                 encoded = encode(output)
                 for index in range(self._settings.slices):
                     await self._outbox.send(self._topics.control, index, encoded)
@@ -109,6 +121,9 @@ class AggregatorRole:
                 await self._dead_letters.write(
                     output.seq, [key], [output.model_dump_json().encode()]
                 )
+            elif isinstance(output, DriftReport):
+                event = output.model_dump_json().encode()
+                await self._metrics.write(output.seq, [output.kind.encode()], [event])
             else:
                 log.warning(printable(output.message))
 
@@ -125,12 +140,16 @@ class AggregatorRole:
         progress = (aggregator.rows_predicted, aggregator.dead_letters)
         if progress != self._reported:
             log.info(
-                "%d rows predicted, %d dead letters, %d rows learned, %d updates thrown away",
+                "%d rows predicted, %d dead letters, %d rows learned, %d %s",
                 *progress,
-                aggregator.count("learned_rows"),
-                aggregator.count("thrown_away"),
+                aggregator.learner.count("learned_rows"),
+                *(
+                    (aggregator.learner.count("thrown_away"), "updates thrown away")
+                    if aggregator.settings.preset == "oza"
+                    else (aggregator.drifts, "drifts")
+                ),
             )
-        if aggregator.waiting and aggregator.rows_predicted == self._reported[0]:
+        if aggregator.awaited_slices and aggregator.rows_predicted == self._reported[0]:
             log.warning(
                 "Predictions are waiting for the statistics of slice %s. Is its worker running?",
                 ", ".join(map(str, aggregator.awaited_slices)),
@@ -157,15 +176,10 @@ class StatisticsRole:
     async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
         statistics = self._processors[partition.partition]
         for record in records:
-            match _decoded(partition, record):
-                case SliceBlock() as block:
-                    await self._send(statistics.on_slice(block))
-                case ControlBlock() as controls:
-                    await self._send(statistics.on_control(controls))
-
-    async def _send(self, answers: list[AnswerBlock]) -> None:
-        for block in answers:
-            await self._outbox.send(self._topics.results, 0, encode(block))
+            event = _decoded(partition, record)
+            if isinstance(event, ForOneSlice | ForEverySlice):
+                for answers in statistics.on_event(event):
+                    await self._outbox.send(self._topics.results, 0, encode(answers))
 
     def is_full(self, partition: TP) -> bool:
         statistics = self._processors[partition.partition]

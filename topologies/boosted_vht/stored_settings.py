@@ -1,4 +1,4 @@
-"""A model's learner settings are fixed by the first record of its settings topic."""
+"""How a model started, which is fixed by the first record of its settings topic."""
 
 from typing import Literal
 
@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from streams.errors import RiparianError
 from streams.trees.settings import LearnerSettings
+from topologies.boosted_vht.stored_model import StoredModel, identify, upload
 from topologies.kafka.admin import connected, end_records, ensure_topics
 from topologies.settings import Settings
 from topologies.topics import Topics
@@ -15,21 +16,34 @@ from topologies.topics import Topics
 class StoredSettings(BaseModel):
     version: Literal[1] = 1
     learner: LearnerSettings
+    start: StoredModel | None = None
 
 
-async def store_or_compare(settings: Settings, topics: Topics) -> None:
-    if await _read(settings, topics) is None:
+async def store_or_compare(settings: Settings, topics: Topics) -> StoredSettings:
+    stored = await read_settings(settings, topics)
+    if stored is None:
         await _refuse_old_outputs(settings, topics)
-        record = StoredSettings(learner=settings.learner).model_dump_json().encode()
+        own = StoredSettings(learner=settings.learner)
+        if settings.start_from:
+            learner, start = await upload(settings, settings.start_from, topics.start)
+            own = StoredSettings(learner=learner, start=start)
         async with connected(AIOKafkaProducer, settings.broker, acks="all") as producer:
+            record = own.model_dump_json().encode()
             await producer.send_and_wait(topics.settings, record, partition=0)
-    # Of two workers that start together, the first to write wins.
-    stored = await _read(settings, topics) or settings.learner
-    differences = [
-        f"RIPARIAN_{name.upper()}={value}"
-        for name, value in stored
-        if value != getattr(settings, name)
-    ]
+        # Of two workers that start together, the first to write wins.
+        stored = await read_settings(settings, topics) or own
+    _compare(settings, stored)
+    return stored
+
+
+def _compare(settings: Settings, stored: StoredSettings) -> None:
+    """A model file brings its settings, and need not be there once the model has started."""
+    differences = settings.differences_from(stored.learner, only_given=stored.start is not None)
+    path = settings.start_from
+    if path and not stored.start:
+        differences = ["no RIPARIAN_START_FROM"]
+    elif path and stored.start and path.exists() and identify(path) != stored.start.sha256:
+        differences = [f"another file than {path}"]
     if differences:
         raise RiparianError(
             f'Model "{settings.model}" was started with {" and ".join(differences)}, unlike this '
@@ -37,10 +51,10 @@ async def store_or_compare(settings: Settings, topics: Topics) -> None:
         )
 
 
-async def _read(settings: Settings, topics: Topics) -> LearnerSettings | None:
+async def read_settings(settings: Settings, topics: Topics) -> StoredSettings | None:
     oldest = await end_records(settings.broker, topics.settings, 1, newest=False)
     try:
-        return StoredSettings.model_validate_json(oldest[0].value).learner if oldest else None
+        return StoredSettings.model_validate_json(oldest[0].value) if oldest else None
     except ValidationError:
         raise RiparianError(
             f"{topics.settings} was written by a newer Riparian, or by something else."
@@ -50,9 +64,9 @@ async def _read(settings: Settings, topics: Topics) -> LearnerSettings | None:
 async def _refuse_old_outputs(settings: Settings, topics: Topics) -> None:
     """A new model would take an earlier one's outputs for its own, and skip as many."""
     partitions = await ensure_topics(settings.broker, topics.public_specs())
-    for topic in (topics.predictions, topics.dead_letters):
+    for topic in (topics.predictions, topics.dead_letters, topics.metrics):
         is_used = await end_records(settings.broker, topic, partitions[topic], newest=True)
-        if is_used and await _read(settings, topics) is None:
+        if is_used and await read_settings(settings, topics) is None:
             raise RiparianError(
                 f'Model "{settings.model}" is new, but {topic} already has records. '
                 "Delete that topic, or choose another RIPARIAN_MODEL."

@@ -4,32 +4,36 @@ import asyncio
 
 from streams.errors import RiparianError
 from topologies.boosted_vht.roles import AggregatorRole, IngestRole, StatisticsRole
-from topologies.boosted_vht.stored_settings import store_or_compare
+from topologies.boosted_vht.stored_settings import read_settings, store_or_compare
 from topologies.embedded import compile_kernels
 from topologies.kafka.admin import ensure_topics
 from topologies.kafka.outbox import Outbox
 from topologies.kafka.role_app import Role, RoleApp, log
-from topologies.settings import Settings, misspelt_variables
+from topologies.settings import Settings
 from topologies.topics import Topics
 
 
 def build_app(settings: Settings) -> RoleApp:
     topics = Topics.of(settings.model)
     outbox = Outbox(settings.broker)
+    ingest, aggregator = IngestRole(topics, outbox), AggregatorRole(topics, outbox, settings)
     roles: dict[str, Role] = {
-        "ingest": IngestRole(topics, outbox),
-        "aggregator": AggregatorRole(topics, outbox, settings),
+        "ingest": ingest,
+        "aggregator": aggregator,
         "statistics": StatisticsRole(topics, outbox, settings.slices),
     }
 
     async def prepare() -> None:
-        for warning in misspelt_variables():
+        for warning in settings.doubts():
             log.warning(warning)
         await _create_topics(settings, topics)
         if "aggregator" in settings.roles:
-            await store_or_compare(settings, topics)
+            aggregator.stored = await store_or_compare(settings, topics)
+        stored = aggregator.stored or await read_settings(settings, topics)
+        learner = stored.learner if stored else settings.learner
+        ingest.processor.is_regression = learner.task == "regression"
         # Otherwise the first instance would wait for the compiler.
-        await asyncio.to_thread(compile_kernels)
+        await asyncio.to_thread(compile_kernels, learner.preset)
         await outbox.start()
 
     chosen = [role for name, role in roles.items() if name in settings.roles]

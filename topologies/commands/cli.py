@@ -1,13 +1,16 @@
 """The commands' arguments and help. Each imports its own code, so that it starts quickly."""
 
+import json
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
 from streams.errors import RiparianError
+from streams.limits import MAX_LABEL_DELAY
 from topologies.commands.terminal import warn
-from topologies.settings import Settings, load_settings, misspelt_variables
+from topologies.settings import Settings, load_settings
 
 cli = Typer(
     help="Online machine learning on Kafka. A model runs there as a Faust worker:\n\n"
@@ -31,12 +34,36 @@ HeaderLine = Annotated[
     int | None,
     Option(min=1, metavar="N", help="The line of a CSV file's header, if it is not found."),
 ]
+Weight = Annotated[
+    str | None, Option(metavar="COL", help="A column that says how much each row counts.")
+]
+Task = Annotated[
+    str | None, Option(metavar="NAME", help="classification or regression.  [default: the first]")
+]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, from evaluate --save.")]
+Explain = Annotated[
+    int | None, Option(metavar="N", help="Name the N features that moved each prediction most.")
+]
 
 
 def _settings(**flags: Any) -> Settings:
-    for warning in misspelt_variables():
-        warn(warning)
-    return load_settings(**flags)
+    settings = load_settings(**flags)
+    for doubt in settings.doubts():
+        warn(doubt)
+    return settings
+
+
+def _refuse_overwriting(option: str, output: Path | None, *others: Path | None) -> None:
+    for other in others:
+        if output and other and not output.is_char_device() and _are_one_file(output, other):
+            raise RiparianError(f"{option} would overwrite {other}, which this command uses too.")
+
+
+def _are_one_file(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:
+        return os.path.realpath(one) == os.path.realpath(other)
 
 
 @cli.command()
@@ -44,28 +71,51 @@ def demo() -> None:
     """Run the whole pipeline on real data, with no broker."""
     from topologies.commands.demo import run_demo
 
-    run_demo(_settings())
+    run_demo(_settings(task="classification"))
 
 
 @cli.command()
 def evaluate(
     file: File,
     target: Target = None,
-    preset: Annotated[str | None, Option(metavar="NAME", help="The learner: oza.")] = None,
+    task: Task = None,
+    weight: Weight = None,
+    label_delay: Annotated[
+        int,
+        Option(min=0, max=MAX_LABEL_DELAY, metavar="N", help="Reveal each label N rows late."),
+    ] = 0,
+    shuffle: Annotated[
+        int | None,
+        Option(min=0, max=2**32 - 1, metavar="SEED", help="Take the rows in a random order."),
+    ] = None,
+    save: Annotated[
+        Path | None, Option(metavar="MODEL", help="Write the trained model here.")
+    ] = None,
+    load: Annotated[
+        Path | None, Option(metavar="MODEL", help="Go on from a saved model, with its settings.")
+    ] = None,
+    predictions: Annotated[
+        Path | None, Option(metavar="OUT.jsonl", help="Write each row's prediction event here.")
+    ] = None,
+    explain: Explain = None,
+    as_json: Annotated[bool, Option("--json", help="Print the scores as one JSON object.")] = False,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="stacked or oza.  [default: the first]")
+    ] = None,
+    memory_mb: Annotated[
+        int | None, Option(metavar="N", help="The model's memory budget.  [default: 512]")
+    ] = None,
+    max_depth: Annotated[int | None, Option(metavar="N", help="The depth limit of a tree.")] = None,
+    split_lag: Annotated[
+        int | None, Option(metavar="N", help="The most rows by which a split is put off.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Seeds the learner's draws.")] = None,
     slices: Annotated[
         int | None, Option(metavar="P", help="Statistics processors. Changes speed only.")
     ] = None,
     batch_size: Annotated[
         int, Option(min=1, metavar="N", help="The most rows in a block. Changes speed only.")
     ] = 4_096,
-    split_lag: Annotated[
-        int | None, Option(metavar="N", help="The most rows by which a split is put off.")
-    ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Seeds the boosting weights.")] = None,
-    predictions: Annotated[
-        Path | None, Option(metavar="OUT.jsonl", help="Write each row's prediction event here.")
-    ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the scores as one JSON object.")] = False,
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
     header_line: HeaderLine = None,
@@ -75,19 +125,85 @@ def evaluate(
     The predictions are those that a worker would make for the same rows in the same order.
     Settings that no option gives come from RIPARIAN_* variables or riparian.toml, as a worker's do.
     """
-    settings = _settings(preset=preset, slices=slices, split_lag=split_lag, seed=seed)
+    settings = _settings(
+        preset=preset,
+        task=task,
+        memory_mb=memory_mb,
+        max_depth=max_depth,
+        split_lag=split_lag,
+        seed=seed,
+        slices=slices,
+        explain=explain,
+        start_from=load,
+    )
+    _refuse_overwriting("--predictions", predictions, file, settings.start_from, save)
+    _refuse_overwriting("--save", save, file)
     from streams.sources.reading import Reading
+    from streams.trees.model_file import load_model
     from topologies.commands.evaluate import evaluate_file
+    from topologies.commands.evaluation import Evaluation
 
-    reading = Reading(file, target, True, encoding, decimal, header_line)
-    report = evaluate_file(reading, settings, batch_size, predictions)
+    start = None
+    if settings.start_from:
+        start = load_model(settings.start_from)
+        settings.check_fit(start.settings, settings.start_from)
+        target = start.target if target is None else target
+    reading = Reading(file, target, True, encoding, decimal, header_line, weight=weight)
+    evaluation = Evaluation(reading, settings, batch_size, start, label_delay, shuffle)
+    report = evaluate_file(evaluation, predictions, save)
     print(report.to_json() if as_json else report.for_people())
+
+
+@cli.command()
+def predict(
+    model: Model,
+    file: File,
+    output: Annotated[
+        Path | None, Option(metavar="OUT.jsonl", help="Write here.  [default: standard output]")
+    ] = None,
+    explain: Explain = None,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    header_line: HeaderLine = None,
+) -> None:
+    """Print a prediction event for each row of a file, and learn nothing.
+
+    Columns that the model does not know, such as the target, are passed over.
+    """
+    settings = _settings(explain=explain)
+    _refuse_overwriting("--output", output, file, model)
+    from streams.sources.reading import Reading
+    from streams.trees.model_file import load_model
+    from topologies.commands.predict import predict_file
+
+    reading = Reading(file, None, False, encoding, decimal, header_line, keep_ids=True)
+    predict_file(load_model(model), reading, settings.explain, output)
+
+
+@cli.command()
+def explain(
+    model: Model,
+    member: Annotated[
+        int | None, Option(metavar="K", help="The tree to show, from 0.  [default: the best]")
+    ] = None,
+    depth: Annotated[int, Option(min=0, metavar="N", help="The levels of it to show.")] = 3,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show which features matter to a saved model, and one of its trees as rules."""
+    from streams.trees import explanation
+    from streams.trees.model_file import load_model
+    from topologies.commands.explain import for_people
+
+    explained = explanation.explain(load_model(model), member, depth)
+    print(json.dumps(explained._asdict()) if as_json else for_people(explained))
 
 
 @cli.command()
 def produce(
     file: File,
     target: Target = None,
+    task: Task = None,
+    weight: Weight = None,
     rate: Annotated[
         float | None, Option(metavar="N", help="Rows per second.  [default: no limit]")
     ] = None,
@@ -110,8 +226,19 @@ def produce(
     from streams.sources.reading import Reading
     from topologies.commands.produce import produce_file
 
-    reading = Reading(file, target, not unlabelled, encoding, decimal, header_line, keep_ids=True)
-    produce_file(reading, _settings(), rate or float("inf"))
+    settings = _settings(task=task)
+    reading = Reading(
+        file,
+        target,
+        not unlabelled,
+        encoding,
+        decimal,
+        header_line,
+        keep_ids=True,
+        weight=weight,
+        is_regression=settings.task == "regression",
+    )
+    produce_file(reading, settings, rate or float("inf"))
 
 
 @cli.command()
@@ -121,11 +248,15 @@ def tail(
     dead_letters: Annotated[
         bool, Option("--dead-letters", help="Print dead letters instead.")
     ] = False,
+    metrics: Annotated[bool, Option("--metrics", help="Print reports of drift instead.")] = False,
 ) -> None:
     """Print a model's predictions as JSON lines, and wait for more.
 
     RIPARIAN_BROKER and RIPARIAN_MODEL say where. Ctrl-C stops it.
     """
+    if dead_letters and metrics:
+        raise RiparianError("--dead-letters and --metrics cannot go together.")
     from topologies.commands.tail import print_events
 
-    print_events(_settings(), dead_letters, new, limit)
+    kind = "dead_letters" if dead_letters else "metrics" if metrics else "predictions"
+    print_events(_settings(), kind, new, limit)

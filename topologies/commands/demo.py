@@ -7,7 +7,7 @@ from river.datasets import Shuttle
 from streams.events.predictions import PredictionBlock
 from streams.scores import Scores
 from streams.sources.reading import Reading
-from topologies.commands.evaluation import run_evaluation
+from topologies.commands.evaluation import Evaluation
 from topologies.settings import Settings
 
 _ROWS_PER_LINE = 5_000
@@ -24,8 +24,8 @@ def run_demo(settings: Settings) -> None:
 
     def show(block: PredictionBlock, scores: Scores) -> None:
         if scores.rows // _ROWS_PER_LINE > block.first_seq // _ROWS_PER_LINE:
-            line = f"{scores.rows:>8,}{scores.accuracy:>12.2%}{scores.majority_accuracy:>12.2%}"
-            print(line, flush=True)
+            line = "{:>8,}{accuracy:>12.2%}{majority_accuracy:>12.2%}"
+            print(line.format(scores.rows, **scores.summary()), flush=True)
 
-    report = run_evaluation(Reading(Path(Shuttle().path)), settings, _ROWS_PER_LINE // 5, show)
+    report, _ = Evaluation(Reading(Path(Shuttle().path)), settings, _ROWS_PER_LINE // 5).run(show)
     print(f"\n{report.for_people()}\n\nTo score a file of your own: riparian evaluate FILE")

@@ -1,95 +1,103 @@
 """Test-then-train over a file with a progress bar, for `evaluate` and `demo`."""
 
-import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
-from streams.errors import RiparianError, printable
+from streams.errors import RiparianError
 from streams.events.predictions import PredictionBlock
+from streams.events.rows import RowBlock
 from streams.limits import MAX_CLASSES
-from streams.scores import Scores
+from streams.scores import ClassScores, RegressionScores, Scores
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
+from streams.sources.reordering import shuffled, with_late_labels
+from streams.trees.aggregator import SavedModel
+from streams.trees.notices import Notice
+from topologies.commands.report import Report
 from topologies.commands.terminal import progress_bar, warn
 from topologies.embedded import EmbeddedModel, compile_kernels
 from topologies.settings import Settings
 
 
-class Report(NamedTuple):
-    rows: int
-    labelled_rows: int
-    target: str
-    classes: int
-    accuracy: float
-    kappa: float
-    majority_accuracy: float
-    no_change_accuracy: float
-    rows_per_second: float
+class Evaluation(NamedTuple):
+    reading: Reading
+    settings: Settings
+    batch_size: int
+    start: SavedModel | None = None
+    label_delay: int = 0
+    shuffle_seed: int | None = None
 
-    def to_json(self) -> str:
-        return json.dumps(self._asdict())
+    def run(
+        self, on_predictions: Callable[[PredictionBlock, Scores], None]
+    ) -> tuple[Report, EmbeddedModel]:
+        learner = self.start.settings if self.start else self.settings.learner
+        is_regression = learner.task == "regression"
+        file = RowFile(replace(self.reading, is_regression=is_regression))
+        scores = (RegressionScores if is_regression else ClassScores)(self.label_delay)
+        with progress_bar() as progress:
+            task = progress.add_task("Compiling kernels (first run only)", total=None)
+            compile_kernels(learner.preset)
+            model = EmbeddedModel(
+                self.start or learner, self.settings.slices, explain=self.settings.explain
+            )
+            started = time.perf_counter()
+            for output in model.run(self._blocks(file)):
+                if isinstance(output, PredictionBlock):
+                    scores.add(output)
+                    on_predictions(output, scores)
+                    status = f"{scores.rows:,} rows"
+                    progress.update(task, total=1, completed=file.share_read, description=status)
+                elif isinstance(output, Notice):
+                    _heed(output, file.target)
+            speed = scores.rows / (time.perf_counter() - started)
+        drifts = model.aggregator.drifts
+        report = Report(
+            scores.rows, scores.labelled_rows, file.target, scores.summary(), drifts, speed
+        )
+        self._check_target(report, model)
+        return report, model
 
-    def for_people(self) -> str:
-        unlabelled = self.rows - self.labelled_rows
-        lines = {
-            "rows": f"{self.rows:,}" + (f" ({unlabelled:,} with no label)" if unlabelled else ""),
-            "target": f"{printable(self.target)} ({self.classes:,} classes)",
-            "accuracy": f"{self.accuracy:.2%}",
-            "kappa": f"{self.kappa:.4f}",
-            "majority baseline": f"{self.majority_accuracy:.2%}",
-            "no-change baseline": f"{self.no_change_accuracy:.2%}",
-            "rows per second": f"{self.rows_per_second:,.0f}",
-        }
-        return "\n".join(f"{name:<20}{value}" for name, value in lines.items())
+    def _blocks(self, file: RowFile) -> Iterator[RowBlock]:
+        blocks = file.blocks(self.batch_size)
+        if self.start:  # Rows are numbered as if the file followed those that the model has seen.
+            first_id = self.start.rows_predicted
+            blocks = (each._replace(ids=(each.offsets + first_id).tolist()) for each in blocks)
+        if self.shuffle_seed is not None:
+            blocks = shuffled(blocks, self.shuffle_seed, self.batch_size)
+        return with_late_labels(blocks, self.label_delay) if self.label_delay else blocks
+
+    def _check_target(self, report: Report, model: EmbeddedModel) -> None:
+        if report.labelled_rows == 0:
+            raise RiparianError(
+                f'Column "{report.target}" of {self.reading.path} has no values. '
+                "Name the column to predict with --target."
+            )
+        labels = model.aggregator.vocabulary.labels
+        if (
+            any(isinstance(label, float) and not label.is_integer() for label in labels)
+            and len(labels) > 20
+        ):
+            warn(
+                f'Column "{report.target}" holds {len(labels):,} different numbers, and each is '
+                "taken for a class. To predict a quantity, pass --task regression."
+            )
+        elif (
+            labels
+            and self.reading.target is None
+            and not 1 < len(labels) <= report.labelled_rows // 2
+        ):
+            warn(
+                f'The last column, "{report.target}", has {len(labels):,} different values in '
+                f"{report.rows:,} rows. If it is not the one to predict, name that with --target."
+            )
 
 
-def run_evaluation(
-    reading: Reading,
-    settings: Settings,
-    batch_size: int,
-    on_predictions: Callable[[PredictionBlock, Scores], None],
-) -> Report:
-    file = RowFile(reading)
-    model = EmbeddedModel(settings.learner, settings.slices)
-    scores = Scores()
-    with progress_bar() as progress:
-        task = progress.add_task("Compiling kernels (first run only)", total=None)
-        compile_kernels()
-        started = time.perf_counter()
-        for output in model.run(file.blocks(batch_size)):
-            if isinstance(output, PredictionBlock):
-                scores.add(output)
-                on_predictions(output, scores)
-                status = f"{scores.rows:,} rows, accuracy {scores.accuracy:.2%}"
-                progress.update(task, total=1, completed=file.share_read, description=status)
-            elif output.subject == "classes":
-                raise RiparianError(
-                    f'Column "{file.target}" has over {MAX_CLASSES:,} different values, which is '
-                    "too many for classes. Name the column to predict with --target."
-                )
-            else:
-                warn(output.message)
-        seconds = time.perf_counter() - started
-    if scores.labelled_rows == 0:
+def _heed(notice: Notice, target: str) -> None:
+    if notice.subject == "classes":
         raise RiparianError(
-            f'Column "{file.target}" of {reading.path} has no values. '
-            "Name the column to predict with --target."
+            f'Column "{target}" has over {MAX_CLASSES:,} different values, which is too many for '
+            "classes. Pass --task regression, or name the column to predict with --target."
         )
-    classes = len(model.aggregator.vocabulary.labels)
-    if reading.target is None and not 1 < classes <= scores.labelled_rows // 2:
-        warn(
-            f'The last column, "{file.target}", has {classes:,} different values in '
-            f"{scores.rows:,} rows. If it is not the one to predict, name that with --target."
-        )
-    return Report(
-        scores.rows,
-        scores.labelled_rows,
-        file.target,
-        classes,
-        scores.accuracy,
-        scores.kappa,
-        scores.majority_accuracy,
-        scores.no_change_accuracy,
-        scores.rows / seconds,
-    )
+    warn(notice.message)

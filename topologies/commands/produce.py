@@ -39,13 +39,14 @@ def _check_file(reading: Reading) -> int:
         task = progress.add_task("Checking the file", total=1)
         for block in file.blocks(_MAX_ROWS_PER_SEND):
             labelled_rows += int((block.row_label != NO_LABEL).sum())
-            if len(classes) <= MAX_CLASSES:
+            if len(classes) <= MAX_CLASSES and not reading.is_regression:
                 classes.update(map(class_name, block.labels))
             progress.update(task, completed=file.share_read)
     if reading.target is None and len(classes) > min(MAX_CLASSES, max(10, labelled_rows // 2)):
         raise RiparianError(
             f'The last column, "{file.target}", has too many different values to be taken for the '
-            "label. Name the column to predict with --target, or pass --unlabelled."
+            "label. Name the column to predict with --target, or pass --unlabelled or "
+            "--task regression."
         )
     return labelled_rows
 

@@ -11,9 +11,8 @@ from topologies.settings import Settings
 from topologies.topics import Topics
 
 
-def print_events(settings: Settings, dead_letters: bool, new: bool, limit: int | None) -> None:
-    topics = Topics.of(settings.model)
-    topic = topics.dead_letters if dead_letters else topics.predictions
+def print_events(settings: Settings, kind: str, new: bool, limit: int | None) -> None:
+    topic = getattr(Topics.of(settings.model), kind)
     asyncio.run(_follow(settings.broker, topic, new, limit))
 
 

@@ -10,18 +10,31 @@ from streams.compiled import inlined, kernel
 from streams.events.predictions import NO_CLASS
 from streams.events.splits import ORDINAL_BITS
 from streams.trees.draws import mix, poisson
-from streams.trees.oza.forest import Forest, Rules, count_at_leaf, find_leaves
+from streams.trees.learner import Votes
+from streams.trees.oza.forest import IS_LEAF, Forest, Rules, child_for, count_at_leaf, find_leaves
 from streams.trees.oza.growth import ask, decide, decision_is_due
+from streams.trees.oza.observers import GAUSSIAN
 from streams.trees.oza.outgoing import Outgoing, end_entry, has_room, observe_at_leaf
 from streams.trees.oza.window import Window, cells_of
+from streams.trees.top_effects import note_effect, start_effects
+from streams.trees.vocabulary import Vocabulary, holds_categories
+
+_GAUSSIAN_BYTES = GAUSSIAN.itemsize
+# A leaf and an inner node, in the aggregator.
+_LEAF_BYTES, _CLASS_BYTES_PER_LEAF = 256, 72
 
 
-class Votes(NamedTuple):
-    """The outputs for a run of rows. `probabilities` starts as zeros."""
+class Scratch(NamedTuple):
+    value_of_column: Floats  # by typed column: all NaN between rows
+    name_of_column: Int32s  # by typed column: its place in the vocabulary's column names
+    effect_of_column: Floats  # by that place: all zero between rows
 
-    predicted: Int32s
-    classes_seen: Int32s
-    probabilities: Floats
+    @classmethod
+    def of(cls, vocabulary: Vocabulary) -> "Scratch":
+        columns = max(1, vocabulary.typed_column_bound)  # Leaves look at column 0.
+        names, features = np.zeros(columns, np.int32), vocabulary.features[: len(vocabulary.ids)]
+        names[features["typed_column"]] = vocabulary.name_of_column[features["column"]]
+        return cls(np.full(columns, np.nan), names, np.zeros(len(vocabulary.column_names) + 1))
 
 
 @kernel
@@ -30,14 +43,13 @@ def run_rows(
     rules: Rules,
     window: Window,
     outgoing: Outgoing,
-    value_of_column: Floats,
+    scratch: Scratch,
     first_row: int,
     votes: Votes,
 ) -> tuple[int, bool]:
     """Predict and learn rows until `votes` or `outgoing` is full, or an answer is lacking.
 
-    `value_of_column` is all NaN before and after. Returns how many rows were done, and whether
-    a decision is still due.
+    Returns how many rows were done, and whether a decision is still due.
     """
     clock = forest.clock[0]
     done = 0
@@ -48,8 +60,14 @@ def run_rows(
                 break
             decide(forest, rules, window, outgoing, row)
         elif done < len(votes.predicted):
-            _route(forest, window, value_of_column, row)
+            for cell in cells_of(window, row):
+                scratch.value_of_column[window.cell_column[cell]] = window.cell_value[cell]
+            find_leaves(forest, scratch.value_of_column, window.row_leaf[row])
             _vote(forest, window, row, votes, done)
+            if votes.effects.shape[1]:
+                _name_effects(forest, scratch, votes, done)
+            for cell in cells_of(window, row):
+                scratch.value_of_column[window.cell_column[cell]] = math.nan
             if window.row_class[row] != NO_CLASS:
                 _learn(forest, rules, window, outgoing, row)
             done += 1
@@ -59,12 +77,30 @@ def run_rows(
 
 
 @inlined
-def _route(forest: Forest, window: Window, value_of_column: Floats, row: int) -> None:
-    for cell in cells_of(window, row):
-        value_of_column[window.cell_column[cell]] = window.cell_value[cell]
-    find_leaves(forest, value_of_column, window.row_leaf[row])
-    for cell in cells_of(window, row):
-        value_of_column[window.cell_column[cell]] = math.nan
+def _name_effects(forest: Forest, scratch: Scratch, votes: Votes, done: int) -> None:
+    """A step down a tree moves the log odds of the two likeliest classes. Members count alike."""
+    best, rival = votes.predicted[done], start_effects(votes, done)
+    members = len(forest.members) if rival != NO_CLASS else 0
+    for is_collecting in (False, True):
+        for index in range(members):
+            while forest.nodes[index].left != IS_LEAF:
+                node = forest.nodes[index]
+                child = child_for(node, scratch.value_of_column[node.column])
+                column = scratch.name_of_column[node.column]
+                if is_collecting:
+                    note_effect(votes, done, scratch.effect_of_column, column)
+                else:
+                    change = _log_odds(forest, child, best, rival) - _log_odds(
+                        forest, index, best, rival
+                    )
+                    scratch.effect_of_column[column] += change / members
+                index = child
+
+
+@inlined
+def _log_odds(forest: Forest, index: int, label: int, rival: int) -> float:
+    weights = forest.class_weights[index]
+    return math.log((weights[label] + 1.0) / (weights[rival] + 1.0))
 
 
 @inlined
@@ -117,28 +153,30 @@ def _learn(forest: Forest, rules: Rules, window: Window, outgoing: Outgoing, row
     forest.label_counts[label] += 1.0
 
     row_hash = mix(mix(np.uint64(0), rules.seed), clock.learned_rows)
-    boost = 1.0
+    boost = window.row_boost[row]
+    clock.learned_weight += boost
+    _limit_leaves(forest, rules, window, row)
     ripe = False
     for member in range(members):
         record, index = forest.members[member], window.row_leaf[row, member]
         leaf = forest.leaves[index]
         # One member has nothing to be diverse from, so it is a plain Hoeffding tree.
-        drawn = poisson(boost, mix(row_hash, member)) if members > 1 else 1.0
+        drawn = poisson(boost, mix(row_hash, member)) if members > 1 or boost != 1.0 else 1.0
         window.row_weight[row, member] = drawn
         weight = window.row_weight[row, member]  # as rounded for the statistics
         if weight > 0.0:
             count_at_leaf(forest, index, label, weight)
             if leaf.waiting and not rules.keep_while_waiting:
                 clock.thrown_away += 1
-            elif record.leaves < rules.max_leaves:
+            elif _may_split(forest, rules, member, index):
                 observe_at_leaf(forest, outgoing, index, label, weight)
                 ripe |= _is_ripe(forest, rules, member, index)
         if leaf.majority == label:
             record.right += boost
-            boost *= clock.learned_rows / (2.0 * record.right)
+            boost *= clock.learned_weight / (2.0 * record.right)
         else:
             record.wrong += boost
-            boost *= clock.learned_rows / (2.0 * record.wrong)
+            boost *= clock.learned_weight / (2.0 * record.wrong)
     end_entry(forest, outgoing, row)
 
     # Questions follow the row's entry, so that their answers take the row into account.
@@ -155,5 +193,29 @@ def _is_ripe(forest: Forest, rules: Rules, member: int, index: int) -> bool:
     return bool(
         leaf.observed - leaf.observed_at_last_try >= rules.grace_period
         and not leaf.waiting
-        and forest.members[member].leaves < rules.max_leaves
+        and _may_split(forest, rules, member, index)
     )
+
+
+@inlined
+def _may_split(forest: Forest, rules: Rules, member: int, index: int) -> bool:
+    return bool(
+        forest.members[member].leaves < forest.clock[0].most_leaves
+        and forest.leaves[index].depth < rules.max_depth
+    )
+
+
+@inlined
+def _limit_leaves(forest: Forest, rules: Rules, window: Window, row: int) -> None:
+    """The budget counts every column for every class at every leaf, so slices change nothing."""
+    clock = forest.clock[0]
+    numeric_columns, features = clock.numeric_columns, clock.features
+    for cell in cells_of(window, row):
+        if holds_categories(window.cell_column[cell]):
+            features = max(features, int(window.cell_value[cell]) + 1)
+        else:
+            numeric_columns = max(numeric_columns, (window.cell_column[cell] >> 1) + 1)
+    clock.numeric_columns, clock.features = numeric_columns, features
+    class_bytes = _GAUSSIAN_BYTES * numeric_columns + 8 * features + _CLASS_BYTES_PER_LEAF
+    affordable = int(rules.member_bytes / (_LEAF_BYTES + clock.classes * class_bytes))
+    clock.most_leaves = min(rules.max_leaves, affordable)

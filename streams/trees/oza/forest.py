@@ -12,6 +12,9 @@ from streams.trees.settings import LearnerSettings
 
 IS_LEAF = 0
 
+# Arrays grow by half along each of two axes, and the vocabulary needs a share too.
+_SHARE_OF_MEMORY = 0.4
+
 # A value from `low` to `high` goes left. The right child follows the left one.
 NODE = np.dtype(
     [("low", "f8"), ("high", "f8"), ("column", "i4"), ("left", "i4"), ("missing_left", "?")],
@@ -23,6 +26,7 @@ LEAF = np.dtype(
         ("observed", "f8"),  # the sum of its `observed_weights`
         ("observed_at_last_try", "f8"),
         ("majority", "i4"),
+        ("depth", "i2"),
         ("waiting", "?"),
     ],
     align=True,
@@ -34,6 +38,10 @@ MEMBER = np.dtype([("right", "f8"), ("wrong", "f8"), ("leaves", "i8")])
 CLOCK = np.dtype(
     [
         ("learned_rows", "i8"),
+        ("learned_weight", "f8"),
+        ("numeric_columns", "i8"),  # these two bound what has been learned
+        ("features", "i8"),
+        ("most_leaves", "i8"),  # of a member, by the settings and the memory budget
         ("position", "i8"),  # of the next entry or control event
         ("digest", "u8"),
         ("classes", "i8"),
@@ -57,6 +65,8 @@ class Rules(NamedTuple):
     keep_while_waiting: bool
     buffer_rows: int
     max_leaves: int
+    max_depth: int
+    member_bytes: float
 
     @classmethod
     def of(cls, settings: LearnerSettings) -> "Rules":
@@ -70,6 +80,8 @@ class Rules(NamedTuple):
             keep,
             settings.buffer_size if keep else 0,
             settings.max_leaves,
+            settings.max_depth,
+            _SHARE_OF_MEMORY * settings.memory_bytes / settings.members,
         )
 
 

@@ -99,7 +99,7 @@ def decide(forest: Forest, rules: Rules, window: Window, outgoing: Outgoing, nex
     convincing = (
         best.gain - best.second_gain > question.bound or question.bound < rules.tie_threshold
     )
-    has_room = forest.members[question.member].leaves < rules.max_leaves
+    has_room = forest.members[question.member].leaves < clock.most_leaves
     if best.column != NO_COLUMN and convincing and has_room:
         _split(forest, index)
         threshold_bits = np.float64(best.threshold).view(np.uint64)
@@ -118,6 +118,9 @@ def _split(forest: Forest, index: int) -> None:
     node.missing_left = best.missing_left != 0
     node.left = clock.nodes
     clock.nodes += 2
+    forest.leaves[node.left].depth = forest.leaves[node.left + 1].depth = (
+        forest.leaves[index].depth + 1
+    )
     forest.members[forest.questions[index].member].leaves += 1
     for label in range(clock.classes):
         left = forest.left_weights[index, label]

@@ -52,8 +52,8 @@ class Slicer:
         return blocks
 
     def _place_columns(self) -> None:
-        if len(self._slice_of_column) < self._vocabulary.column_id_bound:
-            columns = np.arange(self._vocabulary.column_id_bound, dtype=np.int32)
+        if len(self._slice_of_column) < self._vocabulary.typed_column_bound:
+            columns = np.arange(self._vocabulary.typed_column_bound, dtype=np.int32)
             index_in_slice, self._slice_of_column = np.divmod(columns >> 1, self._slices)
             self._column_in_slice = 2 * index_in_slice + (columns & 1)
 
@@ -95,7 +95,7 @@ class Slicer:
                     len(forest.nodes),
                     len(self._vocabulary.labels),
                     len(range(index, len(self._vocabulary.numeric_columns), self._slices)),
-                    len(self._vocabulary.features),
+                    len(self._vocabulary.ids),
                     *shared,
                     cell_starts,
                     cells.column[index, : cell_starts[-1]],
@@ -107,7 +107,7 @@ class Slicer:
 
     def _deal(self, window: Window, outgoing: Outgoing, start: int, end: int) -> tuple[int, _Cells]:
         # A row has at most one cell in each column.
-        widest_row = 2 * -(-self._vocabulary.column_id_bound // (2 * self._slices))
+        widest_row = 2 * -(-self._vocabulary.typed_column_bound // (2 * self._slices))
         capacity = min((end - start) * widest_row, MAX_BLOCK_BYTES // CELL_BYTES)
         cells = _Cells(
             np.empty((self._slices, end - start + 1), np.int32),

@@ -15,42 +15,42 @@ from streams.events.splits import (
     AnswerBlock,
     ControlBlock,
     SliceBlock,
+    StatePart,
 )
+from streams.trees.learner import Arrays
 from streams.trees.oza.observers import Observers, drop_leaf, observe
+from streams.trees.oza.saved_statistics import gathered
 from streams.trees.oza.split_search import Search, find_best_splits
 from streams.trees.sequence import DIVERGED, repeated_items
+from streams.trees.snapshots import from_names, unpacked
 
 _NO_CONTROLS = ControlBlock(0, np.zeros(0, CONTROL), np.zeros((0, 0)))
 
 
-class LocalStatistics:
+class OzaStatistics:
     """Blocks of each kind must arrive in order, but may be repeated or cut differently."""
 
     def __init__(self, slice_index: int, slices: int) -> None:
         self._slice = slice_index
         self._slices = slices
         self._observers = Observers.empty()
-        self._blocks: deque[SliceBlock] = deque()
-        self._controls: deque[ControlBlock] = deque()
+        self.slice_blocks: deque[SliceBlock] = deque()
+        self.control_blocks: deque[ControlBlock] = deque()
         self._entries_received = self._entries_applied = 0
         self._controls_received = self._controls_applied = 0
         self._last_digest = 0
-        self._answered = 0
+        self._answered = self._parts_received = 0
+        self._state = bytearray()
 
-    @property
-    def queued_slice_blocks(self) -> int:
-        return len(self._blocks)
-
-    @property
-    def queued_control_blocks(self) -> int:
-        return len(self._controls)
-
-    def on_slice(self, block: SliceBlock) -> list[AnswerBlock]:
+    def on_slice(self, block: SliceBlock | StatePart) -> list[AnswerBlock]:
+        if isinstance(block, StatePart):
+            self._on_state(block)
+            return []
         repeated = repeated_items("Slice entries", block.first_entry, self._entries_received)
         # A block with no new entries may still release control events.
         if repeated <= len(block.positions):
             self._entries_received = block.first_entry + len(block.positions)
-            self._blocks.append(block)
+            self.slice_blocks.append(block)
         return self._advance()
 
     def on_control(self, block: ControlBlock) -> list[AnswerBlock]:
@@ -62,25 +62,37 @@ class LocalStatistics:
         if repeated < len(block.events):
             self._controls_received = block.first_event + len(block.events)
             self._last_digest = block.events["digest"][-1]
-            self._controls.append(block)
+            self.control_blocks.append(block)
         return self._advance()
+
+    def snapshot(self) -> Arrays:
+        return gathered(self._observers, self._slice, self._slices)
+
+    def _on_state(self, piece: StatePart) -> None:
+        if repeated_items("Saved statistics", piece.part, self._parts_received):
+            return
+        self._parts_received += 1
+        self._state += piece.content.data
+        if self._parts_received == piece.parts:
+            self._observers = from_names("observers", self._observers, unpacked(bytes(self._state)))
+            self._state.clear()
 
     def _advance(self) -> list[AnswerBlock]:
         answers = []
-        while self._blocks:
-            block = self._blocks[0]
+        while self.slice_blocks:
+            block = self.slice_blocks[0]
             lacks_controls = block.controls_before_end > self._controls_applied
-            if lacks_controls and not self._controls:
+            if lacks_controls and not self.control_blocks:
                 break
-            answer = self._apply(block, self._controls[0] if lacks_controls else _NO_CONTROLS)
+            answer = self._apply(block, self.control_blocks[0] if lacks_controls else _NO_CONTROLS)
             if len(answer.answers):
                 answers.append(answer)
             if lacks_controls:
-                controls = self._controls[0]
+                controls = self.control_blocks[0]
                 if controls.first_event + len(controls.events) == self._controls_applied:
-                    self._controls.popleft()
+                    self.control_blocks.popleft()
             if block.controls_before_end <= self._controls_applied:
-                self._blocks.popleft()
+                self.slice_blocks.popleft()
         return answers
 
     def _apply(self, block: SliceBlock, controls: ControlBlock) -> AnswerBlock:

@@ -4,6 +4,7 @@ The older rows are the buffers of all waiting leaves at once. Each remembers its
 in every member, so a leaf that splits can find the rows that reached it while it waited.
 """
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ _FIRST_CELLS = 65_536
 
 class Window(NamedTuple):
     row_class: Int32s
+    row_boost: Floats  # the weight that the row came with
     row_starts: Int64s
     row_leaf: Int32s  # by row and member
     row_weight: Float32s
@@ -32,6 +34,7 @@ class Window(NamedTuple):
     def empty(cls, members: int) -> "Window":
         return cls(
             np.zeros(_FIRST_ROWS, np.int32),
+            np.zeros(_FIRST_ROWS),
             np.zeros(_FIRST_ROWS + 1, np.int64),
             np.zeros((_FIRST_ROWS, members), np.int32),
             np.zeros((_FIRST_ROWS, members), np.float32),
@@ -57,20 +60,23 @@ class Window(NamedTuple):
             # Twice what is kept, so that each row is moved about once.
             window = self._with_room(2 * rows + block.rows, 2 * int(self.row_starts[rows]) + cells)
         _translate(
-            window,
-            rows,
-            translation,
-            block.row_label,
-            block.row_starts,
-            block.cell_feature,
-            block.cell_number,
+            window, rows, translation, block.row_starts, block.cell_feature, block.cell_number
         )
         return window, rows
+
+    def newest_learned(self, rows: int, needed_rows: int) -> "Window":
+        """A copy with `needed_rows` of the first `rows`, and no spare room."""
+        window = copy.deepcopy(self)
+        rows = _keep_newest_learned(window, rows, needed_rows)
+        cells = window.row_starts[rows]
+        ends = (rows, rows, rows + 1, rows, rows, cells, cells)
+        return Window._make(np.asarray(each)[:end] for each, end in zip(window, ends, strict=True))
 
     def _with_room(self, rows: int, cells: int) -> "Window":
         row_class = grown(self.row_class, rows)
         return Window(
             row_class,
+            grown(self.row_boost, rows),
             grown(self.row_starts, len(row_class) + 1),
             grown(self.row_leaf, rows),
             grown(self.row_weight, rows),
@@ -97,18 +103,18 @@ def _translate(
     window: Window,
     first_row: int,
     translation: Translation,
-    row_label: Int32s,
     row_starts: Int64s,
     cell_feature: Int32s,
     cell_number: Floats,
 ) -> None:
     filled = window.row_starts[first_row]
-    for row in range(len(row_label)):
-        window.row_class[first_row + row] = translation.class_of_label[row_label[row]]
+    for row in range(len(row_starts) - 1):
+        window.row_class[first_row + row] = translation.row_class[row]
+        window.row_boost[first_row + row] = translation.row_weight[row]
         for cell in range(row_starts[row], row_starts[row + 1]):
             feature = translation.id_of_feature[cell_feature[cell]]
             if feature != UNKNOWN:
-                column = translation.column_of_id[feature]
+                column = translation.features[feature].typed_column
                 number = min(max(cell_number[cell], -MAX_MAGNITUDE), MAX_MAGNITUDE)
                 window.cell_column[filled] = column
                 window.cell_value[filled] = feature if holds_categories(column) else number

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from streams.limits import MAX_CATEGORIES_PER_COLUMN, MAX_CLASSES, MAX_COLUMNS
-from streams.scores import Scores
+from streams.scores import ClassScores
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
 from streams.trees.draws import mix, poisson
@@ -37,7 +37,7 @@ def test_oza_is_within_two_points_of_moa_on_two_class_streams(shared):
     table = (shared / "data" / "PEERS.md").read_text().split("## Speed")[0]
     leads = []
     for name in ("elec", "weather", "nomao", "phishing", "gmsc", "adult", "airlines"):
-        scores = Scores()
+        scores = ClassScores()
         blocks = RowFile(Reading(shared / "data" / "streams" / f"{name}.csv.gz")).blocks(4096)
         for block in EmbeddedModel(LearnerSettings(preset="oza"), 2).run(blocks):
             scores.add(block)
@@ -58,7 +58,9 @@ def test_votes_and_weights_follow_the_published_formulas():
     """With trees that never split, the whole ensemble is a few lines."""
     rng, members = random.Random(0), 4
     labels = rng.choices("abc", [5, 3, 2], k=300)
-    events = predictions([({}, label) for label in labels], members=members, seed=7, max_leaves=1)
+    events = predictions(
+        [({}, label) for label in labels], preset="oza", members=members, seed=7, max_leaves=1
+    )
     draw = numba.njit(lambda m, row, k: poisson(m, mix(mix(mix(np.uint64(0), 7), row), k)))
     counts, right, wrong = [Counter() for _ in range(members)], [0.0] * members, [0.0] * members
     for row, (label, event) in enumerate(zip(labels, events, strict=True)):
@@ -168,7 +170,7 @@ def test_true_one_and_a_padded_code_are_different_classes():
 
 def test_a_tree_stops_at_its_leaf_limit():
     run = Transcript(blocks_of(mixed_stream(5_000)), LearnerSettings(max_leaves=4, **EAGER), 1)
-    assert run.aggregator.forest.members["leaves"].tolist() == [4] * 10
+    assert run.aggregator.learner.forest.members["leaves"].tolist() == [4] * 10
 
 
 def test_an_id_like_column_is_reported_once():

@@ -17,10 +17,10 @@ from streams.events.splits import (
 from streams.limits import MAX_BLOCK_BYTES
 from streams.trees.aggregator import Aggregator
 from streams.trees.oza.forest import IS_LEAF
-from streams.trees.oza.statistics import LocalStatistics
+from streams.trees.presets import LocalStatistics
 from streams.trees.settings import LearnerSettings
 from tests.support.data import mixed_stream
-from tests.support.runs import EAGER, Transcript, blocks_of, deliver, lines_of
+from tests.support.runs import EAGER, Transcript, blocks_of, lines_of
 
 STREAM = mixed_stream(3_000)
 SETTINGS = LearnerSettings(**EAGER)
@@ -32,7 +32,9 @@ def separable(rows):
 
 
 def one_tree(**changes):
-    return LearnerSettings(**{"members": 1, "grace_period": 1_600, "split_lag": 40} | changes)
+    return LearnerSettings(
+        **{"preset": "oza", "members": 1, "grace_period": 1_600, "split_lag": 40} | changes
+    )
 
 
 def of_kind(kind, events):
@@ -77,7 +79,7 @@ def test_aggregator_waits_for_every_slice_and_a_repeated_answer_counts_once():
 def test_throw_away_leaves_out_and_counts_the_rows_of_a_waiting_leaf():
     run = Transcript(blocks_of(separable(1_640)), one_tree(waiting_leaf="throw_away"), slices=1)
     assert (updates_at([0], run.outputs), updates_at([1, 2], run.outputs)) == (1_600, 0)
-    assert run.aggregator.count("thrown_away") == 40
+    assert run.aggregator.learner.count("thrown_away") == 40
 
 
 @pytest.mark.parametrize(("buffer_size", "replayed"), [(0, 0), (10, 10), (1_000, 40)])
@@ -91,12 +93,12 @@ def test_keep_replays_the_newest_rows_into_the_children(buffer_size, replayed, b
     newest = range(1_640 - replayed, 1_640)
     assert leaves == [0] * 1_640 + [1 + row % 2 for row in newest]
     assert rows == [*range(1_640), *newest]
-    assert run.aggregator.forest.class_weights[1:3].sum() == 1_600 + replayed
+    assert run.aggregator.learner.forest.class_weights[1:3].sum() == 1_600 + replayed
 
 
 def test_columns_are_dealt_in_turn_and_sent_once_for_all_members():
     stream = [({"a": 0, "b": 1, "c": 2, "d": 3, "e": None}, row % 2) for row in range(50)]
-    run = Transcript(blocks_of(stream), LearnerSettings(), slices=3)
+    run = Transcript(blocks_of(stream), LearnerSettings(preset="oza"), slices=3)
     blocks = of_kind(SliceBlock, run.outputs)
     entries = len(blocks[0].positions)
     assert [b.cell_value.tolist() for b in blocks] == [v * entries for v in ([0, 3], [1], [2])]
@@ -114,8 +116,8 @@ def test_single_rows_are_predicted_at_once_but_sliced_together():
 
 def test_statistics_of_split_leaves_are_freed():
     run = Transcript(blocks_of(STREAM), SETTINGS, slices=1)
-    observers = run.statistics[0]._observers
-    inner = np.flatnonzero(run.aggregator.forest.nodes["left"] != IS_LEAF)
+    observers = run.statistics[0].processor._observers
+    inner = np.flatnonzero(run.aggregator.learner.forest.nodes["left"] != IS_LEAF)
     assert len(inner) > 50
     assert not observers.slot_of[inner].any()
     in_use = observers.used["slots"][0] - 1 - observers.used["free_slots"][0]
@@ -141,7 +143,7 @@ def test_answers_that_arrive_before_their_questions_are_kept():
 def test_statistics_trim_a_replay_that_was_cut_differently(batch_sizes):
     first, replay = (Transcript(blocks_of(STREAM, size), SETTINGS, 1) for size in batch_sizes)
     statistics, interrupted = LocalStatistics(0, 1), first.inputs[0][: len(first.inputs[0]) // 2]
-    answers = [a for event in interrupted + replay.inputs[0] for a in deliver(statistics, event)]
+    answers = [a for event in interrupted + replay.inputs[0] for a in statistics.on_event(event)]
     assert b"".join(block.answers.tobytes() for block in answers) == b"".join(
         block.answers.tobytes() for block in first.answers
     )
@@ -156,17 +158,17 @@ def test_a_replay_that_goes_another_way_is_noticed():
         list(aggregator.on_rows(blocks_of(STREAM)[0]))
 
     statistics = LocalStatistics(0, 1)
-    statistics.on_control(of_kind(ControlBlock, first.outputs)[0])
+    statistics.on_event(of_kind(ControlBlock, first.outputs)[0])
     with pytest.raises(BrokenLogError, match="different decisions"):
         for block in of_kind(ControlBlock, other.outputs):
-            statistics.on_control(block)
+            statistics.on_event(block)
 
 
 def test_a_gap_in_any_stream_is_noticed():
     run = Transcript(blocks_of(STREAM), SETTINGS, slices=1)
     for kind in (SliceBlock, ControlBlock):
         with pytest.raises(BrokenLogError, match=r"0 to \d+ are missing"):
-            deliver(LocalStatistics(0, 1), of_kind(kind, run.outputs)[1])
+            LocalStatistics(0, 1).on_event(of_kind(kind, run.outputs)[1])
     with pytest.raises(BrokenLogError, match=r"answers 0 to \d+ are missing"):
         Aggregator(SETTINGS, 1).on_answers(run.answers[1])
 
@@ -183,7 +185,9 @@ def test_replayed_wide_rows_are_cut_to_fit_a_message():
 
 def test_questions_about_many_classes_are_cut_to_fit_a_message():
     stream = [({"x": row % 2}, row % 1_000) for row in range(2_000)]
-    run = Transcript(blocks_of(stream), LearnerSettings(members=400, grace_period=1), slices=1)
+    run = Transcript(
+        blocks_of(stream), LearnerSettings(preset="oza", members=400, grace_period=1), slices=1
+    )
     largest = max(len(encode(event)) for event in run.answers)
     assert MAX_BLOCK_BYTES * 0.9 < largest < MAX_BLOCK_BYTES + 1_000
     assert len(lines_of(run.outputs)) == len(stream)

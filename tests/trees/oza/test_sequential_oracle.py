@@ -10,12 +10,14 @@ from tests.support.sequential_tree import SequentialTree
 
 
 def describe(aggregator, index=0):
-    vocabulary, node = aggregator.vocabulary, aggregator.forest.nodes[index]
+    vocabulary, node = aggregator.vocabulary, aggregator.learner.forest.nodes[index]
     if node["left"] == IS_LEAF:
-        weights = zip(vocabulary.labels, aggregator.forest.class_weights[index], strict=False)
+        weights = zip(
+            vocabulary.labels, aggregator.learner.forest.class_weights[index], strict=False
+        )
         return [{label: weight for label, weight in weights if weight > 1e-9}]
     if node["column"] % 2:
-        name, value = list(vocabulary.features)[int(node["high"])]
+        name, value = list(vocabulary.ids)[int(node["high"])]
     else:
         name, value = list(vocabulary.numeric_columns)[node["column"] // 2], node["high"]
     below = describe(aggregator, node["left"]) + describe(aggregator, node["left"] + 1)
@@ -23,11 +25,14 @@ def describe(aggregator, index=0):
 
 
 def assert_same_tree(stream, slices, at_least_nodes, waiting_leaf="keep", **rules):
+    rules.pop("preset", None)
     oracle = SequentialTree(**rules)
     for features, label in stream:
         if label is not None:
             oracle.learn(features, label)
-    settings = LearnerSettings(members=1, split_lag=0, waiting_leaf=waiting_leaf, **rules)
+    settings = LearnerSettings(
+        preset="oza", members=1, split_lag=0, waiting_leaf=waiting_leaf, **rules
+    )
     ours = describe(Transcript(blocks_of(stream), settings, slices).aggregator)
     expected = oracle.root.describe()
     assert len(expected) >= at_least_nodes

@@ -1,0 +1,61 @@
+"""Streams from river's generators, as (features, label) pairs."""
+
+from itertools import chain, islice
+
+from river.datasets import synth
+
+ROWS = 100_000
+
+
+def agrawal(seed=1, functions=(0, 2, 4, 6)):
+    """Three sudden switches of the rule. The car, the postcode and the education are categories."""
+    parts = (
+        islice(synth.Agrawal(function, seed + function, perturbation=0.05), ROWS // len(functions))
+        for function in functions
+    )
+    return _as_stream(chain.from_iterable(parts), texts={"elevel", "car", "zipcode"})
+
+
+def random_rbf_drift(seed=1, speed=0.0001, classes=4):
+    generator = synth.RandomRBFDrift(
+        seed, seed, classes, n_features=10, n_centroids=50, change_speed=speed, n_drift_centroids=50
+    )
+    return _as_stream(islice(generator, ROWS))
+
+
+def random_tree(seed=1, classes=4):
+    generator = synth.RandomTree(
+        seed, seed, classes, n_num_features=5, n_cat_features=5, max_tree_depth=8
+    )
+    return _as_stream(islice(generator, ROWS), texts={f"x_cat_{index}" for index in range(5)})
+
+
+def led(seed=1):
+    return _as_stream(islice(synth.LED(seed, noise_percentage=0.1, irrelevant_features=True), ROWS))
+
+
+def friedman_drift(seed=1, kind="gra"):
+    positions = (35_000, 70_000) if kind != "lea" else (25_000, 50_000, 75_000)
+    generator = synth.FriedmanDrift(kind, positions, seed=seed)
+    return [
+        ({str(name): value for name, value in features.items()}, target)
+        for features, target in islice(generator, ROWS)
+    ]
+
+
+GENERATORS = {
+    "Agrawal": agrawal,
+    "RandomRBFDrift": random_rbf_drift,
+    "RandomTree": random_tree,
+    "LED": led,
+}
+
+
+def _as_stream(rows, texts=frozenset()):
+    def cell(name, value):
+        return f"v{value}" if name in texts else float(value)
+
+    return [
+        ({str(name): cell(name, value) for name, value in features.items()}, f"c{int(label)}")
+        for features, label in rows
+    ]

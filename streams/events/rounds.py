@@ -1,0 +1,73 @@
+"""What the aggregator and the local statistics of the `stacked` preset exchange.
+
+At the end of each round, every slice gets the round's questions and its columns of the round's
+rows. Blocks are cut the same way on every replay, so a repeat is always a whole block.
+"""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from streams.arrays import Floats, Int32s, Records, UInt16s, UInt64s
+
+# The columns to try are `first_column` and those after it at steps of `column_step`, in a ring.
+QUESTION = np.dtype(
+    [
+        ("digest", "<u8"),  # a rolling hash of the aggregator's decisions so far
+        ("rows", "<i4"),
+        ("first_column", "<i4"),
+        ("column_step", "<i4"),
+        ("node", "<i4"),
+    ]
+)
+
+RANKING = np.dtype(
+    [
+        ("digest", "<u8"),  # echoes the question, which exposes a replay that went another way
+        ("gain", "<f8"),  # in nats, summed over the rows; 0 if no column splits them
+        ("threshold", "<f8"),
+        ("column", "<i4"),
+        ("turn", "<u2"),  # the column's place among those to try, which breaks ties
+        ("missing_left", "<u2"),
+    ]
+)
+
+
+class RowSlice(NamedTuple):
+    """One slice's columns of consecutive learned rows.
+
+    Column `c` belongs to slice `c % P`, and is column `c // P` there.
+    """
+
+    slice: int
+    first_row: int
+    row_target: Floats  # a class, or the number to predict
+    row_starts: Int32s
+    cell_column: UInt16s  # ascending within a row
+    cell_value: Floats  # a number, or a category's place in its column
+
+
+class QuestionBlock(NamedTuple):
+    """Leaves that ask for their best split. Every slice gets the same ones."""
+
+    number: int
+    first_split: int
+    digest: int
+    oldest_row: int  # no later question is about a row before this
+    end_row: int
+    classes: int  # 0 for regression
+    columns: int
+    columns_to_try: int
+    category_words: int
+    text_columns: Int32s
+    questions: Annotated[Records, QUESTION]
+    row_ages: UInt16s  # for each question in turn, its rows, counted back from `end_row`
+
+
+class RankingBlock(NamedTuple):
+    """One slice's best splits, for consecutive split ids."""
+
+    slice: int
+    first_split: int
+    answers: Annotated[Records, RANKING]
+    category_bits: UInt64s  # for each answer on a text column, the categories that go left

@@ -1,0 +1,83 @@
+"""An aggregator and its statistics processors in one process, joined by queues."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from streams.events.predictions import PredictionBlock
+from streams.events.public import DriftReport
+from streams.events.rows import RowBlock
+from streams.trees.aggregator import Aggregator, Output, SavedModel
+from streams.trees.learner import Answers, ForEverySlice, ForOneSlice
+from streams.trees.notices import Notice
+from streams.trees.presets import LocalStatistics
+
+Result = PredictionBlock | DriftReport | Notice
+
+
+class Lane:
+    """The way to one statistics processor. This one answers on the caller's thread."""
+
+    def __init__(self, statistics: LocalStatistics) -> None:
+        self.statistics = statistics
+
+    def send(self, event: ForOneSlice | ForEverySlice) -> list[Answers]:
+        """Returns whichever answers are ready."""
+        return self.statistics.on_event(event)
+
+    def finish(self) -> list[Answers]:
+        """Wait until all that was sent is done, and return the answers not returned yet."""
+        return []
+
+    def wait(self) -> list[Answers]:
+        """Wait for some more answers."""
+        return self.finish()
+
+
+class InProcessModel:
+    def __init__(
+        self, aggregator: Aggregator, lanes: Sequence[Lane], start: SavedModel | None = None
+    ) -> None:
+        self.aggregator = aggregator
+        self._lanes = lanes
+        self._answers: deque[Answers] = deque()
+        if start:
+            deque(self._route(aggregator.restore(start)), maxlen=0)
+
+    def run(self, blocks: Iterable[RowBlock]) -> Iterator[Result]:
+        """Test then train. Offsets must go up from one block to the next, across calls too."""
+        for block in blocks:
+            yield from self._route(self.aggregator.on_rows(block))
+            while awaited := self.aggregator.awaited_slices:
+                if not self._answers:
+                    self._answers += self._lanes[awaited[0]].wait()
+                yield from self._hand_over_answers()
+
+    def snapshot(self) -> SavedModel:
+        """It shares arrays with the model, so store it before the next row."""
+        deque(self._route(self.aggregator.learner.flush()), maxlen=0)
+        for lane in self._lanes:
+            self._answers += lane.finish()
+        deque(self._hand_over_answers(), maxlen=0)
+        parts = defaultdict(list)
+        for lane in self._lanes:
+            for name, array in lane.statistics.snapshot().items():
+                parts[name].append(array)
+        saved = self.aggregator.snapshot()
+        saved.arrays.update({name: np.concatenate(each, axis=-1) for name, each in parts.items()})
+        return saved
+
+    def _hand_over_answers(self) -> Iterator[Result]:
+        while self._answers:
+            yield from self._route(self.aggregator.on_answers(self._answers.popleft()))
+
+    def _route(self, outputs: Iterable[Output]) -> Iterator[Result]:
+        for output in outputs:
+            if isinstance(output, Result):
+                yield output
+            elif isinstance(output, ForOneSlice):
+                self._answers += self._lanes[output.slice].send(output)
+            elif isinstance(output, ForEverySlice):
+                for lane in self._lanes:
+                    self._answers += lane.send(output)

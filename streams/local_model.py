@@ -1,0 +1,87 @@
+"""A model for a Python program: rows to learn are held until a prediction needs them."""
+
+import warnings
+
+import numpy as np
+
+from streams.errors import printable
+from streams.events.predictions import PredictionBlock
+from streams.events.public import Label
+from streams.events.rows import RowBlock
+from streams.in_process import InProcessModel, Lane
+from streams.late_labels import REMEMBERED_ROWS, LateLabels
+from streams.sources.instances import Features, pack_rows
+from streams.sources.reordering import joined
+from streams.trees.aggregator import Aggregator, SavedModel
+from streams.trees.notices import Notice
+from streams.trees.presets import LocalStatistics
+from streams.trees.settings import LearnerSettings
+
+_MOST_HELD_CELLS = 2_000_000
+
+
+class LocalModel:
+    def __init__(self, settings: LearnerSettings, start: SavedModel | None = None) -> None:
+        self.aggregator = Aggregator(settings, slices=1)
+        self._model = InProcessModel(self.aggregator, [Lane(LocalStatistics(0, 1))], start)
+        self._late_labels = LateLabels(start.arrays if start else {})
+        self._target = start.target if start else None
+        self._blocks: list[RowBlock] = []
+        self._rows: list[tuple[Features, Label | None, float]] = []
+        self._held_rows = self._held_cells = self._next_offset = 0
+
+    def learn_row(self, features: Features, label: Label | None, weight: float) -> None:
+        self._rows.append((features, label, weight))
+        self._hold(1, len(features))
+
+    def learn_block(self, block: RowBlock) -> None:
+        self._pack_rows()
+        self._blocks.append(block)
+        self._hold(block.rows, len(block.cell_feature))
+
+    def predict_row(self, features: Features) -> PredictionBlock:
+        self._rows.append((features, None, 1.0))
+        [predictions] = self._run()
+        return predictions
+
+    def predict_block(self, block: RowBlock) -> list[PredictionBlock]:
+        self.learn_held()
+        self._blocks.append(block)
+        return self._run()
+
+    def learn_held(self) -> None:
+        if self._held_rows:
+            self._run()
+
+    def snapshot(self) -> SavedModel:
+        self.learn_held()
+        saved = self._model.snapshot()
+        return saved._replace(
+            arrays=saved.arrays | self._late_labels.snapshot(), target=self._target
+        )
+
+    def _hold(self, rows: int, cells: int) -> None:
+        self._held_rows += rows
+        self._held_cells += cells
+        if self._held_rows >= REMEMBERED_ROWS or self._held_cells >= _MOST_HELD_CELLS:
+            self.learn_held()
+
+    def _pack_rows(self) -> None:
+        if self._rows:
+            (rows, labels, weights), self._rows = zip(*self._rows, strict=True), []
+            block = pack_rows(0, range(len(rows)), [0] * len(rows), rows, labels, weights)
+            self._blocks.append(block)
+
+    def _run(self) -> list[PredictionBlock]:
+        self._pack_rows()
+        block = self._blocks[0] if len(self._blocks) == 1 else joined(self._blocks)
+        block = self._late_labels.scheduled(block, self._held_rows)
+        offsets = np.arange(self._next_offset, self._next_offset + block.rows)
+        self._blocks, self._held_rows, self._held_cells = [], 0, 0
+        self._next_offset += block.rows
+        # All of it runs before any warning, which a program may have turned into an exception.
+        results = list(self._model.run([block._replace(offsets=offsets)]))
+        for result in results:
+            if isinstance(result, Notice):
+                warnings.warn(printable(result.message), stacklevel=4)
+        return [result for result in results if isinstance(result, PredictionBlock)]

@@ -1,0 +1,36 @@
+"""Writing a file whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from streams.errors import RiparianError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A failure, or a power cut, leaves an earlier file as it was."""
+    try:
+        if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+            with path.open("wb") as output:
+                yield output
+            return
+        final = path.resolve()
+        partial = final.with_name(f".{final.name[:100]}.{secrets.token_hex(4)}.partial")
+        try:
+            with partial.open("xb") as output:
+                if final.exists():
+                    partial.chmod(final.stat().st_mode)
+                yield output
+                output.flush()
+                os.fsync(output.fileno())
+            partial.replace(final)
+        finally:
+            partial.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise RiparianError(f"{path} cannot be written: {error.strerror}.") from None

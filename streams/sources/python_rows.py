@@ -1,0 +1,65 @@
+"""Rows from a Python program, as dictionaries or data frames, by the same rules as from JSON."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from streams.errors import RiparianError, UnusableRecordError
+from streams.events.rows import NO_LABEL, RowBlock
+from streams.limits import MAX_COLUMNS
+from streams.sources.cells import NOT_TEXT, Tagged, pack_cells
+from streams.sources.instances import SCALARS, Features, checked_features, tag_values
+
+
+def plain(value: Any) -> Any:
+    """As JSON would hold it. A date, or the like, is its text, as it would be in a file."""
+    if type(value) in SCALARS or isinstance(value, Mapping | list | tuple | set | np.ndarray):
+        return value
+    if isinstance(value, np.bool_ | np.number | np.str_):
+        return plain(value.item())
+    if isinstance(value, float | Decimal):
+        return float(value)
+    text = str(value)
+    return None if text in ("<NA>", "NaT") else text
+
+
+def features_of(row: Mapping[Any, Any]) -> Features:
+    if not isinstance(row, Mapping):
+        raise UnusableRecordError(f"features must be a dictionary, not a {type(row).__name__}")
+    values = (
+        row.values() if SCALARS.issuperset(map(type, row.values())) else map(plain, row.values())
+    )
+    return checked_features(dict(zip(map(str, row), values, strict=True)))
+
+
+def block_of(frame: nw.DataFrame[Any]) -> RowBlock:
+    """With no labels."""
+    names, (rows, width) = list(map(str, frame.columns)), frame.shape
+    if width > MAX_COLUMNS or len(set(names)) < width:
+        raise RiparianError(
+            f"A data frame can have up to {MAX_COLUMNS:,} columns, all named apart."
+        )
+    numbers, text_codes = np.empty((rows, width)), np.full((rows, width), NOT_TEXT, np.int32)
+    texts: list[str] = []
+    for at, column in enumerate(frame.iter_columns()):
+        if column.dtype.is_numeric():
+            numbers[:, at] = column.cast(nw.Float64).to_numpy()
+            continue
+        values = list(map(plain, column.to_list()))
+        for nested in (each for each in values if type(each) not in SCALARS):
+            checked_features({names[at]: nested})
+        tagged = tag_values(values)
+        numbers[:, at] = tagged.numbers
+        is_text = tagged.text_codes != NOT_TEXT
+        text_codes[is_text, at] = tagged.text_codes[is_text] + len(texts)
+        texts += tagged.texts
+    cells = pack_cells(
+        names,
+        np.arange(rows + 1) * width,
+        np.tile(np.arange(width, dtype=np.int32), rows),
+        Tagged(numbers.ravel(), text_codes.ravel(), texts),
+    )
+    return RowBlock(0, np.arange(rows), [0] * rows, [], np.full(rows, NO_LABEL, np.int32), *cells)

@@ -1,0 +1,105 @@
+"""What the aggregator needs of a preset."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streams.arrays import Floats, Int32s
+from streams.events.rounds import QuestionBlock, RankingBlock, RowSlice
+from streams.events.rows import RowBlock
+from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock, StatePart
+from streams.trees.vocabulary import Translation
+
+ForOneSlice = SliceBlock | RowSlice | StatePart
+ForEverySlice = ControlBlock | QuestionBlock
+Answers = AnswerBlock | RankingBlock
+Arrays = dict[str, NDArray[Any]]
+
+
+class Votes(NamedTuple):
+    """The outputs for a run of rows."""
+
+    predicted: Int32s
+    classes_seen: Int32s
+    probabilities: Floats  # or, in regression, the one estimate
+    effect_columns: Int32s  # the columns that moved each row most, then -1s
+    effects: Floats
+
+    @classmethod
+    def blank(cls, rows: int, classes: int, effects: int) -> "Votes":
+        return cls(
+            np.empty(rows, np.int32),
+            np.empty(rows, np.int32),
+            np.zeros((rows, classes)),
+            np.empty((rows, effects), np.int32),
+            np.empty((rows, effects)),
+        )
+
+
+class Drift(NamedTuple):
+    learned_rows: int
+    error_before: float
+    error_now: float
+    members_replaced: int
+
+
+class Branch(NamedTuple):
+    """A node of a tree, in the users' terms."""
+
+    column: str
+    threshold: float | None  # a number that is at most this goes left
+    categories: list[str]  # or else these do
+    missing_left: bool
+    left: int
+    right: int
+
+
+class Learner(Protocol):
+    @property
+    def rows_per_step(self) -> int:
+        """The most that are worth offering to the next step."""
+
+    @property
+    def answers_needed(self) -> int:
+        """If not 0, it must step again, once all slices have answered the split ids below it."""
+
+    @property
+    def questions_asked(self) -> int: ...
+
+    def count(self, name: str) -> int:
+        """A field of its clock."""
+
+    def open(
+        self, block: RowBlock, translation: Translation
+    ) -> Iterator[ForOneSlice | ForEverySlice]:
+        """Take the next block, once every row of the one before is done."""
+
+    def step(self, row: int, votes: Votes) -> tuple[int, list[ForOneSlice | ForEverySlice | Drift]]:
+        """Work on the block from `row`, and say how many rows are done, which may be none."""
+
+    def merge(self, block: Any, first_split: int, end_split: int) -> bool:
+        """Fold in some of a slice's answers. False if they are to other questions."""
+
+    def note_answered(self, splits: int) -> None:
+        """Every slice's answers to the split ids below this are merged."""
+
+    def flush(self) -> list[ForOneSlice | ForEverySlice]:
+        """Give up what is held back for want of a question."""
+
+    def snapshot(self) -> Arrays: ...
+
+    def restore(self, arrays: Arrays) -> Iterator[ForOneSlice | ForEverySlice]:
+        """Continue from a snapshot. The events bring new statistics processors to that point."""
+
+    def branch(self, node: int) -> Branch | None:
+        """None for a leaf. Member `m` has node `m` as its root."""
+
+    def outcome(self, node: int) -> tuple[float, Floats]:
+        """A leaf's rows, and the share of each class among them or their mean target."""
+
+    def importance(self) -> dict[str, float]:
+        """By column name, on any scale."""
+
+    def best_member(self) -> int: ...

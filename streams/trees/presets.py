@@ -1,0 +1,45 @@
+"""From a preset's name, or from its events, to the code that serves it."""
+
+from typing import Any
+
+from streams.events.rounds import QuestionBlock, RowSlice
+from streams.trees.learner import Answers, Arrays, ForEverySlice, ForOneSlice, Learner
+from streams.trees.oza.learner import OzaLearner
+from streams.trees.oza.statistics import OzaStatistics
+from streams.trees.settings import LearnerSettings
+from streams.trees.stacked.learner import StackedLearner
+from streams.trees.stacked.statistics import StackedStatistics
+from streams.trees.vocabulary import Vocabulary
+
+
+def new_learner(settings: LearnerSettings, slices: int, vocabulary: Vocabulary) -> Learner:
+    kind = OzaLearner if settings.preset == "oza" else StackedLearner
+    return kind(settings, slices, vocabulary)
+
+
+class LocalStatistics:
+    """One slice's processor. Its first event says which preset it serves, so it has no settings."""
+
+    def __init__(self, slice_index: int, slices: int) -> None:
+        self._place = (slice_index, slices)
+        self.processor: Any = None
+
+    @property
+    def queued_slice_blocks(self) -> int:
+        return len(self.processor.slice_blocks) if self.processor else 0
+
+    @property
+    def queued_control_blocks(self) -> int:
+        return len(self.processor.control_blocks) if self.processor else 0
+
+    def on_event(self, event: ForOneSlice | ForEverySlice) -> list[Answers]:
+        if self.processor is None:
+            is_stacked = isinstance(event, RowSlice | QuestionBlock)
+            self.processor = (StackedStatistics if is_stacked else OzaStatistics)(*self._place)
+        if isinstance(event, ForEverySlice):
+            return list(self.processor.on_control(event))
+        return list(self.processor.on_slice(event))
+
+    def snapshot(self) -> Arrays:
+        """What a saved model needs of this slice. The names differ between slices."""
+        return dict(self.processor.snapshot()) if self.processor else {}

@@ -1,0 +1,206 @@
+"""The driver of the `stacked` preset: it makes room, runs the kernels, and ends rounds."""
+
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from streams.arrays import Floats, Records, UInt16s
+from streams.events.rounds import QUESTION, RANKING, QuestionBlock, RankingBlock, RowSlice
+from streams.events.rows import RowBlock
+from streams.lanes import FLOAT32_LANES
+from streams.trees.learner import Arrays, Branch, Drift, ForEverySlice, ForOneSlice, Votes
+from streams.trees.settings import LearnerSettings
+from streams.trees.snapshots import by_name, from_names
+from streams.trees.stacked.growth import cut_back
+from streams.trees.stacked.loop import NEW_CLASS, ROUND_OVER, Schedule, add_class, run_rows
+from streams.trees.stacked.model import Model, Rules
+from streams.trees.stacked.reading_back import branch_at, newest_rows
+from streams.trees.stacked.rounds import MAX_SAMPLE, Asked, end_round, merge_rankings, plant
+from streams.trees.stacked.row import Cells, Row
+from streams.trees.stacked.sending import Sender
+from streams.trees.stacked.window import Window
+from streams.trees.vocabulary import Translation, Vocabulary
+
+# These bound a round's work. Leaves that find no room ask in the next one.
+_MOST_QUESTIONS, _MOST_ROW_AGES = 16_384, 1 << 19
+_FEWEST_ROWS_PER_STEP = 256
+_EFFECTS_PER_ROW = 100
+_NO_FLAGS, _NO_SLOTS = np.zeros(0, np.bool_), np.zeros(0, np.int32)
+
+
+class StackedLearner:
+    def __init__(self, settings: LearnerSettings, slices: int, vocabulary: Vocabulary) -> None:
+        self.model = Model.empty(settings.members)
+        self.window = Window.empty(settings.members)
+        self.answers_needed = 0
+        self._rules = Rules.of(settings)
+        self._vocabulary = vocabulary
+        self._slices = slices
+        self._sender = Sender(slices, 0)
+        self._row = Row.sized(0, 0, 0, 0)
+        self._asked = self._unanswered(np.zeros(0, QUESTION), np.zeros(0, np.uint16))
+        self._slots = 0
+        self._question_room = (
+            np.empty(_MOST_QUESTIONS, QUESTION),
+            np.empty(_MOST_ROW_AGES, np.uint16),
+            np.empty(MAX_SAMPLE, np.int32),
+        )
+        plant(self.model, self._rules, self.window)
+
+    @property
+    def questions_asked(self) -> int:
+        return self._sender.questions_sent
+
+    @property
+    def rows_per_step(self) -> int:
+        return max(_FEWEST_ROWS_PER_STEP, self.count("round_end_row") - self.count("learned_rows"))
+
+    def count(self, name: str) -> int:
+        return int(self.model.clock[name][0])
+
+    def open(
+        self, block: RowBlock, translation: Translation
+    ) -> Iterator[ForOneSlice | ForEverySlice]:
+        self._translation = translation
+        self._cells = Cells(block.row_starts, block.cell_feature, block.cell_number)
+        self._schedule = Schedule(
+            _NO_FLAGS if block.learn_only is None else block.learn_only,
+            _NO_SLOTS if block.slots is None else block.slots,
+        )
+        if block.slots is not None:
+            self._slots = max(self._slots, int(block.slots.max()) + 1)
+        self._make_room(self.model.lanes)
+        return iter(())
+
+    def step(self, row: int, votes: Votes) -> tuple[int, list[ForOneSlice | ForEverySlice | Drift]]:
+        if self.answers_needed:
+            return 0, self._end_round()  # Alone, so that the statistics can start at once.
+        rows = len(votes.predicted)
+        cells = int(self._cells.row_starts[row + rows] - self._cells.row_starts[row])
+        self.window = self.window.with_room(self.count("oldest_row"), rows, cells)
+        done, reason = self._run(row, rows, votes)
+        if reason == NEW_CLASS:
+            self._add_class()
+            # The row has its prediction, made before its class was known. Now it is learned.
+            _, reason = self._run(row + done, 1, Votes.blank(1, votes.probabilities.shape[1], 0))
+            done += 1
+        if reason == ROUND_OVER and not len(self._asked.questions):
+            return done, self._end_round()
+        self.answers_needed = self.questions_asked if reason == ROUND_OVER else 0
+        return done, []
+
+    def merge(self, block: RankingBlock, first_split: int, end_split: int) -> bool:
+        share = slice(first_split - block.first_split, end_split - block.first_split)
+        first = first_split - (self.questions_asked - len(self._asked.questions))
+        return merge_rankings(self._asked, first, block.answers[share], block.category_bits[share])
+
+    def note_answered(self, splits: int) -> None:
+        """`answers_needed` stands until the step that ends the round."""
+
+    def flush(self) -> list[ForOneSlice | ForEverySlice]:
+        return []
+
+    def snapshot(self) -> Arrays:
+        """Open questions are saved without their answers, and asked again after a load."""
+        return (
+            by_name("model", self.model)
+            | by_name("window", self.window.trimmed(self.count("oldest_row")))
+            | {"asked.questions": self._asked.questions, "asked.row_ages": self._asked.row_ages}
+        )
+
+    def restore(self, arrays: Arrays) -> Iterator[ForOneSlice | ForEverySlice]:
+        self.model = from_names("model", self.model, arrays)
+        self.window = from_names("window", self.window, arrays)
+        self._asked = self._unanswered(arrays["asked.questions"], arrays["asked.row_ages"])
+        self._sender = Sender(self._slices, self.count("oldest_row"))
+        return self._send_round() if self.count("round_start_row") else iter(())
+
+    def branch(self, node: int) -> Branch | None:
+        return branch_at(self.model, self._vocabulary, node)
+
+    def outcome(self, node: int) -> tuple[float, Floats]:
+        leaf, classes = self.model.leaves[node], self.count("classes")
+        outcome = [leaf["long_mean"]] if self._rules.is_regression else self.model.shares[node]
+        return float(leaf["rows"]), np.array(outcome[:classes], np.float64)
+
+    def importance(self) -> dict[str, float]:
+        """The mean size of each column's effect on the newest rows, were they predicted now."""
+        names = self._vocabulary.column_names
+        block = newest_rows(self.window, self.count("oldest_row"), self._vocabulary)
+        deque(self.open(block, self._vocabulary.translate(block)))
+        classes = max(1, self.count("classes"))
+        votes = Votes.blank(block.rows, classes, min(len(names), _EFFECTS_PER_ROW))
+        self._run(0, block.rows, votes)
+        is_used = votes.effect_columns >= 0
+        sizes = np.bincount(votes.effect_columns[is_used], np.abs(votes.effects[is_used]))
+        return {names[column]: float(sizes[column]) for column in sizes.nonzero()[0]}
+
+    def best_member(self) -> int:
+        return int(self.model.members["error"].argmin())
+
+    def _run(self, row: int, rows: int, votes: Votes) -> tuple[int, int]:
+        return run_rows(
+            self.model,
+            self._rules,
+            self.window,
+            self._row,
+            self._cells,
+            self._translation,
+            self._schedule,
+            (row, rows),
+            votes,
+        )
+
+    def _make_room(self, lanes: int) -> None:
+        self.model = self.model.with_room(self._rules, self._vocabulary, self._slots, lanes)
+        columns = len(self.model.scalers)
+        if len(self._row.columns) <= columns or self._row.probabilities.shape[1] < lanes:
+            members = len(self.model.members)
+            self._row = Row.sized(members, self._rules.max_depth, columns, lanes)
+
+    def _fit_nodes(self, lanes: int, new_nodes: int) -> int:
+        """Returns the most nodes that a member may have."""
+        model, most = self.model, self.model.most_nodes(self._rules, lanes)
+        cut_back(model.nodes, model.leaves, model.members, most)
+        self.model = model.with_nodes(int(model.members["nodes"].max()) + new_nodes, most, lanes)
+        return most
+
+    def _add_class(self) -> None:
+        if self.count("classes") == (lanes := self.model.lanes):
+            # By an eighth at least, so that thousands of classes do not copy the model each time.
+            lanes += FLOAT32_LANES * (1 + lanes // (8 * FLOAT32_LANES))
+            self._fit_nodes(lanes, 0)
+            self._make_room(lanes)
+        add_class(self.model)
+
+    def _end_round(self) -> list[ForOneSlice | ForEverySlice | Drift]:
+        self.answers_needed = 0
+        clock = self.model.clock[0]
+        events: list[Drift] = []
+        if clock["is_drifting"]:
+            errors = float(clock["error_before"]), float(clock["error_now"])
+            replaced = (len(self.model.members) + 1) // 2
+            events.append(Drift(int(clock["learned_rows"]), *errors, replaced))
+        most_nodes = self._fit_nodes(self.model.lanes, 2 * len(self._asked.questions))
+        questions, ages = end_round(
+            self.model,
+            self._rules,
+            self.window,
+            self._vocabulary.is_text,
+            most_nodes,
+            self._asked,
+            *self._question_room,
+        )
+        self._asked = self._unanswered(
+            self._question_room[0][:questions].copy(), self._question_room[1][:ages].copy()
+        )
+        return [*events, *self._send_round()]
+
+    def _unanswered(self, questions: Records, row_ages: UInt16s) -> Asked:
+        bits = np.zeros((len(questions), self.model.category_words), np.uint64)
+        return Asked(questions, row_ages, np.zeros(len(questions), RANKING), bits)
+
+    def _send_round(self) -> Iterator[QuestionBlock | RowSlice]:
+        is_text = self._vocabulary.is_text[: self.count("round_columns")]
+        return self._sender.send_round(self.model, self._rules, self.window, is_text, self._asked)

@@ -1,0 +1,201 @@
+"""The model as arrays that kernels work on, and the share of memory that each may take.
+
+With M members, node `n` belongs to member `n % M`, and a right child is M after its left one.
+So a tree grows, shrinks or starts again without moving any other.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streams.arrays import Float32s, Floats, Records, UInt64s, grown
+from streams.lanes import FLOAT32_LANES
+from streams.trees.settings import LearnerSettings
+from streams.trees.stacked.scaling import SCALER
+from streams.trees.vocabulary import Vocabulary
+
+IS_LEAF = 0
+NO_ROW = -1
+
+# The heads. Each gives a score for each class, or an estimate.
+LINEAR, BOOSTED, LONG_VOTE, SHORT_VOTE = range(HEADS := 4)
+FIRST_MIX = (0.2, 0.2, 0.45, 0.15)
+
+# Shares of the budget. The vocabulary has the last tenth.
+_WINDOW_SHARE, _NODES_SHARE, _LINEAR_SHARE, _SENT_SHARE = 0.55, 0.2, 0.1, 0.05
+
+
+def _record(**fields: str) -> np.dtype:
+    return np.dtype(list(fields.items()), align=True)
+
+
+NODE = _record(threshold="f8", left="i4", column="u2", missing_left="?", is_text="?")
+LEAF = _record(
+    newest_row="i8",  # the window links each row to the one before it at the same leaf
+    rows_until_try="i8",
+    long_weight="f8",
+    short_weight="f8",
+    long_mean="f8",  # these two are for regression
+    short_mean="f8",
+    rows="f8",
+    depth="i4",
+    member="i4",
+)
+MEMBER = _record(nodes="i8", born_at_row="i8", error="f8", rows="f8", say="f8")
+SENT = _record(classes="i8", centre="f8", spread="f8", mix=f"{HEADS}f8")
+CLOCK = _record(
+    learned_rows="i8",
+    classes="i8",
+    features="i8",
+    columns="i8",
+    most_categories="i8",
+    mean_weight="f8",
+    digest="u8",
+    round_start_row="i8",
+    round_columns="i8",  # as they were at that row
+    round_end_row="i8",
+    round_bytes="i8",
+    review_at_row="i8",
+    oldest_row="i8",  # of the window
+    drift_at_row="i8",  # 0 before the first
+    watched_rows="i8",  # since the last drift
+    error_before="f8",
+    error_now="f8",
+    error_variance="f8",
+    noise="f8",  # in regression, the mean squared error in units of the target's spread
+    is_drifting="i8",
+    is_half_done="i8",  # the next row is predicted, but not yet learned
+)
+
+
+class Rules(NamedTuple):
+    """The settings, in the form that kernels take."""
+
+    seed: int
+    is_regression: bool
+    grace_rows: int
+    least_gain: float
+    round_rows: int
+    max_leaves: int
+    max_depth: int
+    window_bytes: int
+    node_bytes: int
+    linear_bytes: int
+    sent_bytes: int
+
+    @classmethod
+    def of(cls, settings: LearnerSettings) -> "Rules":
+        shares = (_WINDOW_SHARE, _NODES_SHARE, _LINEAR_SHARE, _SENT_SHARE)
+        return cls(
+            settings.seed,
+            settings.task == "regression",
+            settings.grace_period,
+            -math.log(settings.delta),
+            max(1, settings.split_lag),
+            settings.max_leaves,
+            settings.max_depth,
+            *(int(share * settings.memory_bytes) for share in shares),
+        )
+
+
+class Model(NamedTuple):
+    """A float32 table has a few parts side by side, each with one lane for each class."""
+
+    clock: Records  # one record
+    members: Records
+    mix: Floats  # the weight of each head
+    mix_evidence: Floats  # the normal equations that `mix` solves
+    target_scaler: Records  # one record
+    scalers: Records  # by column
+    linear: Float32s  # by feature, after the bias: value and variance in two heads
+    nodes: Records
+    leaves: Records
+    steps: Float32s  # by node: value and variance in the boosted head
+    shares: Float32s  # by node: each class's share of its rows, with a long and a short memory
+    category_bits: UInt64s  # by node: the categories that go left
+    sent: Records  # by slot, after the current row's
+    sent_scores: Float32s  # the score that each head gave each class
+
+    @classmethod
+    def empty(cls, members: int) -> "Model":
+        return cls(
+            np.zeros(1, CLOCK),
+            np.zeros(members, MEMBER),
+            np.array(FIRST_MIX),
+            np.zeros((HEADS, HEADS + 1)),
+            np.zeros(1, SCALER),
+            np.zeros(0, SCALER),
+            np.zeros((1, 4 * FLOAT32_LANES), np.float32),
+            np.zeros(members, NODE),
+            np.zeros(members, LEAF),
+            np.zeros((members, 2 * FLOAT32_LANES), np.float32),
+            np.zeros((members, 2 * FLOAT32_LANES), np.float32),
+            np.zeros((members, 0), np.uint64),
+            np.zeros(1, SENT),
+            np.zeros((1, HEADS * FLOAT32_LANES), np.float32),
+        )
+
+    @property
+    def lanes(self) -> int:
+        return int(self.steps.shape[1] // 2)
+
+    @property
+    def category_words(self) -> int:
+        return -(-int(self.clock["most_categories"][0]) // 64)
+
+    def most_nodes(self, rules: Rules, lanes: int) -> int:
+        """Of one member. Like every limit, it depends on the rows learned and not on the block."""
+        node_bytes = NODE.itemsize + LEAF.itemsize + 16 * lanes + 8 * self.category_words
+        affordable = rules.node_bytes // (node_bytes * len(self.members))
+        return 2 * max(1, min(rules.max_leaves, (affordable + 1) // 2)) - 1
+
+    def with_room(self, rules: Rules, vocabulary: Vocabulary, slots: int, lanes: int) -> "Model":
+        """Features and slots past their share of memory get no room, and kernels pass over them."""
+        linear_rows = _rows(
+            self.linear, 1 + len(vocabulary.ids), rules.linear_bytes // (16 * lanes)
+        )
+        sent_bytes = SENT.itemsize + 4 * HEADS * lanes
+        sent_rows = _rows(self.sent, 1 + slots, rules.sent_bytes // sent_bytes)
+        return self._replace(
+            scalers=grown(self.scalers, len(vocabulary.column_names)),
+            linear=_resized(self.linear, linear_rows, 4, lanes),
+            sent=_with_rows(self.sent, sent_rows),
+            sent_scores=_resized(self.sent_scores, sent_rows, HEADS, lanes),
+        )
+
+    def with_nodes(self, needed: int, most: int, lanes: int) -> "Model":
+        """Room for so many nodes in each member."""
+        members = len(self.members)
+        rows = members * min(most, max(needed, len(self.nodes) // members))
+        if rows > len(self.nodes):
+            rows = members * min(most, 2 * needed)
+        return self._replace(
+            nodes=_with_rows(self.nodes, rows),
+            leaves=_with_rows(self.leaves, rows),
+            steps=_resized(self.steps, rows, 2, lanes),
+            shares=_resized(self.shares, rows, 2, lanes),
+            category_bits=_resized(self.category_bits, rows, 1, self.category_words),
+        )
+
+
+def _rows(table: Records, needed: int, affordable: int) -> int:
+    wanted = len(table) if needed <= len(table) else max(needed, 3 * len(table) // 2)
+    return max(1, min(wanted, affordable))
+
+
+def _with_rows(table: Records, rows: int) -> Records:
+    if rows == len(table):
+        return table
+    resized = np.zeros(rows, table.dtype)
+    resized[: len(table)] = table[:rows]
+    return resized
+
+
+def _resized(table: Records, rows: int, parts: int, width: int) -> Records:
+    if table.shape == (rows, parts * width):
+        return table
+    kept, old_width = table[:rows], table.shape[1] // parts
+    resized = np.zeros((rows, parts, width), table.dtype)
+    resized[: len(kept), :, :old_width] = kept.reshape(len(kept), parts, old_width)
+    return resized.reshape(rows, parts * width)

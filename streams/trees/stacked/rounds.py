@@ -1,0 +1,243 @@
+"""Between two rounds: answered leaves split, poor members start again, and ripe leaves ask.
+
+A question asked at the end of one round is decided at the end of the next, so the statistics
+work while the aggregator does, and a round is the split lag.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streams.arrays import Booleans, Int32s, Record, Records, UInt16s, UInt64s
+from streams.compiled import inlined, kernel
+from streams.trees.draws import mix, uniform_of
+from streams.trees.stacked.growth import previous_row, split, start_member
+from streams.trees.stacked.model import IS_LEAF, Model, Rules
+from streams.trees.stacked.window import CELL_BYTES, MAX_ROWS, ROW, Window, row_at
+
+MAX_SAMPLE = 512
+
+# Rounds are short while the trees are young, at the start and after a drift.
+_FIRST_ROUND_ROWS, _ROUND_ROWS_AFTER_DRIFT, _ROWS_PER_ROW_OF_ROUND = 16, 64, 32
+# The aggregator and the slices each hold the window and a round, with half as much spare.
+_COPIES = 4
+_ROW_BYTES = ROW.itemsize
+_ROUNDS_PER_WINDOW = 4
+_ROWS_FROM_BEFORE_DRIFT = 100
+_FIRST_REVIEW_ROW, _ROWS_PER_ROW_OF_REVIEW, _ROUNDS_PER_REVIEW = 200, 5, 4
+_MOST_ROWS_PER_REVIEW_AT_LEAST = 8_000
+_REVIEWS_OF_GRACE = 3
+_SAY_PER_ERROR = 10.0
+_TRY_GROWTH = 0.5
+
+
+class Asked(NamedTuple):
+    """A round's questions, and the best answer to each so far."""
+
+    questions: Records
+    row_ages: UInt16s
+    best: Records
+    category_bits: UInt64s
+
+
+@inlined
+def stored_bytes(model: Model, cells: int) -> int:
+    """What a row of the window costs in all. It does not depend on the number of slices."""
+    return int(_COPIES * (_ROW_BYTES + 2 * len(model.members) + CELL_BYTES * cells))
+
+
+@inlined
+def round_is_over(model: Model, rules: Rules) -> bool:
+    clock = model.clock[0]
+    return bool(
+        clock.learned_rows >= clock.round_end_row
+        or clock.is_drifting
+        or clock.round_bytes * _ROUNDS_PER_WINDOW >= rules.window_bytes
+    )
+
+
+def columns_to_try(columns: int) -> int:
+    return min(columns, math.ceil(2.5 * math.sqrt(columns)))
+
+
+@kernel
+def end_round(
+    model: Model,
+    rules: Rules,
+    window: Window,
+    is_text: Booleans,
+    most_nodes: int,
+    answered: Asked,
+    questions: Records,
+    row_ages: UInt16s,
+    rows_of_leaf: Int32s,
+) -> tuple[int, int]:
+    """Returns how many questions and row ages it has written."""
+    clock = model.clock[0]
+    _drop_old_rows(model, rules, window)
+    _replace_members(model, rules, window)
+    for at in range(len(answered.questions)):
+        index, best = answered.questions[at].node, answered.best[at]
+        member = model.members[index % len(model.members)]
+        is_still_there = (
+            member.born_at_row < clock.learned_rows and index // len(model.members) < member.nodes
+        )
+        if best.gain > rules.least_gain and is_still_there and member.nodes + 2 <= most_nodes:
+            bits = answered.category_bits[at]
+            split(model, rules, window, index, best, bits, is_text[best.column])
+    _share_out_say(model)
+
+    calm_rows = clock.learned_rows - clock.drift_at_row
+    shortest = _ROUND_ROWS_AFTER_DRIFT if clock.drift_at_row else _FIRST_ROUND_ROWS
+    rows = min(shortest + calm_rows // _ROWS_PER_ROW_OF_ROUND, rules.round_rows, MAX_ROWS)
+    clock.round_start_row, clock.round_columns = clock.learned_rows, clock.columns
+    clock.round_end_row, clock.round_bytes = clock.learned_rows + rows, 0
+    return _ask(model, rules, window, most_nodes, questions, row_ages, rows_of_leaf)
+
+
+@inlined
+def _drop_old_rows(model: Model, rules: Rules, window: Window) -> None:
+    clock, newest = model.clock[0], row_at(window, model.clock[0].learned_rows - 1)
+    clock.oldest_row = max(clock.oldest_row, clock.learned_rows - MAX_ROWS)
+    while clock.oldest_row < clock.learned_rows - 1:
+        cells = newest.start + newest.cells - row_at(window, clock.oldest_row).start
+        rows = clock.learned_rows - clock.oldest_row
+        if stored_bytes(model, cells) + (rows - 1) * stored_bytes(model, 0) <= rules.window_bytes:
+            break
+        clock.oldest_row += 1
+
+
+@inlined
+def _replace_members(model: Model, rules: Rules, window: Window) -> None:
+    """Half of them on a drift, and the worst at each review, among those that have had time."""
+    clock, members = model.clock[0], len(model.members)
+    longest = max(_MOST_ROWS_PER_REVIEW_AT_LEAST, _ROUNDS_PER_REVIEW * rules.round_rows)
+    interval = min(clock.learned_rows // _ROWS_PER_ROW_OF_REVIEW, longest)
+    replaced, grown_by = 0, clock.learned_rows - _REVIEWS_OF_GRACE * interval
+    if clock.is_drifting:
+        clock.is_drifting, clock.watched_rows = False, 0
+        clock.drift_at_row = clock.learned_rows
+        replaced = (members + 1) // 2
+    elif clock.learned_rows >= max(clock.review_at_row, _FIRST_REVIEW_ROW) and members > 1:
+        clock.review_at_row = clock.learned_rows + interval
+        replaced = 1
+    first_row = clock.drift_at_row - _ROWS_FROM_BEFORE_DRIFT
+    for _ in range(replaced):
+        worst, highest = 0, -math.inf
+        for index in range(members):
+            member = model.members[index]
+            # Of those that are too young to judge, the oldest goes first.
+            rank = member.error if member.born_at_row <= grown_by else -1.0 - member.born_at_row
+            if rank > highest:
+                worst, highest = index, rank
+        start_member(model, rules, window, worst, first_row)
+
+
+@inlined
+def _share_out_say(model: Model) -> None:
+    total = 0.0
+    for index in range(len(model.members)):
+        model.members[index].say = math.exp(-_SAY_PER_ERROR * model.members[index].error)
+        total += model.members[index].say
+    for index in range(len(model.members)):
+        model.members[index].say /= total
+
+
+@inlined
+def _ask(
+    model: Model,
+    rules: Rules,
+    window: Window,
+    most_nodes: int,
+    questions: Records,
+    row_ages: UInt16s,
+    rows_of_leaf: Int32s,
+) -> tuple[int, int]:
+    clock, members = model.clock[0], len(model.members)
+    asked = ages = 0
+    for member in range(members if clock.columns else 0):
+        nodes = model.members[member].nodes
+        splits_left = (most_nodes - nodes) // 2
+        for index in range(member, nodes * members if splits_left > 0 else 0, members):
+            leaf = model.leaves[index]
+            if model.nodes[index].left != IS_LEAF or leaf.rows_until_try > 0:
+                continue
+            if splits_left == 0 or asked == len(questions) or ages + 2 * MAX_SAMPLE > len(row_ages):
+                break
+            leaf.rows_until_try = max(1, int(_TRY_GROWTH * leaf.rows))
+            if leaf.depth >= rules.max_depth:
+                continue
+            rows = _draw_rows(model, rules, window, index, row_ages[ages:], rows_of_leaf)
+            if rows:
+                _write_question(model, rules, questions[asked], index, rows)
+                asked, ages, splits_left = asked + 1, ages + rows, splits_left - 1
+    return asked, ages
+
+
+@inlined
+def _draw_rows(
+    model: Model, rules: Rules, window: Window, index: int, row_ages: UInt16s, rows_of_leaf: Int32s
+) -> int:
+    """Sample a leaf's newest rows. None are drawn if all would have the same target.
+
+    This is the boosting of the splits: a row that was predicted badly is twice as likely to be
+    drawn as one that was predicted well. A heavy row may be drawn several times.
+    """
+    clock, leaf = model.clock[0], model.leaves[index]
+    count, total_weight, row = 0, 0.0, leaf.newest_row
+    while row >= clock.oldest_row and count < MAX_SAMPLE:
+        rows_of_leaf[count] = clock.learned_rows - row
+        total_weight += row_at(window, row).weight
+        count += 1
+        row = previous_row(window, leaf.member, row)
+
+    born_at_row = model.members[leaf.member].born_at_row
+    salt = mix(mix(mix(np.uint64(0), rules.seed), leaf.member), born_at_row)
+    drawn, lowest, highest, scale = 0, math.inf, -math.inf, 0.5 * count / total_weight
+    for at in range(count):
+        row = clock.learned_rows - rows_of_leaf[at]
+        kept = row_at(window, row)
+        times = int(scale * kept.weight * (1.0 + kept.error) + uniform_of(mix(salt, row)))
+        row_ages[drawn] = rows_of_leaf[at]
+        for repeat in range(1, times):
+            row_ages[drawn + repeat] = rows_of_leaf[at]
+        drawn += times
+        lowest = min(lowest, kept.target) if times else lowest
+        highest = max(highest, kept.target) if times else highest
+    return drawn if lowest < highest and drawn >= 4 else 0
+
+
+@inlined
+def _write_question(model: Model, rules: Rules, question: Record, index: int, rows: int) -> None:
+    clock = model.clock[0]
+    clock.digest = mix(mix(mix(clock.digest, clock.learned_rows), index), rows)
+    bits = mix(mix(mix(np.uint64(1), rules.seed), clock.learned_rows), index)
+    step = 1 + int(uniform_of(mix(bits, 0)) * clock.columns)
+    while math.gcd(step, clock.columns) != 1:
+        step += 1
+    question.digest, question.rows, question.node = clock.digest, rows, index
+    question.first_column, question.column_step = int(uniform_of(bits) * clock.columns), step
+
+
+@kernel
+def merge_rankings(asked: Asked, first: int, answers: Records, category_bits: UInt64s) -> bool:
+    """Fold in one slice's answers. False if one of them is to a question that was not asked."""
+    for offset in range(len(answers)):
+        answer, best = answers[offset], asked.best[first + offset]
+        if answer.digest != asked.questions[first + offset].digest:
+            return False
+        # The earlier turn wins a tie, so that the tree is the same however columns are sliced.
+        if answer.gain > best.gain or (answer.gain == best.gain and answer.turn < best.turn):
+            asked.best[first + offset] = answer
+            for word in range(min(asked.category_bits.shape[1], category_bits.shape[1])):
+                asked.category_bits[first + offset, word] = category_bits[offset, word]
+    return True
+
+
+@kernel
+def plant(model: Model, rules: Rules, window: Window) -> None:
+    for member in range(len(model.members)):
+        start_member(model, rules, window, member, 0)
+    _share_out_say(model)
+    model.clock[0].round_end_row = min(_FIRST_ROUND_ROWS, rules.round_rows)

@@ -1,0 +1,105 @@
+"""A local statistics processor: it keeps one slice of the window, and ranks its columns' splits."""
+
+from collections import deque
+
+import numpy as np
+
+from streams.arrays import Floats, Int32s, UInt16s
+from streams.compiled import kernel
+from streams.errors import BrokenLogError
+from streams.events.rounds import RANKING, QuestionBlock, RankingBlock, RowSlice
+from streams.trees.learner import Arrays
+from streams.trees.sequence import DIVERGED, repeated_items
+from streams.trees.stacked.search import Scope, Search, rank_splits
+from streams.trees.stacked.window import END_CELL, END_ROW, Window, close_row
+
+
+class StackedStatistics:
+    """Blocks of each kind must arrive in order, but may be repeated."""
+
+    def __init__(self, slice_index: int, slices: int) -> None:
+        self.slice_blocks: deque[RowSlice] = deque()
+        self.control_blocks: deque[QuestionBlock] = deque()
+        self._slice = slice_index
+        self._slices = slices
+        self._window = Window.empty(members=0)
+        self._search = Search.empty()
+        self._rows_received = self._controls_received = 0
+        self._oldest_row = self._last_digest = 0
+
+    def on_slice(self, block: RowSlice) -> list[RankingBlock]:
+        if not repeated_items("Slice rows", block.first_row, self._rows_received):
+            self._rows_received += len(block.row_target)
+            self.slice_blocks.append(block)
+        return self._advance()
+
+    def on_control(self, block: QuestionBlock) -> list[RankingBlock]:
+        repeated = repeated_items("Control blocks", block.number, self._controls_received)
+        if repeated == 1 and block.digest != self._last_digest:
+            raise BrokenLogError(DIVERGED)
+        if not repeated:
+            self._controls_received, self._last_digest = block.number + 1, block.digest
+            self.control_blocks.append(block)
+        return self._advance()
+
+    def snapshot(self) -> Arrays:
+        """Nothing: the aggregator has every row that a slice has."""
+        return {}
+
+    def _advance(self) -> list[RankingBlock]:
+        answers: list[RankingBlock] = []
+        while self.control_blocks:
+            block = self.control_blocks[0]
+            while self._window.marks[END_ROW] < block.end_row:
+                if not self.slice_blocks:
+                    return answers
+                self._add_rows(self.slice_blocks.popleft())
+            self.control_blocks.popleft()
+            self._oldest_row = block.oldest_row
+            if len(block.questions):
+                answers.append(self._answer(block))
+        return answers
+
+    def _add_rows(self, block: RowSlice) -> None:
+        rows, cells = len(block.row_target), len(block.cell_value)
+        self._window = self._window.with_room(self._oldest_row, rows, cells)
+        _append(
+            self._window, block.row_target, block.row_starts, block.cell_column, block.cell_value
+        )
+
+    def _answer(self, block: QuestionBlock) -> RankingBlock:
+        scope = Scope(
+            self._slice,
+            self._slices,
+            block.end_row,
+            block.classes == 0,
+            block.columns,
+            block.columns_to_try,
+        )
+        is_text = np.zeros(block.columns, np.bool_)
+        is_text[block.text_columns] = True
+        answers = np.zeros(len(block.questions), RANKING)
+        bits = np.zeros((len(answers), block.category_words), np.uint64)
+        rank_splits(
+            self._window,
+            self._search,
+            scope,
+            is_text,
+            block.questions,
+            block.row_ages,
+            answers,
+            bits,
+        )
+        return RankingBlock(self._slice, block.first_split, answers, bits)
+
+
+@kernel
+def _append(
+    window: Window, row_target: Floats, row_starts: Int32s, cell_column: UInt16s, cell_value: Floats
+) -> None:
+    start = window.marks[END_CELL]
+    for cell in range(len(cell_value)):
+        window.cell_column[np.uint64(start + cell)] = cell_column[cell]
+        window.cell_value[np.uint64(start + cell)] = cell_value[cell]
+    for row in range(len(row_target)):
+        close_row(window, row_starts[row + 1] - row_starts[row], row_target[row])

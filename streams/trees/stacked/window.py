@@ -1,0 +1,117 @@
+"""The newest learned rows. The aggregator keeps all their columns, and each slice its own.
+
+A leaf's statistics are its rows in the window, so children inherit them, and a new tree has
+thousands of rows to grow from at once.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streams.arrays import Floats, Int64s, Record, Records, UInt16s
+from streams.compiled import inlined
+
+# Twice this, the window and a round after it, must fit the 16 bits of a link or an age.
+MAX_ROWS = 16_384
+
+ROW = np.dtype(
+    [
+        ("start", "i8"),
+        ("target", "f8"),
+        ("weight", "f4"),
+        ("error", "f4"),  # of the prediction that was sent for it, from 0 to 1
+        ("cells", "i4"),
+        ("gaps", "i4"),  # the columns that it lacks, below the last that it has
+    ]
+)
+CELL_BYTES = 10
+FIRST_ROW, END_ROW, END_CELL = range(3)
+
+
+class Window(NamedTuple):
+    marks: Int64s  # the numbers of its first row and of the next, and the cells in use
+    rows: Records
+    links: UInt16s  # by member and row: how far back its leaf's previous row is, or 0
+    cell_column: UInt16s  # ascending within a row
+    cell_value: Floats  # a number, or a category's place in its column
+
+    @classmethod
+    def empty(cls, members: int) -> "Window":
+        return cls(
+            np.zeros(3, np.int64),
+            np.zeros(0, ROW),
+            np.zeros((members, 0), np.uint16),
+            np.zeros(0, np.uint16),
+            np.zeros(0),
+        )
+
+    def with_room(self, oldest_row: int, rows: int, cells: int) -> "Window":
+        """Make room for so many more rows and cells, by dropping those before `oldest_row`."""
+        first_row, end_row, end_cell = self.marks.tolist()
+        if end_row - first_row + rows <= len(self.rows) and end_cell + cells <= len(
+            self.cell_value
+        ):
+            return self
+        return self.trimmed(oldest_row, rows, cells, slack=0.5)
+
+    def trimmed(self, oldest_row: int, rows: int = 0, cells: int = 0, slack: float = 0) -> "Window":
+        first_row, end_row, end_cell = self.marks.tolist()
+        kept = slice(oldest_row - first_row, end_row - first_row)
+        kept_rows = end_row - oldest_row
+        kept_cells = slice(int(self.rows["start"][kept.start]) if kept_rows else end_cell, end_cell)
+        cell_count = end_cell - kept_cells.start
+        room = (
+            kept_rows + rows + int(slack * kept_rows),
+            cell_count + cells + int(slack * cell_count),
+        )
+        window = Window(
+            np.array([oldest_row, end_row, cell_count], np.int64),
+            _moved(self.rows, kept, room[0], slack > 0),
+            _moved(self.links, kept, room[0], slack > 0),
+            _moved(self.cell_column, kept_cells, room[1], slack > 0),
+            _moved(self.cell_value, kept_cells, room[1], slack > 0),
+        )
+        window.rows["start"][:kept_rows] -= kept_cells.start
+        return window
+
+
+def _moved(array: Records, kept: slice, room: int, in_place: bool) -> Records:
+    """Fresh memory is slow to touch, so an array of about the right length is used again."""
+    fits = in_place and room <= array.shape[-1] <= 1.1 * room
+    target = array if fits else np.empty((*array.shape[:-1], room), array.dtype)
+    target[..., : kept.stop - kept.start] = array[..., kept]
+    return target
+
+
+@inlined
+def row_at(window: Window, row: int) -> Record:
+    return window.rows[np.uint64(row - window.marks[FIRST_ROW])]
+
+
+@inlined
+def close_row(window: Window, cells: int, target: float) -> Record:
+    """Add the row whose cells have been written after the last."""
+    row = row_at(window, window.marks[END_ROW])
+    row.start = window.marks[END_CELL]
+    row.cells = cells
+    row.gaps = window.cell_column[row.start + cells - 1] + 1 - cells if cells else 0
+    row.target = target
+    window.marks[END_ROW] += 1
+    window.marks[END_CELL] += cells
+    return row
+
+
+@inlined
+def value_in(window: Window, row: Record, column: int) -> float:
+    """NaN if the row lacks the column. In a row with no gaps there is one place to look."""
+    low, high = max(0, column - row.gaps), min(column, row.cells - 1)
+    if row.gaps == 0:
+        return window.cell_value[np.uint64(row.start + column)] if high == column else math.nan
+    while low <= high:
+        middle = (low + high + 1) >> 1
+        found = window.cell_column[row.start + middle]
+        if found == column:
+            return float(window.cell_value[row.start + middle])
+        low, high = (middle + 1, high) if found < column else (low, middle - 1)
+    return math.nan

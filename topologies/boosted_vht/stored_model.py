@@ -1,0 +1,66 @@
+"""The model file that a model started from, kept in a topic so that any machine can replay."""
+
+import asyncio
+import hashlib
+import io
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from pydantic import BaseModel
+
+from streams.errors import BrokenLogError, RiparianError
+from streams.limits import MAX_BLOCK_BYTES
+from streams.trees.aggregator import SavedModel
+from streams.trees.model_file import read_model
+from streams.trees.settings import LearnerSettings
+from topologies.kafka.admin import connected
+from topologies.settings import Settings
+
+
+class StoredModel(BaseModel):
+    sha256: str
+    key: str  # of its pieces. Another worker's, or an interrupted upload's, may lie among them.
+
+
+def identify(path: Path) -> str:
+    return hashlib.sha256(_content(path)).hexdigest()
+
+
+async def upload(settings: Settings, path: Path, topic: str) -> tuple[LearnerSettings, StoredModel]:
+    content = _content(path)
+    learner = read_model(io.BytesIO(content), str(path)).settings
+    settings.check_fit(learner, path)
+    stored = StoredModel(sha256=hashlib.sha256(content).hexdigest(), key=secrets.token_hex(8))
+    async with connected(AIOKafkaProducer, settings.broker, enable_idempotence=True) as producer:
+        for start in range(0, len(content), MAX_BLOCK_BYTES):
+            piece = content[start : start + MAX_BLOCK_BYTES]
+            await producer.send_and_wait(topic, piece, stored.key.encode(), partition=0)
+    return learner, stored
+
+
+async def download(brokers: Sequence[str], topic: str, stored: StoredModel) -> SavedModel:
+    content, partition = io.BytesIO(), TopicPartition(topic, 0)
+    async with connected(AIOKafkaConsumer, brokers, auto_offset_reset="earliest") as consumer:
+        consumer.assign([partition])
+        end = (await consumer.end_offsets([partition]))[partition]
+        while await consumer.position(partition) < end:
+            record = await asyncio.wait_for(consumer.getone(), 30)
+            content.write(record.value if record.key == stored.key.encode() else b"")
+    if hashlib.sha256(content.getbuffer()).hexdigest() != stored.sha256:
+        raise BrokenLogError(
+            f"{topic} has lost part of the file that this model started from, and the model "
+            "cannot be rebuilt without it. Start a model under a new name."
+        )
+    content.seek(0)
+    return await asyncio.to_thread(read_model, content, f"The model in {topic}")
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise RiparianError(
+            f"RIPARIAN_START_FROM: {path} cannot be read: {error.strerror}."
+        ) from None

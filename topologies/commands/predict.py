@@ -1,0 +1,46 @@
+"""`riparian predict`."""
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+
+from streams.errors import RiparianError
+from streams.events.predictions import PredictionBlock
+from streams.output_file import replacing
+from streams.sources.files import RowFile
+from streams.sources.reading import Reading
+from streams.trees.aggregator import Aggregator, SavedModel
+from topologies.commands.terminal import warn
+
+_BATCH_SIZE = 4_096
+_NAMES_SHOWN = 5
+
+
+def predict_file(saved: SavedModel, reading: Reading, explain: int, output: Path | None) -> None:
+    # With nothing learned no question is asked, so no statistics are needed.
+    aggregator = Aggregator(saved.settings, 1, explain)
+    aggregator.restore(saved._replace(rows_predicted=0))
+    known = dict.fromkeys(aggregator.vocabulary.column_names)
+    unseen = dict(known)
+    with replacing(output) if output else nullcontext(sys.stdout.buffer) as lines:
+        for block in RowFile(reading).blocks(_BATCH_SIZE):
+            for name in block.names:
+                unseen.pop(name, None)
+            if known and block.names and len(unseen) == len(known):
+                raise RiparianError(
+                    f"{reading.path} has none of the model's columns: {_listed(list(known))}."
+                )
+            for each in aggregator.on_rows(block._replace(weights=np.zeros(block.rows))):
+                if isinstance(each, PredictionBlock):
+                    lines.write(each.to_json_lines())
+    if unseen:
+        warn(f"{reading.path} has no values for {_listed(list(unseen))}, which count as missing.")
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(f'"{name}"' for name in names[:_NAMES_SHOWN]) + f" and {more:,} more" * (
+        more > 0
+    )
