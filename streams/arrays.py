@@ -1,5 +1,6 @@
 """Array types, whose annotations give the codec their dtype, and growth of arrays."""
 
+import math
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -19,7 +20,17 @@ Index = int | np.integer[Any]
 # One element of a structured array. Inside a kernel its fields are attributes.
 Record = Any
 
+_CACHE_LINE_BYTES = 64
+
 Scalar = TypeVar("Scalar", bound=np.generic)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Scalar]) -> NDArray[Scalar]:
+    """Starts on a cache line, so that a record of 64 bytes is one fetch from memory and not two."""
+    size = math.prod(shape) * dtype.itemsize
+    buffer = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
+    start = -buffer.ctypes.data % _CACHE_LINE_BYTES
+    return buffer[start : start + size].view(dtype).reshape(shape)
 
 
 def grown(array: NDArray[Scalar], *shape: int) -> NDArray[Scalar]:

@@ -86,6 +86,37 @@ def where_at_most(typing: Any, left: Any, right: Any, then: Any, otherwise: Any)
     return left(left, right, then, otherwise), build
 
 
+@_intrinsic
+def look_up(typing: Any, table: Any, places: Any) -> Any:
+    """A vector's entries at whole-numbered places."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(table)(context, builder, arguments[0]).data
+        index, found = ir.IntType(32), places.vector(None)
+        whole = builder.fptosi(arguments[1], ir.VectorType(index, places.vector.count))
+        for lane in map(index, range(places.vector.count)):
+            place = builder.zext(builder.extract_element(whole, lane), ir.IntType(64))
+            found = builder.insert_element(found, builder.load(builder.gep(data, [place])), lane)
+        return found
+
+    return places(table, places), build
+
+
+@_intrinsic
+def largest(typing: Any, lanes: Any) -> Any:
+    """Of lanes that hold no NaN."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, index, count = arguments[0], ir.IntType(32), lanes.vector.count
+        for bit in range(count.bit_length() - 1):
+            partners = ir.VectorType(index, count)([lane ^ (1 << bit) for lane in range(count)])
+            other = builder.shuffle_vector(vector, vector, partners)
+            vector = builder.select(builder.fcmp_ordered(">", vector, other), vector, other)
+        return builder.extract_element(vector, index(0))
+
+    return lanes.dtype(lanes), build
+
+
 def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
     @_intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:
@@ -107,3 +138,4 @@ def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from streams.arrays import aligned_zeros
 from streams.trees.learner import Arrays
 
 Group = TypeVar("Group")
@@ -20,7 +21,8 @@ def from_names(prefix: str, like: Group, arrays: Arrays) -> Group:
     for name, expected in by_name(prefix, like).items():
         if (arrays[name].dtype, arrays[name].ndim) != (expected.dtype, expected.ndim):
             raise ValueError(f"{name} has the wrong type")
-        fields.append(arrays[name].astype(expected.dtype, order="C"))
+        fields.append(aligned_zeros(arrays[name].shape, expected.dtype))
+        fields[-1][...] = arrays[name]
     return type(like)(*fields)
 
 

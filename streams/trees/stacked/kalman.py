@@ -142,9 +142,9 @@ def start_term(model: Model, at: int, first_lane: int, end_lane: int) -> None:
 
 
 @inlined
-def start_node(model: Model, index: int, first_lane: int, end_lane: int) -> None:
+def start_node(model: Model, index: int) -> None:
     """At zero, so that a split does not make the boosted head jump."""
     lanes = model.steps.shape[1] // 2
-    for lane in range(first_lane, end_lane):
-        model.steps[index, lane] = 0.0
-        model.steps[index, lanes + lane] = NODE_VARIANCE
+    for lane in range(0, lanes, FLOAT32_LANES):
+        store(model.steps, index, lane, _all(0.0))
+        store(model.steps, index, lanes + lane, _all(NODE_VARIANCE))

@@ -16,14 +16,12 @@ from streams.trees.stacked.growth import cut_back
 from streams.trees.stacked.loop import NEW_CLASS, ROUND_OVER, Schedule, add_class, run_rows
 from streams.trees.stacked.model import Model, Rules
 from streams.trees.stacked.reading_back import branch_at, newest_rows
-from streams.trees.stacked.rounds import MAX_SAMPLE, Asked, end_round, merge_rankings, plant
+from streams.trees.stacked.rounds import Asked, Space, end_round, merge_rankings, plant
 from streams.trees.stacked.row import Cells, Row
 from streams.trees.stacked.sending import Sender
 from streams.trees.stacked.window import Window
 from streams.trees.vocabulary import Translation, Vocabulary
 
-# These bound a round's work. Leaves that find no room ask in the next one.
-_MOST_QUESTIONS, _MOST_ROW_AGES = 16_384, 1 << 19
 _FEWEST_ROWS_PER_STEP = 256
 _EFFECTS_PER_ROW = 100
 _NO_FLAGS, _NO_SLOTS = np.zeros(0, np.bool_), np.zeros(0, np.int32)
@@ -41,12 +39,8 @@ class StackedLearner:
         self._row = Row.sized(0, 0, 0, 0)
         self._asked = self._unanswered(np.zeros(0, QUESTION), np.zeros(0, np.uint16))
         self._slots = 0
-        self._question_room = (
-            np.empty(_MOST_QUESTIONS, QUESTION),
-            np.empty(_MOST_ROW_AGES, np.uint16),
-            np.empty(MAX_SAMPLE, np.int32),
-        )
-        plant(self.model, self._rules, self.window)
+        self._space = Space.empty()
+        plant(self.model, self._rules, self.window, self._space.places)
 
     @property
     def questions_asked(self) -> int:
@@ -162,8 +156,8 @@ class StackedLearner:
     def _fit_nodes(self, lanes: int, new_nodes: int) -> int:
         """Returns the most nodes that a member may have."""
         model, most = self.model, self.model.most_nodes(self._rules, lanes)
-        cut_back(model.nodes, model.leaves, model.members, most)
-        self.model = model.with_nodes(int(model.members["nodes"].max()) + new_nodes, most, lanes)
+        largest = cut_back(model.nodes, model.leaves, model.members, most)
+        self.model = model.with_nodes(largest + new_nodes, most, lanes)
         return most
 
     def _add_class(self) -> None:
@@ -190,10 +184,10 @@ class StackedLearner:
             self._vocabulary.is_text,
             most_nodes,
             self._asked,
-            *self._question_room,
+            self._space,
         )
         self._asked = self._unanswered(
-            self._question_room[0][:questions].copy(), self._question_room[1][:ages].copy()
+            self._space.questions[:questions].copy(), self._space.row_ages[:ages].copy()
         )
         return [*events, *self._send_round()]
 

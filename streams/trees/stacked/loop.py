@@ -309,6 +309,6 @@ def add_class(model: Model) -> None:
     for at in range(min(clock.features + 1, len(model.linear))):
         kalman.start_term(model, at, clock.classes, clock.classes + 1)
     for index in range(len(model.nodes)):
-        kalman.start_node(model, index, clock.classes, clock.classes + 1)
+        model.steps[index, model.steps.shape[1] // 2 + clock.classes] = kalman.NODE_VARIANCE
     clock.classes += 1
     clock.is_half_done = True

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.arrays import Float32s, Floats, Records, UInt64s, grown
+from streams.arrays import Float32s, Floats, Records, UInt64s, aligned_zeros, grown
 from streams.lanes import FLOAT32_LANES
 from streams.trees.settings import LearnerSettings
 from streams.trees.stacked.scaling import SCALER
@@ -170,6 +170,8 @@ class Model(NamedTuple):
         rows = members * min(most, max(needed, len(self.nodes) // members))
         if rows > len(self.nodes):
             rows = members * min(most, 2 * needed)
+        if (rows, self.category_words, lanes) == (*self.category_bits.shape, self.lanes):
+            return self
         return self._replace(
             nodes=_with_rows(self.nodes, rows),
             leaves=_with_rows(self.leaves, rows),
@@ -187,7 +189,7 @@ def _rows(table: Records, needed: int, affordable: int) -> int:
 def _with_rows(table: Records, rows: int) -> Records:
     if rows == len(table):
         return table
-    resized = np.zeros(rows, table.dtype)
+    resized = aligned_zeros((rows,), table.dtype)
     resized[: len(table)] = table[:rows]
     return resized
 
@@ -196,6 +198,6 @@ def _resized(table: Records, rows: int, parts: int, width: int) -> Records:
     if table.shape == (rows, parts * width):
         return table
     kept, old_width = table[:rows], table.shape[1] // parts
-    resized = np.zeros((rows, parts, width), table.dtype)
+    resized = aligned_zeros((rows, parts, width), table.dtype)
     resized[: len(kept), :, :old_width] = kept.reshape(len(kept), parts, old_width)
     return resized.reshape(rows, parts * width)

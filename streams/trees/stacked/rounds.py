@@ -9,17 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.arrays import Booleans, Int32s, Record, Records, UInt16s, UInt64s
+from streams.arrays import Booleans, Floats, Int32s, Record, Records, UInt16s, UInt64s
 from streams.compiled import inlined, kernel
+from streams.events.rounds import QUESTION
 from streams.trees.draws import mix, uniform_of
-from streams.trees.stacked.growth import previous_row, split, start_member
+from streams.trees.stacked.growth import list_rows, split, start_member
 from streams.trees.stacked.model import IS_LEAF, Model, Rules
-from streams.trees.stacked.window import CELL_BYTES, MAX_ROWS, ROW, Window, row_at
+from streams.trees.stacked.window import CELL_BYTES, FIRST_ROW, MAX_ROWS, ROW, Window, row_at
 
 MAX_SAMPLE = 512
 
 # Rounds are short while the trees are young, at the start and after a drift.
-_FIRST_ROUND_ROWS, _ROUND_ROWS_AFTER_DRIFT, _ROWS_PER_ROW_OF_ROUND = 16, 64, 32
+_FIRST_ROUND_ROWS, _ROUND_ROWS_AFTER_DRIFT, _ROWS_PER_ROW_OF_ROUND = 32, 128, 24
 # The aggregator and the slices each hold the window and a round, with half as much spare.
 _COPIES = 4
 _ROW_BYTES = ROW.itemsize
@@ -30,6 +31,7 @@ _MOST_ROWS_PER_REVIEW_AT_LEAST = 8_000
 _REVIEWS_OF_GRACE = 3
 _SAY_PER_ERROR = 10.0
 _TRY_GROWTH = 0.5
+_FEWEST_ROWS_TO_SPLIT = 4
 
 
 class Asked(NamedTuple):
@@ -39,6 +41,24 @@ class Asked(NamedTuple):
     row_ages: UInt16s
     best: Records
     category_bits: UInt64s
+
+
+class Space(NamedTuple):
+    """Working space. Leaves that find no room for their question ask in the next round."""
+
+    questions: Records
+    row_ages: UInt16s
+    places: Int32s
+    values: Floats
+
+    @classmethod
+    def empty(cls) -> "Space":
+        return cls(
+            np.empty(1 << 14, QUESTION),
+            np.empty(1 << 19, np.uint16),
+            np.empty(4 * MAX_ROWS + 1, np.int32),
+            np.empty(2 * MAX_ROWS),
+        )
 
 
 @inlined
@@ -69,14 +89,12 @@ def end_round(
     is_text: Booleans,
     most_nodes: int,
     answered: Asked,
-    questions: Records,
-    row_ages: UInt16s,
-    rows_of_leaf: Int32s,
+    space: Space,
 ) -> tuple[int, int]:
     """Returns how many questions and row ages it has written."""
     clock = model.clock[0]
     _drop_old_rows(model, rules, window)
-    _replace_members(model, rules, window)
+    _replace_members(model, rules, window, space.places)
     for at in range(len(answered.questions)):
         index, best = answered.questions[at].node, answered.best[at]
         member = model.members[index % len(model.members)]
@@ -84,8 +102,12 @@ def end_round(
             member.born_at_row < clock.learned_rows and index // len(model.members) < member.nodes
         )
         if best.gain > rules.least_gain and is_still_there and member.nodes + 2 <= most_nodes:
-            bits = answered.category_bits[at]
-            split(model, rules, window, index, best, bits, is_text[best.column])
+            node = model.nodes[index]
+            node.column, node.is_text = best.column, is_text[best.column]
+            node.threshold, node.missing_left = best.threshold, best.missing_left != 0
+            split(
+                model, rules, window, index, answered.category_bits[at], space.places, space.values
+            )
     _share_out_say(model)
 
     calm_rows = clock.learned_rows - clock.drift_at_row
@@ -93,7 +115,7 @@ def end_round(
     rows = min(shortest + calm_rows // _ROWS_PER_ROW_OF_ROUND, rules.round_rows, MAX_ROWS)
     clock.round_start_row, clock.round_columns = clock.learned_rows, clock.columns
     clock.round_end_row, clock.round_bytes = clock.learned_rows + rows, 0
-    return _ask(model, rules, window, most_nodes, questions, row_ages, rows_of_leaf)
+    return _ask(model, rules, window, most_nodes, space)
 
 
 @inlined
@@ -109,7 +131,7 @@ def _drop_old_rows(model: Model, rules: Rules, window: Window) -> None:
 
 
 @inlined
-def _replace_members(model: Model, rules: Rules, window: Window) -> None:
+def _replace_members(model: Model, rules: Rules, window: Window, places: Int32s) -> None:
     """Half of them on a drift, and the worst at each review, among those that have had time."""
     clock, members = model.clock[0], len(model.members)
     longest = max(_MOST_ROWS_PER_REVIEW_AT_LEAST, _ROUNDS_PER_REVIEW * rules.round_rows)
@@ -131,7 +153,7 @@ def _replace_members(model: Model, rules: Rules, window: Window) -> None:
             rank = member.error if member.born_at_row <= grown_by else -1.0 - member.born_at_row
             if rank > highest:
                 worst, highest = index, rank
-        start_member(model, rules, window, worst, first_row)
+        start_member(model, rules, window, worst, first_row, places)
 
 
 @inlined
@@ -150,25 +172,24 @@ def _ask(
     rules: Rules,
     window: Window,
     most_nodes: int,
-    questions: Records,
-    row_ages: UInt16s,
-    rows_of_leaf: Int32s,
+    space: Space,
 ) -> tuple[int, int]:
     clock, members = model.clock[0], len(model.members)
+    questions, row_ages, places, _ = space
     asked = ages = 0
     for member in range(members if clock.columns else 0):
         nodes = model.members[member].nodes
         splits_left = (most_nodes - nodes) // 2
         for index in range(member, nodes * members if splits_left > 0 else 0, members):
             leaf = model.leaves[index]
-            if model.nodes[index].left != IS_LEAF or leaf.rows_until_try > 0:
+            if leaf.rows_until_try > 0 or model.nodes[index].left != IS_LEAF:
                 continue
             if splits_left == 0 or asked == len(questions) or ages + 2 * MAX_SAMPLE > len(row_ages):
                 break
             leaf.rows_until_try = max(1, int(_TRY_GROWTH * leaf.rows))
             if leaf.depth >= rules.max_depth:
                 continue
-            rows = _draw_rows(model, rules, window, index, row_ages[ages:], rows_of_leaf)
+            rows = _draw_rows(model, rules, window, index, row_ages[ages:], places)
             if rows:
                 _write_question(model, rules, questions[asked], index, rows)
                 asked, ages, splits_left = asked + 1, ages + rows, splits_left - 1
@@ -177,7 +198,7 @@ def _ask(
 
 @inlined
 def _draw_rows(
-    model: Model, rules: Rules, window: Window, index: int, row_ages: UInt16s, rows_of_leaf: Int32s
+    model: Model, rules: Rules, window: Window, index: int, row_ages: UInt16s, places: Int32s
 ) -> int:
     """Sample a leaf's newest rows. None are drawn if all would have the same target.
 
@@ -185,27 +206,26 @@ def _draw_rows(
     drawn as one that was predicted well. A heavy row may be drawn several times.
     """
     clock, leaf = model.clock[0], model.leaves[index]
-    count, total_weight, row = 0, 0.0, leaf.newest_row
-    while row >= clock.oldest_row and count < MAX_SAMPLE:
-        rows_of_leaf[count] = clock.learned_rows - row
-        total_weight += row_at(window, row).weight
-        count += 1
-        row = previous_row(window, leaf.member, row)
+    count, total_weight = list_rows(model, window, index, places, MAX_SAMPLE), 0.0
+    for at in range(count):
+        total_weight += window.rows[np.uint32(places[at])].weight
 
     born_at_row = model.members[leaf.member].born_at_row
     salt = mix(mix(mix(np.uint64(0), rules.seed), leaf.member), born_at_row)
-    drawn, lowest, highest, scale = 0, math.inf, -math.inf, 0.5 * count / total_weight
+    drawn, scale = 0, 0.5 * count / total_weight
     for at in range(count):
-        row = clock.learned_rows - rows_of_leaf[at]
-        kept = row_at(window, row)
+        row, kept = window.marks[FIRST_ROW] + places[at], window.rows[np.uint32(places[at])]
         times = int(scale * kept.weight * (1.0 + kept.error) + uniform_of(mix(salt, row)))
-        row_ages[drawn] = rows_of_leaf[at]
-        for repeat in range(1, times):
-            row_ages[drawn + repeat] = rows_of_leaf[at]
+        row_ages[np.uint64(drawn)] = clock.learned_rows - row
+        while times > 1:
+            drawn, times = drawn + 1, times - 1
+            row_ages[drawn] = clock.learned_rows - row
         drawn += times
-        lowest = min(lowest, kept.target) if times else lowest
-        highest = max(highest, kept.target) if times else highest
-    return drawn if lowest < highest and drawn >= 4 else 0
+    first = row_at(window, clock.learned_rows - row_ages[0]).target if drawn else 0.0
+    for at in range(drawn if drawn >= _FEWEST_ROWS_TO_SPLIT else 0):
+        if row_at(window, clock.learned_rows - row_ages[at]).target != first:
+            return drawn
+    return 0
 
 
 @inlined
@@ -236,8 +256,8 @@ def merge_rankings(asked: Asked, first: int, answers: Records, category_bits: UI
 
 
 @kernel
-def plant(model: Model, rules: Rules, window: Window) -> None:
+def plant(model: Model, rules: Rules, window: Window, places: Int32s) -> None:
     for member in range(len(model.members)):
-        start_member(model, rules, window, member, 0)
+        start_member(model, rules, window, member, 0, places)
     _share_out_say(model)
     model.clock[0].round_end_row = min(_FIRST_ROUND_ROWS, rules.round_rows)

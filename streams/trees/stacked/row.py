@@ -38,6 +38,7 @@ class Row(NamedTuple):
     term_input: Float32s
     path: Int32s  # every node that the row passes, in all members
     leaves: Int32s
+    child_offsets: Int32s  # right, left. The compiler would make a choice into a branch.
     sums: Float32s  # by head: a score and its variance
     probabilities: Floats  # by head, and last the mix
     system: Floats
@@ -56,6 +57,7 @@ class Row(NamedTuple):
             np.zeros(columns, np.float32),
             np.zeros(members * (max_depth + 1) + 1, np.int32),
             np.zeros(members + 1, np.int32),
+            np.array([members, 0], np.int32),
             np.zeros((HEADS, 2 * lanes), np.float32),
             np.zeros((HEADS + 1, lanes)),
             np.zeros((HEADS, HEADS + 1)),
@@ -138,13 +140,12 @@ def put_down(row: Row) -> None:
 
 @inlined
 def goes_left(model: Model, index: Index, node: Record, value: float) -> bool:
-    if node.is_text and not math.isnan(value):
-        word, bit = int(value) >> 6, np.uint64(int(value) & 63)
-        return bool(
-            word < model.category_bits.shape[1]
-            and (model.category_bits[index, word] >> bit) & np.uint64(1)
-        )
-    return bool((value <= node.threshold) | (math.isnan(value) & node.missing_left))
+    is_left: bool = (value <= node.threshold) | (math.isnan(value) & node.missing_left)
+    # A text node's threshold is below every category.
+    if node.is_text and value < 64 * model.category_bits.shape[1]:
+        word = model.category_bits[index, np.uint32(int(value) >> 6)]
+        is_left = (word >> np.uint64(int(value) & 63)) & np.uint64(1) != 0
+    return is_left
 
 
 @inlined
@@ -158,7 +159,7 @@ def find_path(model: Model, row: Row) -> None:
         index = np.uint32(row.path[np.uint64(at)])
         node = model.nodes[index]
         is_left = goes_left(model, index, node, row.value_of_column[node.column])
-        row.path[np.uint64(end)] = node.left + (0 if is_left else members)
+        row.path[np.uint64(end)] = node.left + row.child_offsets[np.uint8(is_left)]
         row.leaves[np.uint64(leaves)] = index
         end += node.left != IS_LEAF
         leaves += node.left == IS_LEAF

@@ -31,7 +31,7 @@ def track(scaler: Record, value: float) -> None:
     scaler.last = value
     scaler.rows += 1
     # The root and the divisions cost more than all the rest, and change little from row to row.
-    if scaler.rows < _YOUNG_ROWS or scaler.rows % 16 == 0:
+    if scaler.rows < _YOUNG_ROWS or scaler.rows & 15 == 0:
         scaler.rate = 1.0 / min(scaler.rows + 1, _MEMORY_ROWS)
         if scaler.variance > 0.0:
             spread = math.sqrt(scaler.variance)

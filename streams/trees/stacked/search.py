@@ -11,7 +11,7 @@ import numpy as np
 
 from streams.arrays import Booleans, Floats, Int32s, Record, Records, UInt16s, UInt64s
 from streams.compiled import inlined, kernel
-from streams.lanes import FLOAT64_LANES, load, spread, store, where_at_most
+from streams.lanes import FLOAT64_LANES, largest, load, look_up, spread, store, where_at_most
 from streams.limits import MAX_CATEGORIES_PER_COLUMN, MAX_CLASSES
 from streams.trees.stacked.rounds import MAX_SAMPLE
 from streams.trees.stacked.window import ROW, Window, row_at, value_in
@@ -19,7 +19,8 @@ from streams.trees.stacked.window import ROW, Window, row_at, value_in
 CUTS = FLOAT64_LANES
 
 _MOST_ROWS = 2 * MAX_SAMPLE
-_LEAST_BRANCH_ROWS = 2
+_LEAST_BRANCH_ROWS = 2.0
+_CUT_PLACES = np.arange(CUTS).reshape(1, CUTS) / CUTS
 _MISSING = MAX_CATEGORIES_PER_COLUMN  # counts as one more category
 _LEAN_PRIOR_ROWS = 3.0
 # The gain that a category brings by chance, and the more that it brings with few rows. The first
@@ -87,14 +88,19 @@ def rank_splits(
         answer.digest, rows = question.digest, question.rows
         groups = _take_rows(window, search, scope, row_ages[start : start + rows])
         start += rows
-        column = question.first_column
+        whole_columns, column = scope.columns, question.first_column
+        for place in range(rows):
+            row = search.rows[place]
+            whole_columns = min(whole_columns, 0 if row.gaps else row.cells)
         for turn in range(scope.columns_to_try):
             if column % scope.slices == scope.slice:
-                own_column = column // scope.slices
-                for place in range(rows):
-                    search.values[place] = value_in(window, search.rows[place], own_column)
-                chance = _order_categories(search, rows) if is_text[column] else 0.0
-                gain, cut, missing_left = _best_cut(search, scope, rows, groups)
+                present = _take_values(window, search, rows, column // scope.slices, whole_columns)
+                chance = 0.0
+                if is_text[column]:
+                    chance, present = _order_categories(search, rows), rows
+                # A little lower, so that the test below decides alone, whatever was best so far.
+                to_beat = 0.999 * (answer.gain + chance)
+                gain, cut, missing_left = _best_cut(search, scope, (rows, present, groups), to_beat)
                 if gain - chance > answer.gain:
                     answer.gain, answer.column, answer.turn = gain - chance, column, turn
                     if is_text[column]:
@@ -174,29 +180,46 @@ def _order_categories(search: Search, rows: int) -> float:
 
 
 @inlined
-def _best_cut(search: Search, scope: Scope, rows: int, groups: int) -> tuple[float, float, bool]:
-    """Its gain, its value, and whether missing values go left."""
-    lowest, highest, present = math.inf, -math.inf, 0
+def _take_values(window: Window, search: Search, rows: int, column: int, whole_columns: int) -> int:
+    """Returns how many rows have the column."""
+    if column < whole_columns:
+        values = window.cell_value[column:]
+        for place in range(rows):
+            search.values[place] = values[np.uint64(search.rows[place].start)]
+        return rows
+    present = 0
+    for place in range(rows):
+        search.values[place] = value = value_in(window, search.rows[place], column)
+        present += not math.isnan(value)
+    return present
+
+
+@inlined
+def _best_cut(
+    search: Search, scope: Scope, sizes: tuple[int, int, int], to_beat: float
+) -> tuple[float, float, bool]:
+    """Its gain, its value, and whether missing values go left. The gain is 0 if it is too low."""
+    rows, present, groups = sizes
+    lowest, highest = math.inf, -math.inf
     for place in range(rows):
         value = search.values[place]
         lowest = value if value < lowest else lowest
         highest = value if value > highest else highest
-        present += not math.isnan(value)
     if present == 0 or (lowest == highest and present == rows):
         return 0.0, 0.0, False
-    for lane in range(CUTS):
-        search.cuts[0, lane] = search.values[lane * rows // CUTS]
-    # The lowest value finds a rare low one. The highest parts the rows that lack the column.
-    search.cuts[0, 0] = lowest
+    # The lowest value finds a rare low one. Infinity parts the rows that lack the column.
+    cuts = look_up(search.values, load(_CUT_PLACES, 0, 0) * spread(float(rows)))
+    cuts = where_at_most(load(_CUT_PLACES, 0, 0), spread(0.0), spread(lowest), cuts)
+    store(search.cuts, 0, 0, cuts)
     if present < rows:
         search.cuts[0, 1] = math.inf
     _count_left(search, scope, groups)
-    gain, lane = _best_lane(search, scope, rows, groups)
+    gain, lane = _best_lane(search, scope, rows, groups, to_beat)
     if present == rows:
         # With no missing values to learn from, future ones follow the larger branch.
         return gain, search.cuts[0, lane], 2 * search.gains[1, lane] > rows
     _send_missing_left(search, scope, groups)
-    other_gain, other_lane = _best_lane(search, scope, rows, groups)
+    other_gain, other_lane = _best_lane(search, scope, rows, groups, max(gain, to_beat))
     if other_gain > gain:
         return other_gain, search.cuts[0, other_lane], True
     return gain, search.cuts[0, lane], False
@@ -234,34 +257,36 @@ def _send_missing_left(search: Search, scope: Scope, groups: int) -> None:
 
 
 @inlined
-def _best_lane(search: Search, scope: Scope, rows: int, groups: int) -> tuple[float, int]:
+def _best_lane(
+    search: Search, scope: Scope, rows: int, groups: int, to_beat: float
+) -> tuple[float, int]:
     """The gain is a log likelihood ratio: of classes, or of normal targets with two means."""
-    left_rows = load(search.left, 0, 0)
-    for group in range(1, groups):
-        left_rows = left_rows + load(search.left, group, 0)
-    store(search.gains, 1, 0, left_rows)
-    store(search.gains, 0, 0, spread(0.0))
+    left = gains = zero = spread(0.0)
     before, start = _TIMES_LOG[rows], 0
-    for group in range(0 if scope.is_regression else groups):
+    for group in range(groups):
         size, start = search.group_ends[group] - start, search.group_ends[group]
-        before -= _TIMES_LOG[size]
-        for lane in range(CUTS if size > 1 else 0):
-            left = int(search.left[group, lane])
-            search.gains[0, lane] += (
-                _TIMES_LOG[np.uint64(left)] + _TIMES_LOG[np.uint64(size - left)]
-            )
-
-    best_gain, best_lane = 0.0, 0
-    for lane in range(CUTS):
-        left = int(search.gains[1, lane])
-        if scope.is_regression:
-            gain = 0.5 * rows * search.left[1, lane] ** 2 / max(left * (rows - left), 1)
-        else:
-            gain = before + search.gains[0, lane]
-            gain -= _TIMES_LOG[np.uint64(left)] + _TIMES_LOG[np.uint64(rows - left)]
-        is_better = (gain > best_gain) & (min(left, rows - left) >= _LEAST_BRANCH_ROWS)
-        best_gain, best_lane = (gain, lane) if is_better else (best_gain, best_lane)
-    return best_gain, best_lane
+        count = load(search.left, group, 0)
+        left = left + count
+        if size > 1 and not scope.is_regression:
+            before -= _TIMES_LOG[size]
+            gains = gains + look_up(_TIMES_LOG, count)
+            gains = gains + look_up(_TIMES_LOG, spread(float(size)) - count)
+    right = spread(float(rows)) - left
+    if scope.is_regression:
+        total = load(search.left, 1, 0)
+        gains = spread(0.5 * rows) * total * total / (left * right)
+    else:
+        gains = gains + spread(before) - look_up(_TIMES_LOG, left) - look_up(_TIMES_LOG, right)
+    least = spread(_LEAST_BRANCH_ROWS)
+    gains = where_at_most(least, right, where_at_most(least, left, gains, zero), zero)
+    best, lane = largest(gains), 0
+    if best <= to_beat:
+        return 0.0, 0
+    store(search.gains, 0, 0, gains)
+    store(search.gains, 1, 0, left)
+    while search.gains[0, lane] < best:
+        lane += 1
+    return best, lane
 
 
 @inlined
@@ -286,7 +311,7 @@ def _choose_categories(
     low_rows = 0
     for place in range(rows):
         low_rows += search.values[place] <= cut
-    answer.threshold, answer.missing_left = 0.0, False
+    answer.threshold, answer.missing_left = -1.0, False
     for word in range(len(category_bits)):
         category_bits[word] = 0
     for place in range(rows):

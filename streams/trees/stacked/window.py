@@ -5,6 +5,8 @@ thousands of rows to grow from at once.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +30,9 @@ ROW = np.dtype(
 CELL_BYTES = 10
 FIRST_ROW, END_ROW, END_CELL = range(3)
 
+_GROWTH = 4
+_Move = Callable[[Records, slice], Records]
+
 
 class Window(NamedTuple):
     marks: Int64s  # the numbers of its first row and of the next, and the cells in use
@@ -47,40 +52,49 @@ class Window(NamedTuple):
         )
 
     def with_room(self, oldest_row: int, rows: int, cells: int) -> "Window":
-        """Make room for so many more rows and cells, by dropping those before `oldest_row`."""
+        """Make room for so many more rows and cells. Those before `oldest_row` may go."""
         first_row, end_row, end_cell = self.marks.tolist()
-        if end_row - first_row + rows <= len(self.rows) and end_cell + cells <= len(
+        fits = end_row - first_row + rows <= len(self.rows) and end_cell + cells <= len(
             self.cell_value
-        ):
+        )
+        if fits and (oldest_row == first_row or 3 * self._start_of(oldest_row) <= end_cell):
             return self
-        return self.trimmed(oldest_row, rows, cells, slack=0.5)
+        return self._from_row(oldest_row, partial(_with_room, rows), partial(_with_room, cells))
 
-    def trimmed(self, oldest_row: int, rows: int = 0, cells: int = 0, slack: float = 0) -> "Window":
+    def trimmed(self, oldest_row: int) -> "Window":
+        """A copy with no spare room."""
+        return self._from_row(oldest_row, _copied, _copied)
+
+    def _start_of(self, row: int) -> int:
         first_row, end_row, end_cell = self.marks.tolist()
-        kept = slice(oldest_row - first_row, end_row - first_row)
-        kept_rows = end_row - oldest_row
-        kept_cells = slice(int(self.rows["start"][kept.start]) if kept_rows else end_cell, end_cell)
-        cell_count = end_cell - kept_cells.start
-        room = (
-            kept_rows + rows + int(slack * kept_rows),
-            cell_count + cells + int(slack * cell_count),
-        )
+        return int(self.rows["start"][row - first_row] if row < end_row else end_cell)
+
+    def _from_row(self, oldest_row: int, move_rows: _Move, move_cells: _Move) -> "Window":
+        first_row, end_row, end_cell = self.marks.tolist()
+        rows = slice(oldest_row - first_row, end_row - first_row)
+        cells = slice(self._start_of(oldest_row), end_cell)
         window = Window(
-            np.array([oldest_row, end_row, cell_count], np.int64),
-            _moved(self.rows, kept, room[0], slack > 0),
-            _moved(self.links, kept, room[0], slack > 0),
-            _moved(self.cell_column, kept_cells, room[1], slack > 0),
-            _moved(self.cell_value, kept_cells, room[1], slack > 0),
+            np.array([oldest_row, end_row, end_cell - cells.start], np.int64),
+            move_rows(self.rows, rows),
+            move_rows(self.links, rows),
+            move_cells(self.cell_column, cells),
+            move_cells(self.cell_value, cells),
         )
-        window.rows["start"][:kept_rows] -= kept_cells.start
+        window.rows["start"][: end_row - oldest_row] -= cells.start
         return window
 
 
-def _moved(array: Records, kept: slice, room: int, in_place: bool) -> Records:
-    """Fresh memory is slow to touch, so an array of about the right length is used again."""
-    fits = in_place and room <= array.shape[-1] <= 1.1 * room
-    target = array if fits else np.empty((*array.shape[:-1], room), array.dtype)
-    target[..., : kept.stop - kept.start] = array[..., kept]
+def _copied(array: Records, kept: slice) -> Records:
+    return array[..., kept].copy()
+
+
+def _with_room(more: int, array: Records, kept: slice) -> Records:
+    """Spare room costs nothing until it is written to, and fresh memory is slow to write to."""
+    count = kept.stop - kept.start
+    fits = 3 * count // 2 + more <= array.shape[-1] <= 2 * _GROWTH * (count + more)
+    target = array if fits else np.empty((*array.shape[:-1], _GROWTH * (count + more)), array.dtype)
+    if not fits or kept.start:
+        target[..., :count] = array[..., kept]
     return target
 
 
