@@ -4,28 +4,52 @@ import argparse
 import platform
 import sys
 
-from benchmarks import accuracy, embedded, over_kafka, slices, startup
+from benchmarks import (
+    accuracy,
+    endurance,
+    over_kafka,
+    oza_accuracy,
+    oza_speed,
+    rare_class,
+    regression,
+    slices,
+    speed,
+    startup,
+)
 from benchmarks.tables import print_targets
 from tests.support.data import STREAMS
 
 BENCHMARKS = {
-    "accuracy": accuracy.run,
-    "embedded": embedded.run,
+    "accuracy": accuracy.run_real,
+    "treatments": accuracy.run_treatments,
+    "generators": accuracy.run_generators,
+    "rare": rare_class.run,
+    "regression": regression.run,
+    "speed": speed.run,
+    "endurance": endurance.run,
+    "oza-accuracy": oza_accuracy.run,
+    "oza-speed": oza_speed.run,
     "kafka": over_kafka.run_throughput,
     "delay": over_kafka.run_delay,
     "slices": slices.run,
     "startup": startup.run,
 }
 
-parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
-parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(BENCHMARKS)}")
-names = parser.parse_args().names or list(BENCHMARKS)
-if unknown := set(names) - set(BENCHMARKS):
-    parser.error(f"no such benchmark: {', '.join(unknown)}")
-if not STREAMS.is_dir() and set(names) - {"slices", "startup"}:
-    parser.error(f"the streams are not in {STREAMS}; docs/benchmarks.md lists them")
 
-print(f"Python {platform.python_version()} on {platform.machine()}\n")
-results = [result for name in names for result in BENCHMARKS[name]()]
-print_targets(results)
-sys.exit(0 if all(result.is_met for result in results) else 1)
+def main():
+    parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(BENCHMARKS)}")
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := set(names) - set(BENCHMARKS):
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    if not STREAMS.is_dir() and set(names) - {"generators", "endurance", "slices", "startup"}:
+        parser.error(f"the streams are not in {STREAMS}; docs/benchmarks.md lists them")
+
+    print(f"Python {platform.python_version()} on {platform.machine()}\n")
+    results = [result for name in names for result in BENCHMARKS[name]()]
+    print_targets(results)
+    sys.exit(0 if all(result.is_met for result in results) else 1)
+
+
+if __name__ == "__main__":
+    main()

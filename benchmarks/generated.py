@@ -34,12 +34,12 @@ def led(seed=1):
     return _as_stream(islice(synth.LED(seed, noise_percentage=0.1, irrelevant_features=True), ROWS))
 
 
-def friedman_drift(seed=1, kind="gra"):
-    positions = (35_000, 70_000) if kind != "lea" else (25_000, 50_000, 75_000)
-    generator = synth.FriedmanDrift(kind, positions, seed=seed)
+def friedman_drift(seed=1):
+    """The rule changes and later changes back. It is short, as river's forest slows with age."""
+    generator = synth.FriedmanDrift("gra", position=(7_000, 14_000), seed=seed)
     return [
         ({str(name): value for name, value in features.items()}, target)
-        for features, target in islice(generator, ROWS)
+        for features, target in islice(generator, 20_000)
     ]
 
 

@@ -5,19 +5,23 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import mean, median
 from typing import NamedTuple
 
-from river import ensemble, tree
+from river import ensemble, forest, tree
 
+from streams.events.predictions import PredictionBlock
 from streams.scores import ClassScores
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
 from streams.trees.settings import LearnerSettings
 from tests.support.data import ROOT
-from topologies.embedded import EmbeddedModel
-from topologies.settings import Settings
+from topologies.embedded import EmbeddedModel, fastest_slices
 
 MEMBERS = 10
+SEEDS = range(3)
+ARF = f"meta.AdaptiveRandomForest -s {MEMBERS}"
+SRP = f"meta.StreamingRandomPatches -s {MEMBERS}"
 OZA_BOOST = f"meta.OzaBoost -s {MEMBERS}"
 OZA_BOOST_MC = f"{OZA_BOOST} -l (trees.HoeffdingTree -l MC)"
 _CAPYMOA = "capymoa==0.15.1"
@@ -32,16 +36,34 @@ def read_blocks(path):
     return list(RowFile(Reading(path)).blocks(4_096))
 
 
-def run_riparian(blocks, seed=0, threads=True):
-    settings = LearnerSettings(preset="oza", members=MEMBERS, seed=seed)
+def name_of(path):
+    return path.name.removesuffix(".csv.gz")
+
+
+def run_riparian(blocks, threads=True, **settings):
+    """With as many slices as `riparian evaluate` takes."""
+    settings = LearnerSettings(members=MEMBERS, **settings)
     scores, started = ClassScores(), time.perf_counter()
-    model = EmbeddedModel(settings, Settings.model_fields["slices"].default, threads)
-    for predictions in model.run(blocks):
-        scores.add(predictions)
+    for output in EmbeddedModel(settings, fastest_slices(settings.preset), threads).run(blocks):
+        if isinstance(output, PredictionBlock):
+            scores.add(output)
     return Run(scores.accuracy, scores.rows / (time.perf_counter() - started))
 
 
-def run_river(stream):
+def mean_accuracy(blocks, **settings):
+    """In per cent, over the seeds."""
+    return mean(100 * run_riparian(blocks, seed=seed, **settings).accuracy for seed in SEEDS)
+
+
+def river_ada_boost():
+    return ensemble.AdaBoostClassifier(tree.HoeffdingTreeClassifier(), n_models=MEMBERS, seed=1)
+
+
+def river_forest():
+    return forest.ARFClassifier(n_models=MEMBERS, seed=1)
+
+
+def coded(stream):
     """River is fastest when every value is a number, so categories become codes."""
     codes = {}
 
@@ -51,18 +73,25 @@ def run_river(stream):
         known = codes.setdefault(name, {})
         return known.setdefault(value, float(len(known)))
 
-    rows = [({k: number(k, v) for k, v in features.items()}, label) for features, label in stream]
-    _river_pass(rows[:500])
-    return _river_pass(rows)
+    return [({k: number(k, v) for k, v in features.items()}, label) for features, label in stream]
 
 
-def _river_pass(rows):
-    model = ensemble.AdaBoostClassifier(tree.HoeffdingTreeClassifier(), n_models=MEMBERS, seed=1)
+def run_river(stream, new_model):
+    rows = coded(stream)
+    run_row_by_row(rows[:500], new_model())
+    return run_row_by_row(rows, new_model())
+
+
+def run_row_by_row(rows, model):
     right, started = 0, time.perf_counter()
     for features, label in rows:
         right += model.predict_one(features) == label
         model.learn_one(features, label)
     return Run(right / len(rows), len(rows) / (time.perf_counter() - started))
+
+
+def median_speed(runs):
+    return median(run.rows_per_second for run in runs)
 
 
 def run_moa(stream, learner, passes=1, label_delay=0):
@@ -73,7 +102,9 @@ def run_moa(stream, learner, passes=1, label_delay=0):
         source = Path(__file__).with_name("MoaRun.java")
         command = ["java", "-Xmx6g", "-cp", _moa_jar(), source, arff, learner]
         command += [str(passes), str(label_delay)]
-        lines = subprocess.check_output(command, text=True).splitlines()
+        result = subprocess.run(command, text=True, capture_output=True)
+    assert result.returncode == 0, result.stderr
+    lines = result.stdout.splitlines()
     return [Run(*map(float, line.split())) for line in lines[-passes:]]
 
 

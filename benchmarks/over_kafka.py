@@ -13,7 +13,7 @@ from statistics import median
 import numpy as np
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from benchmarks.learners import run_river
+from benchmarks.learners import river_ada_boost, run_river
 from benchmarks.tables import Result, at_least, print_header, print_row
 from tests.support.cluster import Model, instance_records, real_broker
 from tests.support.data import STREAMS, read_stream
@@ -22,13 +22,23 @@ from topologies.topics import Topics
 
 ROWS, ROUNDS = 500_000, 3
 EVENTS_PER_SECOND, DELAY_SECONDS = 100, 60
-BARE, ONE_WORKER, THREE_WORKERS = "bare aiokafka loop", "one worker", "three workers"
+BARE, ONE_WORKER = "bare aiokafka loop", "`oza`, one worker"
+ROLES_TOGETHER, ROLES_APART = (
+    ["ingest,aggregator,statistics"],
+    ["ingest", "aggregator", "statistics"],
+)
+LAYOUTS = {
+    "`stacked`, one worker": ("stacked", ROLES_TOGETHER),
+    "`stacked`, three workers": ("stacked", ROLES_APART),
+    ONE_WORKER: ("oza", ROLES_TOGETHER),
+    "`oza`, three workers": ("oza", ROLES_APART),
+}
 
 
 def run_throughput():
     stream = list(islice(cycle(read_stream(STREAMS / "elec.csv.gz")), ROWS))
     records = instance_records(stream)
-    speeds = {BARE: [], ONE_WORKER: [], THREE_WORKERS: []}
+    speeds = {layout: [] for layout in (BARE, *LAYOUTS)}
     with real_broker() as broker:
         # The first round warms the broker up.
         for _ in range(1 + ROUNDS):
@@ -38,12 +48,12 @@ def run_throughput():
     print_header("elec, 500,000 rows", "rows/s", "slowest round", "fastest round")
     for layout, (_, *rounds) in speeds.items():
         print_row(layout, median(rounds), min(rounds), max(rounds))
-    river = run_river(stream).rows_per_second
+    river = run_river(stream, river_ada_boost).rows_per_second
     print_row("river, in process", river, "", "")
     ours, bare = median(speeds[ONE_WORKER][1:]), median(speeds[BARE][1:])
     return [
-        at_least("Kafka speed, against river in process", ours / river, 3),
-        at_least("Kafka speed, against a bare aiokafka loop", ours / bare, 0.5),
+        at_least("`oza`: Kafka speed, against river in process", ours / river, 3),
+        at_least("`oza`: Kafka speed, against a bare aiokafka loop", ours / bare, 0.5),
     ]
 
 
@@ -56,7 +66,7 @@ def run_delay():
         # For its first minute a broker compiles itself, on the cores that the workers need.
         with _running(broker, BARE) as model:
             asyncio.run(_delays(model, records))
-        for layout in (ONE_WORKER, THREE_WORKERS):
+        for layout in LAYOUTS:
             with _running(broker, layout) as model:
                 delays = asyncio.run(_delays(model, records))
             p50, p99, longest = 1000 * np.percentile(delays, [50, 99, 100])
@@ -71,11 +81,10 @@ def _running(broker, layout):
         asyncio.run(ensure_topics([broker], Topics.of(model.name).public_specs()))
         if layout == BARE:
             model.start([sys.executable, Path(__file__).with_name("bare_loop.py")])
-        elif layout == ONE_WORKER:
-            model.start_worker(preset="oza")
         else:
-            for roles in ("ingest", "aggregator", "statistics"):
-                model.start_worker(preset="oza", roles=roles)
+            preset, workers = LAYOUTS[layout]
+            for roles in workers:
+                model.start_worker(preset=preset, roles=roles)
         for worker in model.workers:
             worker.wait_for_log("Worker ready")
         time.sleep(2)  # for the rebalance that the last worker set off

@@ -33,7 +33,7 @@ def run():
         print_row(slices, 1000 * seconds)
     return [
         Result(
-            f"1,000 attributes: busiest of {slices} statistics processors, against one",
+            f"`oza`, 1,000 attributes: busiest of {slices} statistics processors, against one",
             f"{slices * seconds / busiest[1]:.2f}/P",
             "at most 1.3/P",
             slices * seconds / busiest[1] <= 1.3,

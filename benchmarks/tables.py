@@ -14,6 +14,14 @@ def at_least(measure, ratio, target):
     return Result(measure, f"{ratio:.2f}x", f"at least {target}x", ratio >= target)
 
 
+def points_at_least(measure, points, target):
+    return Result(measure, f"{points:+.2f} points", f"at least {target:g}", points >= target)
+
+
+def points_above_zero(measure, points):
+    return Result(measure, f"{points:+.2f} points", "above 0", points > 0)
+
+
 def print_row(*cells):
     texts = [f"{cell:,.0f}" if isinstance(cell, int | float) else cell for cell in cells]
     print(f"| {' | '.join(texts)} |", flush=True)

@@ -73,6 +73,11 @@ class EmbeddedModel(InProcessModel):
         super().__init__(Aggregator(settings, slices, explain), lanes, saved)
 
 
+def fastest_slices(preset: str) -> int:
+    """The statistics of `stacked` are so light that a second slice costs more than it saves."""
+    return 2 if preset == "oza" else 1
+
+
 def compile_kernels(*presets: str) -> None:
     """Learn a few rows, which loads the presets' kernels from the cache or else compiles them."""
     # More rows than a new window holds, so that it has to make room.

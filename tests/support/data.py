@@ -3,6 +3,8 @@
 import csv
 import gzip
 import random
+import re
+from operator import itemgetter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -52,3 +54,24 @@ def mixed_stream(rows, seed=0, unlabelled=0.05):
         rng.shuffle(items)
         stream.append((dict(items), None if rng.random() < unlabelled else label))
     return stream
+
+
+def peer_accuracies():
+    """By stream and learner, from the table that comes with the streams. Baselines are left out."""
+    text = (SHARED / "data" / "PEERS.md").read_text().split("## Speed")[0]
+    header, _, *rows = (
+        line.strip("| ").split(" | ") for line in text.splitlines() if line[:1] == "|"
+    )
+    return {
+        name: {
+            # A second figure counts an empty vote as the first class. The higher one is taken.
+            learner: max(map(float, figures))
+            for learner, cell in zip(header[3:], cells[2:], strict=True)
+            if (figures := re.findall(r"\d+\.\d+", cell))
+        }
+        for name, *cells in rows
+    }
+
+
+def best_peers():
+    return {name: max(row.items(), key=itemgetter(1)) for name, row in peer_accuracies().items()}

@@ -14,6 +14,7 @@ _ROWS_PER_LINE = 5_000
 
 
 def run_demo(settings: Settings) -> None:
+    settings = settings.model_copy(update={"slices": settings.slices})  # as a worker has
     print(
         "Statlog (Shuttle), from the UCI repository: "
         "is this set of a space shuttle's sensor readings an anomaly?\n"

@@ -17,7 +17,7 @@ from streams.trees.aggregator import SavedModel
 from streams.trees.notices import Notice
 from topologies.commands.report import Report
 from topologies.commands.terminal import progress_bar, warn
-from topologies.embedded import EmbeddedModel, compile_kernels
+from topologies.embedded import EmbeddedModel, compile_kernels, fastest_slices
 from topologies.settings import Settings
 
 
@@ -40,7 +40,7 @@ class Evaluation(NamedTuple):
             task = progress.add_task("Compiling kernels (first run only)", total=None)
             compile_kernels(learner.preset)
             model = EmbeddedModel(
-                self.start or learner, self.settings.slices, explain=self.settings.explain
+                self.start or learner, self._slices(learner.preset), explain=self.settings.explain
             )
             started = time.perf_counter()
             for output in model.run(self._blocks(file)):
@@ -58,6 +58,10 @@ class Evaluation(NamedTuple):
         )
         self._check_target(report, model)
         return report, model
+
+    def _slices(self, preset: str) -> int:
+        is_given = "slices" in self.settings.model_fields_set
+        return self.settings.slices if is_given else fastest_slices(preset)
 
     def _blocks(self, file: RowFile) -> Iterator[RowBlock]:
         blocks = file.blocks(self.batch_size)

@@ -7,6 +7,7 @@ from streams.compiled import inlined
 
 _SHORT_ROWS, _LONG_ROWS = 200, 3_000
 _LOG_ODDS_AGAINST_CHANCE = 9.0
+FEWEST_ROWS = 2 * _SHORT_ROWS
 
 
 @inlined
@@ -20,5 +21,5 @@ def watch(clock: Record, error: float) -> None:
     # the length does.
     allowance = _LOG_ODDS_AGAINST_CHANCE / (2 * _SHORT_ROWS)
     bound = math.sqrt(2.0 * allowance * clock.error_variance) + 2.0 / 3.0 * allowance
-    if clock.watched_rows > 2 * _SHORT_ROWS and clock.error_now - clock.error_before > bound:
+    if clock.watched_rows > FEWEST_ROWS and clock.error_now - clock.error_before > bound:
         clock.is_drifting = True

@@ -14,6 +14,7 @@ from streams.events.predictions import NO_CLASS
 from streams.trees.learner import Votes
 from streams.trees.stacked.model import (
     BOOSTED,
+    CURRENT,
     IS_LEAF,
     LINEAR,
     LONG_VOTE,
@@ -32,7 +33,7 @@ def name_effects(
 ) -> None:
     best, rival = votes.predicted[done], start_effects(votes, done)
     if rules.is_regression:
-        _add_values(model, row, features, names, 0, model.sent[0].spread)
+        _add_values(model, row, features, names, 0, model.sent[CURRENT].spread)
         _add_means(model, row, names)
     elif rival != NO_CLASS:
         for label, sign in ((np.int64(best), 1.0), (rival, -1.0)):

@@ -12,8 +12,10 @@ from streams.lanes import FLOAT32_LANES
 from streams.trees.learner import Arrays, Branch, Drift, ForEverySlice, ForOneSlice, Votes
 from streams.trees.settings import LearnerSettings
 from streams.trees.snapshots import by_name, from_names
+from streams.trees.stacked.drift import FEWEST_ROWS
 from streams.trees.stacked.growth import cut_back
-from streams.trees.stacked.loop import NEW_CLASS, ROUND_OVER, Schedule, add_class, run_rows
+from streams.trees.stacked.learning import add_class
+from streams.trees.stacked.loop import NEW_CLASS, ROUND_OVER, Schedule, run_rows
 from streams.trees.stacked.model import Model, Rules
 from streams.trees.stacked.reading_back import branch_at, newest_rows
 from streams.trees.stacked.rounds import Asked, Space, end_round, merge_rankings, plant
@@ -172,9 +174,10 @@ class StackedLearner:
         self.answers_needed = 0
         clock = self.model.clock[0]
         events: list[Drift] = []
-        if clock["is_drifting"]:
+        members = len(self.model.members)
+        if clock["is_drifting"] or (clock["is_rescaled"] and clock["watched_rows"] > FEWEST_ROWS):
             errors = float(clock["error_before"]), float(clock["error_now"])
-            replaced = (len(self.model.members) + 1) // 2
+            replaced = members if clock["is_rescaled"] else (members + 1) // 2
             events.append(Drift(int(clock["learned_rows"]), *errors, replaced))
         most_nodes = self._fit_nodes(self.model.lanes, 2 * len(self._asked.questions))
         questions, ages = end_round(

@@ -17,6 +17,7 @@ from streams.trees.vocabulary import Vocabulary
 
 IS_LEAF = 0
 NO_ROW = -1
+CURRENT = 0  # the slot of the row in hand
 
 # The heads. Each gives a score for each class, or an estimate.
 LINEAR, BOOSTED, LONG_VOTE, SHORT_VOTE = range(HEADS := 4)
@@ -65,6 +66,7 @@ CLOCK = _record(
     error_variance="f8",
     noise="f8",  # in regression, the mean squared error in units of the target's spread
     is_drifting="i8",
+    is_rescaled="i8",  # the target has moved so far that no leaf or old row is of use
     is_half_done="i8",  # the next row is predicted, but not yet learned
 )
 

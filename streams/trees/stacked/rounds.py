@@ -73,6 +73,7 @@ def round_is_over(model: Model, rules: Rules) -> bool:
     return bool(
         clock.learned_rows >= clock.round_end_row
         or clock.is_drifting
+        or clock.is_rescaled
         or clock.round_bytes * _ROUNDS_PER_WINDOW >= rules.window_bytes
     )
 
@@ -132,12 +133,18 @@ def _drop_old_rows(model: Model, rules: Rules, window: Window) -> None:
 
 @inlined
 def _replace_members(model: Model, rules: Rules, window: Window, places: Int32s) -> None:
-    """Half of them on a drift, and the worst at each review, among those that have had time."""
+    """Half of them on a drift, and at each review the worst of those that have had time."""
     clock, members = model.clock[0], len(model.members)
     longest = max(_MOST_ROWS_PER_REVIEW_AT_LEAST, _ROUNDS_PER_REVIEW * rules.round_rows)
     interval = min(clock.learned_rows // _ROWS_PER_ROW_OF_REVIEW, longest)
     replaced, grown_by = 0, clock.learned_rows - _REVIEWS_OF_GRACE * interval
-    if clock.is_drifting:
+    if clock.is_rescaled:
+        clock.is_rescaled = clock.is_drifting = clock.watched_rows = 0
+        clock.oldest_row, clock.drift_at_row = clock.learned_rows - 1, clock.learned_rows
+        clock.noise, model.mix_evidence[:] = 0.0, 0.0
+        for member in range(members):
+            start_member(model, rules, window, member, 0, places)
+    elif clock.is_drifting:
         clock.is_drifting, clock.watched_rows = False, 0
         clock.drift_at_row = clock.learned_rows
         replaced = (members + 1) // 2

@@ -8,35 +8,65 @@ from streams.arrays import Record
 from streams.compiled import inlined
 
 SCALER = np.dtype(
-    [("rows", "i8")]
+    [("rows", "i8"), ("far_rows", "i4"), ("close_rows", "i4")]
     + [(name, "f8") for name in ("centre", "variance", "inverse_spread", "reach", "rate", "last")]
+    + [("lowest", "f8"), ("highest", "f8")]  # since the last check
 )
 
 _MEMORY_ROWS = 4_000
-_YOUNG_ROWS = 64
-_REACH_IN_SPREADS = 4.0
+_ROWS_PER_CHECK, _YOUNG_ROWS = 32, 128
+_REACH_IN_SPREADS, _ROWS_BEFORE_REACH = 4.0, 10
+# The scale is no longer right once so many rows in a row are this far off, or this close together,
+# in spreads. Fewer may be an outage or a quiet night, after which the old scale is needed again.
+_FAR_OFF, _FAR_ROWS = 30.0, 256
+_CLOSE_TOGETHER, _CLOSE_ROWS = 1e-3, 2_048
 
 
 @inlined
-def track(scaler: Record, value: float) -> None:
+def track(scaler: Record, value: float) -> bool:
+    """True if it has given up the old scale for a new one."""
     if scaler.rows == 0:
-        scaler.centre = scaler.last = value
+        scaler.centre = scaler.last = scaler.lowest = scaler.highest = value
         scaler.reach = math.inf
-        scaler.rate = 0.5
     step = min(max(value - scaler.centre, -scaler.reach), scaler.reach)
     scaler.centre += scaler.rate * step
     # A repeat says nothing of the spread. Counting it would shrink a rare flag's spread to zero.
     change = scaler.rate * (step * step - scaler.variance)
     scaler.variance += change if value != scaler.last else 0.0
     scaler.last = value
+    scaler.lowest, scaler.highest = min(scaler.lowest, value), max(scaler.highest, value)
     scaler.rows += 1
+    is_checked = scaler.rows & (_ROWS_PER_CHECK - 1) == 0
+    is_rescaled = is_checked and _rescale_if_wrong(scaler)
     # The root and the divisions cost more than all the rest, and change little from row to row.
-    if scaler.rows < _YOUNG_ROWS or scaler.rows & 15 == 0:
+    if is_checked or scaler.rows < _YOUNG_ROWS:
         scaler.rate = 1.0 / min(scaler.rows + 1, _MEMORY_ROWS)
         if scaler.variance > 0.0:
             spread = math.sqrt(scaler.variance)
             scaler.inverse_spread = 1.0 / spread
-            scaler.reach = _REACH_IN_SPREADS * spread if scaler.rows > 10 else math.inf
+            scaler.reach = (
+                _REACH_IN_SPREADS * spread if scaler.rows > _ROWS_BEFORE_REACH else math.inf
+            )
+    return bool(is_rescaled)
+
+
+@inlined
+def _rescale_if_wrong(scaler: Record) -> bool:
+    """After a change of unit, or an outlier among the first rows, tracking would take for ever."""
+    lowest, highest, spread = scaler.lowest, scaler.highest, spread_of(scaler)
+    scaler.lowest, scaler.highest = math.inf, -math.inf
+    width, distance = highest - lowest, max(lowest - scaler.centre, scaler.centre - highest)
+    scaler.far_rows = (scaler.far_rows + _ROWS_PER_CHECK) * (distance > _FAR_OFF * spread > 0.0)
+    scaler.close_rows = (scaler.close_rows + _ROWS_PER_CHECK) * (
+        0 < width < _CLOSE_TOGETHER * spread
+    )
+    is_spoilt = scaler.rows <= _YOUNG_ROWS and 0.0 < width < 0.5 * spread
+    if not (is_spoilt or scaler.far_rows >= _FAR_ROWS or scaler.close_rows >= _CLOSE_ROWS):
+        return False
+    scaler.far_rows = scaler.close_rows = 0
+    scaler.centre, scaler.rows = 0.5 * (lowest + highest), _ROWS_PER_CHECK
+    scaler.variance = (width / 4.0) ** 2 if width > 0.0 else scaler.variance
+    return True
 
 
 @inlined

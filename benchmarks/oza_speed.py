@@ -1,11 +1,14 @@
 """Rows per second in one process, beside MOA's OzaBoost and river's AdaBoost."""
 
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 from benchmarks.learners import (
     OZA_BOOST,
     OZA_BOOST_MC,
+    median_speed,
+    name_of,
     read_blocks,
+    river_ada_boost,
     run_moa,
     run_riparian,
     run_river,
@@ -23,28 +26,26 @@ def run():
     speeds = []
     for path in sorted(STREAMS.glob("*.csv.gz")):
         blocks, stream = read_blocks(path), read_stream(path)
-        run_riparian(blocks)
+        run_riparian(blocks, preset="oza")
         speeds.append(
             (
-                _median_speed(run_riparian(blocks) for _ in range(PASSES)),
-                _median_speed(run_riparian(blocks, threads=False) for _ in range(PASSES)),
-                _median_speed(run_moa(stream, OZA_BOOST, PASSES)),
-                _median_speed(run_moa(stream, OZA_BOOST_MC, PASSES)),
-                run_river(stream).rows_per_second,
+                median_speed(run_riparian(blocks, preset="oza") for _ in range(PASSES)),
+                median_speed(
+                    run_riparian(blocks, preset="oza", threads=False) for _ in range(PASSES)
+                ),
+                median_speed(run_moa(stream, OZA_BOOST, PASSES)),
+                median_speed(run_moa(stream, OZA_BOOST_MC, PASSES)),
+                run_river(stream, river_ada_boost).rows_per_second,
             )
         )
-        _print_speeds(path.name.removesuffix(".csv.gz"), *speeds[-1])
+        _print_speeds(name_of(path), *speeds[-1])
     means = list(map(geometric_mean, zip(*speeds, strict=True)))
     _print_speeds("geometric mean", *means)
     ours, _, moa, _, river = means
     return [
-        at_least("embedded speed, against MOA OzaBoost", ours / moa, 5),
-        at_least("embedded speed, against river AdaBoostClassifier", ours / river, 25),
+        at_least("`oza`: embedded speed, against MOA OzaBoost", ours / moa, 5),
+        at_least("`oza`: embedded speed, against river AdaBoostClassifier", ours / river, 25),
     ]
-
-
-def _median_speed(runs):
-    return median(run.rows_per_second for run in runs)
 
 
 def _print_speeds(name, ours, one_thread, moa, moa_mc, river):
