@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from tests.support.cluster import Model, real_broker
 from tests.support.data import SHARED
+from tests.support.runs import EAGER
 from topologies.embedded import compile_kernels
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -23,6 +24,12 @@ def _no_outside_settings(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith("RIPARIAN_") and name != "RIPARIAN_TEST_BROKER":
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(params=[{}, EAGER], ids=["stacked", "oza"])
+def preset(request):
+    """The learner settings of each preset."""
+    return request.param
 
 
 @pytest.fixture(scope="session")

@@ -47,9 +47,11 @@ def understood_as(value, key=None):
         *((gap, None) for gap in ("null", "NaN", "-Infinity", "1e999", '""', '"N/A"', '"?"')),
     ],
 )
-def test_cells_are_numbers_texts_or_missing(sent, meant):
-    features = understood_as(f'{{"features": {{"x": {sent}, "y": 2}}}}')["features"]
-    assert features == ({"y": 2} if meant is None else {"x": meant, "y": 2})
+@pytest.mark.parametrize("width", [1, 300])  # Few cells are packed by another route than many.
+def test_cells_are_numbers_texts_or_missing(sent, meant, width):
+    others = {f"y{index}": 2 for index in range(width)}
+    value = f'{{"features": {{"x": {sent}, {json.dumps(others)[1:]}}}'
+    assert understood_as(value)["features"] == (others if meant is None else others | {"x": meant})
 
 
 @pytest.mark.parametrize(
@@ -95,6 +97,10 @@ def test_which_labels_count(label, meant):
         (b'{"features": {}, "label": [1]}', "label is not a scalar"),
         (b'{"features": {}, "label": 1' + b"0" * 30 + b"}", "label is a number beyond 64 bits"),
         (b'{"features": {}, "label": "' + b"x" * 201 + b'"}', "label is longer"),
+        *(
+            (b'{"features": {}, "weight": %b}' % weight, "weight is not a number from 0")
+            for weight in (b"-1", b"NaN", b"1e13", b'"heavy"', b"[1]")
+        ),
         (b'{"features": {}, "id": true}', "id is not a string"),
         (b'{"features": {}, "id": 1' + b"0" * 30 + b"}", "id is a number beyond 64 bits"),
         (b'{"features": {}, "id": "' + b"x" * 1_001 + b'"}', "id is longer"),
@@ -165,15 +171,17 @@ ANY_JSON = st.recursive(
 )
 NEAR_INSTANCES = st.fixed_dictionaries(
     {"features": st.dictionaries(st.sampled_from("abc"), SCALARS) | ANY_JSON},
-    optional={"id": SCALARS | ANY_JSON, "label": SCALARS | ANY_JSON},
+    optional={"id": SCALARS | ANY_JSON, "label": SCALARS | ANY_JSON, "weight": st.floats(0, 9)},
 )
 RECORDS = st.binary() | (NEAR_INSTANCES | ANY_JSON).map(lambda value: json.dumps(value).encode())
 
 
-@given(st.lists(RECORDS, max_size=20))
-def test_every_record_ends_as_one_prediction_or_one_dead_letter(values):
+@given(
+    st.lists(RECORDS, max_size=20), st.sampled_from([{"preset": "oza"}, {}, {"task": "regression"}])
+)
+def test_every_record_ends_as_one_prediction_or_one_dead_letter(values, learner):
     events = ingested(*values)
-    settings = LearnerSettings(members=2, grace_period=1, tie_threshold=9)
+    settings = LearnerSettings(members=2, grace_period=1, tie_threshold=9, split_lag=1, **learner)
     run = Transcript([event for event in events if isinstance(event, RowBlock)], settings, 2)
     rejected = [event for event in events if isinstance(event, RejectedRecord)]
     letters = [letter for event in rejected for letter in run.aggregator.on_rejected(event)]

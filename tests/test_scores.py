@@ -1,36 +1,96 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 from river import metrics
+from sklearn import metrics as exact
 
-from streams.scores import ClassScores
+from streams.events.predictions import PredictionBlock
+from streams.scores import ClassScores, RegressionScores
+from streams.sources.reordering import with_late_labels
 from streams.trees.settings import LearnerSettings
-from tests.support.data import mixed_stream
-from tests.support.runs import EAGER, blocks_of, predictions
+from tests.support.data import drifting_stream, mixed_stream, numeric_stream
+from tests.support.runs import blocks_of, predictions
 from topologies.embedded import EmbeddedModel
 
 
+def summary_of(stream, delay=0, batch_size=100, task="classification"):
+    scores = (RegressionScores if task == "regression" else ClassScores)(delay)
+    blocks = with_late_labels(blocks_of(stream, batch_size), delay)
+    for output in EmbeddedModel(LearnerSettings(task=task), 1).run(blocks):
+        if isinstance(output, PredictionBlock):
+            scores.add(output)
+    assert scores.rows == len(stream)
+    assert scores.labelled_rows == sum(label is not None for _, label in stream)
+    return scores.summary()
+
+
+def labelled_events(stream, **settings):
+    pairs = zip(predictions(stream, **settings), stream, strict=True)
+    return [(event, label) for event, (_, label) in pairs if label is not None]
+
+
 def test_scores_agree_with_river_and_skip_unlabelled_rows():
-    stream, scores = mixed_stream(3_000), ClassScores()
-    for block in EmbeddedModel(LearnerSettings(**EAGER), 1).run(blocks_of(stream, 100)):
-        scores.add(block)
-
-    accuracy, kappa, majority, no_change = (
-        kind()
-        for kind in (metrics.Accuracy, metrics.CohenKappa, metrics.Accuracy, metrics.Accuracy)
+    stream = mixed_stream(3_000)
+    oracles = {
+        "accuracy": metrics.Accuracy(),
+        "kappa": metrics.CohenKappa(),
+        "majority_accuracy": metrics.Accuracy(),
+        "no_change_accuracy": metrics.Accuracy(),
+    }
+    counts, leader, previous, pairs = Counter(), "none", "none", labelled_events(stream)
+    for event, label in pairs:
+        predicted = event["prediction"] or "none"
+        for oracle, guess in zip(
+            oracles.values(), (predicted, predicted, leader, previous), strict=True
+        ):
+            oracle.update(label, guess)
+        counts[label] += 1
+        leader, previous = label if counts[label] > counts[leader] else leader, label
+    actual, predicted = zip(
+        *((label, str(event["prediction"])) for event, label in pairs), strict=True
     )
-    counts, leader, previous = Counter(), "none", "none"
-    for event, (_, label) in zip(predictions(stream, **EAGER), stream, strict=True):
-        if label is not None:
-            accuracy.update(label, event["prediction"] or "none")
-            kappa.update(label, event["prediction"] or "none")
-            majority.update(label, leader)
-            no_change.update(label, previous)
-            counts[label] += 1
-            leader, previous = label if counts[label] > counts[leader] else leader, label
+    chances = [event["probabilities"].get(label, 1e-15) for event, label in pairs]
 
-    assert (scores.rows, scores.labelled_rows) == (3_000, counts.total())
-    assert scores.accuracy == pytest.approx(accuracy.get())
-    assert scores.summary()["kappa"] == pytest.approx(kappa.get())
-    assert scores.summary()["majority_accuracy"] == pytest.approx(majority.get())
-    assert scores.summary()["no_change_accuracy"] == pytest.approx(no_change.get())
+    assert summary_of(stream) == pytest.approx(
+        {name: oracle.get() for name, oracle in oracles.items()}
+        | {
+            "classes": 4,
+            "log_loss": -np.log(chances).mean(),
+            "macro_f1": exact.f1_score(actual, predicted, labels=list(counts), average="macro"),
+            "roc_auc": None,
+        }
+    )
+
+
+def test_roc_auc_agrees_with_scikit_learn():
+    stream = drifting_stream(3_000, [])
+    chances = [event["probabilities"].get("true", 0.5) for event in predictions(stream)]
+    expected = exact.roc_auc_score([label for _, label in stream], chances)
+    assert summary_of(stream)["roc_auc"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_regression_scores_agree_with_numpy():
+    stream = numeric_stream(2_000)
+    pairs = labelled_events(stream, task="regression")
+    estimates, targets = np.array([(e["prediction"], target) for e, target in pairs], float).T
+    means = targets.cumsum() / np.arange(1, len(targets) + 1)
+    assert summary_of(stream, task="regression") == pytest.approx(
+        {
+            "mae": np.abs(estimates - targets)[1:].mean(),
+            "rmse": np.sqrt(((estimates - targets)[1:] ** 2).mean()),
+            "mean_mae": np.abs(means[:-1] - targets[1:]).mean(),
+            "no_change_mae": np.abs(np.diff(targets)).mean(),
+        }
+    )
+
+
+def test_the_baselines_get_labels_as_late_as_the_model():
+    stream = [({}, row // 4 % 2) for row in range(800)]
+    shares = [summary_of(stream, delay)["no_change_accuracy"] for delay in (0, 3, 7)]
+    assert shares == [0.75, 0.0, 0.99]
+
+
+def test_batches_change_no_score():
+    stream = mixed_stream(1_000)
+    assert summary_of(stream, 200, batch_size=7) == summary_of(stream, 200, batch_size=4096)

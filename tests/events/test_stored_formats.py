@@ -1,7 +1,7 @@
 """What any format version stored in a model's topics still opens, and means the same."""
 
-import json
 import zipfile
+from itertools import product
 
 import pytest
 
@@ -10,46 +10,50 @@ from streams.events.codec import FORMAT_VERSION, decode
 from streams.trees.aggregator import Aggregator
 from streams.trees.presets import LocalStatistics
 from tests.support.data import ROOT
-from tests.support.runs import lines_of
+from tests.support.record_fixture import MODELS
+from tests.support.runs import assert_nearly_equal, lines_of
 from topologies.boosted_vht.stored_settings import StoredSettings
 
-every_version = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+every_fixture = pytest.mark.parametrize(
+    "fixture", list(product(range(1, FORMAT_VERSION + 1), MODELS)), ids=str
+)
 
 
-def stored(version, topic):
+def stored(fixture, topic):
+    version, model = fixture
     with zipfile.ZipFile(ROOT / "tests" / "fixtures" / f"topics-v{version}.zip") as archive:
-        return [archive.read(name) for name in archive.namelist() if name.startswith(topic)]
+        return [
+            archive.read(name) for name in archive.namelist() if name.startswith(f"{model}/{topic}")
+        ]
 
 
-@every_version
-def test_aggregator_replays_to_the_stored_predictions(version):
-    settings = StoredSettings.model_validate_json(stored(version, "settings")[0])
+@every_fixture
+def test_aggregator_replays_to_the_stored_predictions(fixture):
+    settings = StoredSettings.model_validate_json(stored(fixture, "settings")[0])
     aggregator = Aggregator(settings.learner, slices=2)
-    rejected, rows = map(decode, stored(version, "sequenced"))
+    rejected, rows = map(decode, stored(fixture, "sequenced"))
     outputs = [*aggregator.on_rows(rows)]
-    for answers in stored(version, "results"):
+    for answers in stored(fixture, "results"):
         outputs += aggregator.on_answers(decode(answers))
 
-    assert aggregator.learner.count("nodes") > 6
-    expected = stored(version, "predictions")[0].splitlines()
-    for line, expected_line in zip(lines_of(outputs), expected, strict=True):
-        event = json.loads(expected_line)
-        assert json.loads(line) == event | {"probabilities": pytest.approx(event["probabilities"])}
+    assert aggregator.learner.branch(0) or aggregator.learner.branch(1)
+    expected = stored(fixture, "predictions")[0].splitlines()
+    assert_nearly_equal(lines_of(outputs), expected)
     [letter] = aggregator.on_rejected(rejected)
     assert (letter.offset, letter.value_preview) == (200, "not JSON")
 
 
-@every_version
+@every_fixture
 @pytest.mark.parametrize("index", [0, 1])
-def test_statistics_replay_to_the_stored_answers(version, index):
+def test_statistics_replay_to_the_stored_answers(fixture, index):
     def choices(blocks):
         fields = ["digest", "column", "threshold", "missing_left"]
         return [row for b in blocks if b.slice == index for row in b.answers[fields].tolist()]
 
     statistics = LocalStatistics(index, 2)
-    events = map(decode, stored(version, f"slices-and-control-{index}"))
+    events = map(decode, stored(fixture, f"slices-and-control-{index}"))
     answers = [block for event in events for block in statistics.on_event(event)]
-    assert choices(answers) == choices(map(decode, stored(version, "results"))) != []
+    assert choices(answers) == choices(map(decode, stored(fixture, "results"))) != []
 
 
 @pytest.mark.parametrize(
@@ -65,4 +69,4 @@ def test_statistics_replay_to_the_stored_answers(version, index):
 )
 def test_an_event_that_cannot_be_read_is_refused(damage, message):
     with pytest.raises(BrokenLogError, match=message):
-        decode(damage(stored(FORMAT_VERSION, "sequenced")[1]))
+        decode(damage(stored((FORMAT_VERSION, "stacked"), "sequenced")[1]))

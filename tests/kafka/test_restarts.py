@@ -12,9 +12,9 @@ STREAM = mixed_stream(12_000)
 RECORDS = instance_records(STREAM)
 
 
-def assert_predictions_are_unchanged(model):
+def assert_predictions_are_unchanged(model, **settings):
     received = [record.value for record in model.consume(len(STREAM))]
-    assert received == prediction_lines(STREAM, **EAGER)
+    assert received == prediction_lines(STREAM, **settings)
 
 
 def test_a_killed_worker_is_replaced_and_repeats_nothing(model):
@@ -27,12 +27,12 @@ def test_a_killed_worker_is_replaced_and_repeats_nothing(model):
 
     model.start_worker(**EAGER)
     model.produce(RECORDS[8_000:])
-    assert_predictions_are_unchanged(model)
+    assert_predictions_are_unchanged(model, **EAGER)
     assert len(model.consume(1, "dead-letters")) == 1
 
 
 def test_statistics_workers_join_and_leave_in_mid_stream(model):
-    model.start_worker(roles="ingest,aggregator", **EAGER)
+    model.start_worker(roles="ingest,aggregator")
     first = model.start_worker(roles="statistics")
     first.wait_for_log("Reading")
     model.produce(RECORDS[:3_000])
@@ -46,7 +46,7 @@ def test_statistics_workers_join_and_leave_in_mid_stream(model):
 
 
 def test_identical_workers_share_the_roles(model):
-    workers = [model.start_worker(**EAGER) for _ in range(2)]
+    workers = [model.start_worker() for _ in range(2)]
     for worker in workers:
         worker.wait_for_log("Reading")
     model.produce(RECORDS[:6_000])
@@ -58,7 +58,7 @@ def test_identical_workers_share_the_roles(model):
 
 
 def test_aggregator_names_the_missing_statistics_and_catches_up(model):
-    aggregator = model.start_worker(roles="ingest,aggregator", **EAGER)
+    aggregator = model.start_worker(roles="ingest,aggregator")
     aggregator.wait_for_log("Reading")
     model.produce_slowly(RECORDS[:400])
     model.produce(RECORDS[400:])
@@ -72,7 +72,7 @@ def test_aggregator_names_the_missing_statistics_and_catches_up(model):
 
 
 def test_input_whose_output_kafka_refuses_is_read_again(model):
-    first = model.start_worker(**EAGER)
+    first = model.start_worker()
     first.wait_for_log("Reading")
     model.limit_message_size("sequenced", 100)
     time.sleep(1)  # for the broker to apply it
@@ -81,14 +81,14 @@ def test_input_whose_output_kafka_refuses_is_read_again(model):
     assert model.committed_offset("instances") == 0
 
     model.limit_message_size("sequenced", 2**20)
-    model.start_worker(**EAGER)
+    model.start_worker()
     model.produce(RECORDS[1:])
     assert_predictions_are_unchanged(model)
 
 
 @pytest.mark.parametrize("restart", [False, True])
 def test_a_re_created_input_topic_loses_no_instance(model, restart):
-    worker = model.start_worker(**EAGER)
+    worker = model.start_worker()
     worker.wait_for_log("Reading")
     model.produce(RECORDS[:10_000])
     model.consume(10_000, quiet_seconds=0.1)
@@ -99,5 +99,5 @@ def test_a_re_created_input_topic_loses_no_instance(model, restart):
     model.create_topics(instances=1)
     model.produce(RECORDS[10_000:])
     if restart:
-        model.start_worker(**EAGER)
+        model.start_worker()
     assert_predictions_are_unchanged(model)

@@ -56,6 +56,28 @@ def mixed_stream(rows, seed=0, unlabelled=0.05):
     return stream
 
 
+def numeric_stream(rows, seed=0):
+    """The same features, with a number to predict."""
+    rng = random.Random(seed)
+
+    def target(row):
+        bonus = 5 * (row.get("y", 0) > 5 and row.get("shop") == "south")
+        return 3 * row.get("x", 0) + bonus + rng.gauss(0, 0.1)
+
+    return [(row, label and target(row)) for row, label in mixed_stream(rows, seed)]
+
+
+def drifting_stream(rows, switches, seed=0):
+    """Two features decide the label, and at each switch another two take over."""
+    rng, stream = random.Random(seed), []
+    for row in range(rows):
+        features = {f"x{index}": rng.random() for index in range(8)}
+        first = 2 * sum(row >= switch for switch in switches)
+        label = features[f"x{first}"] > 0.5 and 0.2 < features[f"x{first + 1}"] < 0.9
+        stream.append((features, label != (rng.random() < 0.05)))
+    return stream
+
+
 def peer_accuracies():
     """By stream and learner, from the table that comes with the streams. Baselines are left out."""
     text = (SHARED / "data" / "PEERS.md").read_text().split("## Speed")[0]

@@ -1,35 +1,62 @@
-"""Writes the fixture of the current format version: `python -m tests.support.record_fixture`.
+"""Writes the fixtures of the current format versions: `python -m tests.support.record_fixture`.
 
-It holds what a small model stores in its topics, and the predictions that it made.
+They hold what small models store in their topics and files, and the predictions that they made.
+An existing one is never replaced, since users may hold data in its format.
 """
 
+import io
 import zipfile
 
 from streams.events.codec import FORMAT_VERSION, decode, encode
 from streams.ingest import Ingest
+from streams.trees.model_file import MODEL_FORMAT_VERSION, write_model
 from streams.trees.settings import LearnerSettings
 from tests.support.cluster import instance_records
-from tests.support.data import ROOT, mixed_stream
-from tests.support.runs import Record, Transcript, lines_of
+from tests.support.data import ROOT, mixed_stream, numeric_stream
+from tests.support.runs import Record, Transcript, blocks_of, lines_of, trained
 from topologies.boosted_vht.stored_settings import StoredSettings
 
-settings = LearnerSettings(preset="oza", members=2, grace_period=30, delta=0.1, tie_threshold=0.5)
-values = [*instance_records(mixed_stream(200)), (b"key", b"not JSON")]
-records = [Record(offset, *keyed) for offset, keyed in enumerate(values)]
-rejected, rows = Ingest("fixture.instances").on_records(0, records)
-run = Transcript([decode(rows)], settings, slices=2)
-topics = {
-    "settings": [StoredSettings(learner=settings).model_dump_json()],
-    "sequenced": [rejected, rows],
-    "slices-and-control-0": map(encode, run.inputs[0]),
-    "slices-and-control-1": map(encode, run.inputs[1]),
-    "results": map(encode, run.answers),
-    "predictions": lines_of(run.outputs),
+MODEL_ROWS = 120
+MODELS = {
+    "stacked": (mixed_stream(200), {"members": 2}),
+    "regression": (numeric_stream(200), {"members": 2, "task": "regression"}),
+    "oza": (
+        mixed_stream(200),
+        {"preset": "oza", "members": 2, "grace_period": 30, "delta": 0.1, "tie_threshold": 0.5},
+    ),
 }
-# "x" refuses to replace a fixture, since users may hold data in its format.
-path = ROOT / "tests" / "fixtures" / f"topics-v{FORMAT_VERSION}.zip"
-with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive:
-    archive.writestr("predictions", b"\n".join(topics.pop("predictions")))
-    for topic, events in topics.items():
-        for offset, event in enumerate(events):
-            archive.writestr(f"{topic}/{offset}", event)
+
+
+def _topics(stream, settings):
+    settings = LearnerSettings(**settings)
+    values = [*instance_records(stream), (b"key", b"not JSON")]
+    records = [Record(offset, *keyed) for offset, keyed in enumerate(values)]
+    rejected, rows = Ingest("fixture.instances").on_records(0, records)
+    run = Transcript([decode(rows)], settings, slices=2)
+    topics = {
+        "settings": [StoredSettings(learner=settings).model_dump_json()],
+        "sequenced": [rejected, rows],
+        "slices-and-control-0": map(encode, run.inputs[0]),
+        "slices-and-control-1": map(encode, run.inputs[1]),
+        "results": map(encode, run.answers),
+        "predictions": [b"\n".join(lines_of(run.outputs))],
+    }
+    return {f"{topic}/{at}": each for topic in topics for at, each in enumerate(topics[topic])}
+
+
+def _model(stream, settings):
+    model, file = trained(stream[:MODEL_ROWS], slices=2, **settings), io.BytesIO()
+    write_model(model.snapshot(), file)
+    [block] = blocks_of(stream[MODEL_ROWS:])
+    lines = lines_of(model.run([block._replace(offsets=block.offsets + MODEL_ROWS)]))
+    return {"model": file.getvalue(), "predictions": b"\n".join(lines)}
+
+
+if __name__ == "__main__":
+    kinds = {f"topics-v{FORMAT_VERSION}": _topics, f"models-v{MODEL_FORMAT_VERSION}": _model}
+    for kind, record in kinds.items():
+        if not (path := ROOT / "tests" / "fixtures" / f"{kind}.zip").exists():
+            with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive:
+                for name, case in MODELS.items():
+                    for part, content in record(*case).items():
+                        archive.writestr(f"{name}/{part}", content)

@@ -3,6 +3,8 @@
 import json
 from typing import NamedTuple
 
+import pytest
+
 from streams.events.codec import decode, encode
 from streams.events.predictions import PredictionBlock
 from streams.sources.instances import pack_rows
@@ -24,11 +26,12 @@ class Record(NamedTuple):
 
 
 def blocks_of(stream, batch_size=4096):
+    """Of (features, label) pairs, or of triples with a weight."""
     blocks = []
     for start in range(0, len(stream), batch_size):
-        rows, labels = zip(*stream[start : start + batch_size], strict=True)
-        numbers = list(range(start, start + len(rows)))
-        blocks.append(pack_rows(0, numbers, numbers, rows, labels))
+        columns = zip(*stream[start : start + batch_size], strict=True)
+        numbers = list(range(start, start + len(stream[start : start + batch_size])))
+        blocks.append(pack_rows(0, numbers, numbers, *columns))
     return blocks
 
 
@@ -38,8 +41,14 @@ def lines_of(outputs):
     ]
 
 
-def prediction_lines(stream, slices=1, batch_size=4096, **settings):
+def trained(stream, slices=1, **settings):
     model = EmbeddedModel(LearnerSettings(**settings), slices)
+    list(model.run(blocks_of(stream)))
+    return model
+
+
+def prediction_lines(stream, slices=1, batch_size=4096, explain=0, **settings):
+    model = EmbeddedModel(LearnerSettings(**settings), slices, explain=explain)
     return lines_of(model.run(blocks_of(stream, batch_size)))
 
 
@@ -78,3 +87,11 @@ class Transcript:
                     self.inputs[index].append(decode(encode(output)))
                     answers = statistics.on_event(self.inputs[index][-1])
                     self.answers += [decode(encode(answer)) for answer in answers]
+
+
+def assert_nearly_equal(lines, expected_lines):
+    """Another maths library may round the last digits of a prediction otherwise."""
+    for line, expected in zip(lines, expected_lines, strict=True):
+        assert json.loads(line) == json.loads(
+            expected, parse_float=lambda text: pytest.approx(float(text), rel=1e-4)
+        )

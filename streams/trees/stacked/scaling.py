@@ -16,8 +16,8 @@ SCALER = np.dtype(
 _MEMORY_ROWS = 4_000
 _ROWS_PER_CHECK, _YOUNG_ROWS = 32, 128
 _REACH_IN_SPREADS, _ROWS_BEFORE_REACH = 4.0, 10
-# The scale is no longer right once so many rows in a row are this far off, or this close together,
-# in spreads. Fewer may be an outage or a quiet night, after which the old scale is needed again.
+# A scale is given up after so many rows in a row that are out of reach and up to this far off, or
+# that are this close together, in spreads. Fewer may be an outage or a quiet night.
 _FAR_OFF, _FAR_ROWS = 30.0, 256
 _CLOSE_TOGETHER, _CLOSE_ROWS = 1e-3, 2_048
 
@@ -30,6 +30,7 @@ def track(scaler: Record, value: float) -> bool:
         scaler.reach = math.inf
     step = min(max(value - scaler.centre, -scaler.reach), scaler.reach)
     scaler.centre += scaler.rate * step
+    scaler.far_rows = (scaler.far_rows + 1) * (abs(step) == scaler.reach)
     # A repeat says nothing of the spread. Counting it would shrink a rare flag's spread to zero.
     change = scaler.rate * (step * step - scaler.variance)
     scaler.variance += change if value != scaler.last else 0.0
@@ -55,13 +56,13 @@ def _rescale_if_wrong(scaler: Record) -> bool:
     """After a change of unit, or an outlier among the first rows, tracking would take for ever."""
     lowest, highest, spread = scaler.lowest, scaler.highest, spread_of(scaler)
     scaler.lowest, scaler.highest = math.inf, -math.inf
-    width, distance = highest - lowest, max(lowest - scaler.centre, scaler.centre - highest)
-    scaler.far_rows = (scaler.far_rows + _ROWS_PER_CHECK) * (distance > _FAR_OFF * spread > 0.0)
+    width, distance = highest - lowest, max(highest - scaler.centre, scaler.centre - lowest)
+    is_far = scaler.far_rows >= _FAR_ROWS and distance > _FAR_OFF * spread
     scaler.close_rows = (scaler.close_rows + _ROWS_PER_CHECK) * (
         0 < width < _CLOSE_TOGETHER * spread
     )
     is_spoilt = scaler.rows <= _YOUNG_ROWS and 0.0 < width < 0.5 * spread
-    if not (is_spoilt or scaler.far_rows >= _FAR_ROWS or scaler.close_rows >= _CLOSE_ROWS):
+    if not (is_spoilt or is_far or scaler.close_rows >= _CLOSE_ROWS):
         return False
     scaler.far_rows = scaler.close_rows = 0
     scaler.centre, scaler.rows = 0.5 * (lowest + highest), _ROWS_PER_CHECK

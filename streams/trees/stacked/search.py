@@ -210,8 +210,8 @@ def _best_cut(
     # The lowest value finds a rare low one. Infinity parts the rows that lack the column.
     cuts = look_up(search.values, load(_CUT_PLACES, 0, 0) * spread(float(rows)))
     cuts = where_at_most(load(_CUT_PLACES, 0, 0), spread(0.0), spread(lowest), cuts)
-    store(search.cuts, 0, 0, cuts)
-    if present < rows:
+    store(search.cuts, 0, 0, where_at_most(cuts, spread(math.inf), cuts, spread(math.inf)))
+    if present < rows and rows > CUTS:
         search.cuts[0, 1] = math.inf
     _count_left(search, scope, groups)
     gain, lane = _best_lane(search, scope, rows, groups, to_beat)

@@ -1,0 +1,145 @@
+import datetime
+import doctest
+import random
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from river import checks, compose, datasets, evaluate, metrics, preprocessing
+
+import streams.estimators
+from streams import BoostedVHTClassifier, BoostedVHTRegressor, RiparianError
+from tests.support.data import mixed_stream, numeric_stream
+from tests.support.runs import predictions
+
+STREAM = mixed_stream(1_500)
+
+
+def progressive(model, stream):
+    for features, label in stream:
+        yield model.predict_proba_one(features)
+        model.learn_one(features, label)
+
+
+@pytest.mark.parametrize("kind", [BoostedVHTClassifier, BoostedVHTRegressor])
+def test_rivers_checks_pass_with_none_skipped(kind):
+    assert not kind()._unit_test_skips()
+    checks.check_estimator(kind())
+
+
+def test_the_examples_in_the_docstrings_hold():
+    failed, attempted = doctest.testmod(streams.estimators)
+    assert (failed, attempted) == (0, 6)
+
+
+@pytest.mark.parametrize("name", ["stacked", "oza"])
+def test_a_classifier_predicts_what_a_worker_does(name):
+    expected = [event["probabilities"] for event in predictions(STREAM, preset=name, seed=3)]
+    assert list(progressive(BoostedVHTClassifier(preset=name, seed=3), STREAM)) == expected
+
+
+def test_a_regressor_predicts_what_a_worker_does():
+    model, stream = BoostedVHTRegressor(), numeric_stream(1_000)
+    for (features, target), event in zip(
+        stream, predictions(stream, task="regression"), strict=True
+    ):
+        assert model.predict_one(features) == (event["prediction"] or 0.0)
+        model.learn_one(features, target)
+
+
+def test_they_work_in_pipelines_and_progressive_validation():
+    classifier = preprocessing.StandardScaler() | BoostedVHTClassifier()
+    score = evaluate.progressive_val_score(datasets.Phishing(), classifier, metrics.F1(), delay=20)
+    assert score.get() > 0.85
+    regressor = compose.Discard("ordinal_date") | BoostedVHTRegressor()
+    assert (
+        evaluate.progressive_val_score(datasets.TrumpApproval(), regressor, metrics.MAE()).get()
+        < 0.5
+    )
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_frames_give_what_single_rows_do(library):
+    rows, labels = zip(*STREAM, strict=True)
+    frame = library.DataFrame(
+        {name: [row.get(name) for row in rows] for name in ("late", "noise", "shop", "x", "y")}
+    )
+    weights = [1.0 + at % 3 for at in range(len(rows))]
+    one, many = BoostedVHTClassifier(), BoostedVHTClassifier()
+    for row, label, weight in zip(rows, labels, weights, strict=True):
+        one.learn_one(row, label, w=weight)
+    many.learn_many(frame, library.Series(list(labels)), w=library.Series(weights))
+
+    table = many.predict_proba_many(frame)
+    assert isinstance(table, library.DataFrame)
+    expected = [one.predict_proba_one(row) for row in rows]
+    assert [dict(zip(table.columns, row, strict=True)) for row in table.to_numpy()] == expected
+    assert many.predict_many(frame).to_list() == [one.predict_one(row) for row in rows]
+
+
+def test_pandas_types_and_index_are_kept():
+    frame = pd.DataFrame(
+        {
+            0: pd.array([1, None, 3, 4] * 50, "Int64"),
+            "flag": pd.array([True, None, False, True] * 50, "boolean"),
+            "shop": pd.Categorical(["a", "b", None, "a"] * 50),
+            "day": pd.to_datetime(["2026-01-01", None] * 100),
+        },
+        index=range(500, 700),
+    )
+    labels, model = pd.Series([1, 0, 0, 1] * 50, frame.index), BoostedVHTClassifier()
+    assert model.predict_many(frame).isna().all()
+    model.learn_many(frame, labels)
+    assert model.predict_many(frame).equals(labels)
+    assert model.predict_proba_many(frame[:0]).shape == (0, 2)
+    row = {0: np.int8(3), "flag": np.False_, "shop": pd.NA, "day": datetime.datetime(2026, 1, 1)}
+    assert model.predict_proba_one(row) == model.predict_proba_many(frame).loc[502].to_dict()
+
+
+def test_a_saved_estimator_goes_on_as_if_it_had_not_stopped(tmp_path):
+    model = BoostedVHTClassifier(members=3)
+    first = list(progressive(model, STREAM[:700]))
+    model.save(tmp_path / "model")
+    loaded = BoostedVHTClassifier.load(tmp_path / "model")
+    rest = list(progressive(loaded, STREAM[700:]))
+    assert first + rest == list(progressive(BoostedVHTClassifier(members=3), STREAM))
+    assert loaded.members == 3
+    with pytest.raises(RiparianError, match="for classification, not regression"):
+        BoostedVHTRegressor.load(tmp_path / "model")
+
+
+def test_a_burst_of_labels_sorted_by_class_teaches_what_an_unsorted_one_does():
+    rng = random.Random(0)
+    rows = [{"x": rng.random(), "y": rng.random()} for _ in range(3_000)]
+    stream = [(row, rng.random() < row["x"] / 4) for row in rows]
+
+    def in_bursts(order):
+        model = BoostedVHTClassifier()
+        for start in range(0, len(stream), 1_000):
+            burst = stream[start : start + 1_000]
+            yield [model.predict_proba_one(row) for row, _ in burst]
+            for row, label in sorted(burst, key=order):
+                model.learn_one(row, label)
+
+    assert list(in_bursts(lambda pair: pair[1])) == list(in_bursts(lambda pair: 0))
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda model: model.learn_one({"x": [1]}, 1.0), "'x' is nested"),
+        (lambda model: model.learn_one([1.0], 1.0), "must be a dictionary"),
+        (lambda model: model.learn_one({"x": 1}, "many"), "'many' is not a number"),
+        (lambda model: model.learn_one({"x": 1}, 1.0, w=-1), "weight is not a number from 0"),
+        (lambda model: model.learn_many(pd.DataFrame({"x": [1, 2]}), [1]), "2 rows, 1 labels"),
+        (lambda model: BoostedVHTRegressor(members=0), "members is not valid"),
+        (lambda model: BoostedVHTRegressor(preset="oza"), "only classifies"),
+    ],
+)
+def test_misuse_is_refused_and_leaves_the_model_as_it_was(misuse, message):
+    model = BoostedVHTRegressor()
+    model.learn_one({"x": 1}, 7.0)
+    with pytest.raises(RiparianError, match=message):
+        misuse(model)
+    assert model.predict_one({"x": 1}) == 7.0

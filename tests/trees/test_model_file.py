@@ -1,0 +1,81 @@
+import hashlib
+import io
+import random
+import struct
+import zipfile
+
+import numpy as np
+import pytest
+
+from streams.errors import RiparianError
+from streams.output_file import replacing
+from streams.trees.model_file import MODEL_FORMAT_VERSION, read_model, write_model
+from tests.support.data import ROOT, mixed_stream
+from tests.support.record_fixture import MODEL_ROWS, MODELS
+from tests.support.runs import assert_nearly_equal, blocks_of, lines_of, trained
+from topologies.embedded import EmbeddedModel
+
+
+@pytest.fixture(scope="module")
+def content():
+    file = io.BytesIO()
+    write_model(trained(mixed_stream(300)).snapshot(), file)
+    return file.getvalue()
+
+
+def with_checksum(content, body):
+    return content[:20] + struct.pack("<Q", len(body)) + hashlib.sha256(body).digest() + body
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda content: b"", "not a Riparian model"),
+        (lambda content: b"x,y\n1,2\n", "not a Riparian model"),
+        (lambda content: content[:30], "damaged: it is cut short"),
+        (lambda content: content[:-1], "damaged: it has"),
+        (lambda content: content + b"\n", "damaged: it has"),
+        (lambda content: content[:16] + b"\x02" + content[17:], "format 2.*Upgrade"),
+        (lambda content: with_checksum(content, b"hello"), "not a model's"),
+    ],
+)
+def test_a_file_that_cannot_be_used_says_why(content, damage, message):
+    with pytest.raises(RiparianError, match=f"^my.model .*{message}"):
+        read_model(io.BytesIO(damage(content)), "my.model")
+
+
+def test_any_flipped_bit_is_noticed(content):
+    rng = random.Random(0)
+    for at in [*range(60), *rng.sample(range(len(content)), 100)]:
+        damaged = bytearray(content)
+        damaged[at] ^= 1 << rng.randrange(8)
+        with pytest.raises(RiparianError):
+            read_model(io.BytesIO(damaged), "model")
+
+
+def test_an_archive_with_a_pickle_is_refused(content):
+    body = io.BytesIO()
+    np.savez(body, **np.load(io.BytesIO(content[60:])), extra=np.array([{}], object))
+    with pytest.raises(RiparianError, match="not a model's"):
+        read_model(io.BytesIO(with_checksum(content, body.getvalue())), "model")
+
+
+def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(tmp_path):
+    path = tmp_path / "model"
+    path.write_bytes(b"earlier")
+    with pytest.raises(KeyboardInterrupt), replacing(path) as output:
+        output.write(b"half")
+        raise KeyboardInterrupt
+    assert [(each.name, each.read_bytes()) for each in tmp_path.iterdir()] == [
+        ("model", b"earlier")
+    ]
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("version", range(1, MODEL_FORMAT_VERSION + 1))
+def test_a_file_of_any_version_goes_on_as_it_did(version, name):
+    with zipfile.ZipFile(ROOT / "tests" / "fixtures" / f"models-v{version}.zip") as archive:
+        saved = read_model(io.BytesIO(archive.read(f"{name}/model")), name)
+        expected = archive.read(f"{name}/predictions").splitlines()
+    lines = lines_of(EmbeddedModel(saved, 3).run(blocks_of(MODELS[name][0][MODEL_ROWS:])))
+    assert_nearly_equal(lines, expected)
