@@ -17,8 +17,8 @@ from streams.trees.stacked.row import PATH, TERMS, Row
 # Variances: at first, added after each step, and at most.
 BIAS_VARIANCE = 1.0
 TERM_VARIANCE = 0.1
-NODE_VARIANCE = 0.15
-_LINEAR_GROWTH, _BOOSTED_TERM_GROWTH, _NODE_GROWTH = 1e-6, 5e-4, 7.5e-5
+NODE_VARIANCE = 0.06
+_LINEAR_GROWTH, _BOOSTED_TERM_GROWTH, _NODE_GROWTH = 1e-6, 5e-4, 3e-5
 _MOST_TERM_VARIANCE = 1.0
 
 

@@ -20,7 +20,8 @@ from streams.trees.stacked.window import CELL_BYTES, FIRST_ROW, MAX_ROWS, ROW, W
 MAX_SAMPLE = 512
 
 # Rounds are short while the trees are young, at the start and after a drift.
-_FIRST_ROUND_ROWS, _ROUND_ROWS_AFTER_DRIFT, _ROWS_PER_ROW_OF_ROUND = 32, 128, 24
+_ROUND_ROWS, _ROUND_ROWS_AFTER_DRIFT, _ROWS_PER_ROW_OF_ROUND = 32, 128, 24
+_FIRST_ROUND_ROWS, _ROWS_PER_ROW_OF_EARLY_ROUND = 8, 8
 # The aggregator and the slices each hold the window and a round, with half as much spare.
 _COPIES = 4
 _ROW_BYTES = ROW.itemsize
@@ -112,8 +113,9 @@ def end_round(
     _share_out_say(model)
 
     calm_rows = clock.learned_rows - clock.drift_at_row
-    shortest = _ROUND_ROWS_AFTER_DRIFT if clock.drift_at_row else _FIRST_ROUND_ROWS
+    shortest = _ROUND_ROWS_AFTER_DRIFT if clock.drift_at_row else _ROUND_ROWS
     rows = min(shortest + calm_rows // _ROWS_PER_ROW_OF_ROUND, rules.round_rows, MAX_ROWS)
+    rows = min(rows, _FIRST_ROUND_ROWS + clock.learned_rows // _ROWS_PER_ROW_OF_EARLY_ROUND)
     clock.round_start_row, clock.round_columns = clock.learned_rows, clock.columns
     clock.round_end_row, clock.round_bytes = clock.learned_rows + rows, 0
     return _ask(model, rules, window, most_nodes, space)

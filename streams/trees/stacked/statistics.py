@@ -10,7 +10,8 @@ from streams.errors import BrokenLogError
 from streams.events.rounds import RANKING, QuestionBlock, RankingBlock, RowSlice
 from streams.trees.learner import Arrays
 from streams.trees.sequence import DIVERGED, repeated_items
-from streams.trees.stacked.search import Scope, Search, rank_splits
+from streams.trees.stacked.sample import Scope, Search
+from streams.trees.stacked.search import rank_splits
 from streams.trees.stacked.window import END_CELL, END_ROW, Window, close_row
 
 

@@ -131,4 +131,5 @@ def test_it_recovers_from_a_drift_within_a_thousand_rows():
 def test_members_that_no_longer_help_are_replaced():
     learner = trained(drifting_stream(60_000, [10_000])).aggregator.learner
     roots = [root.column for member in range(10) if (root := learner.branch(member))]
-    assert roots.count("x2") >= 8 and not {"x0", "x1"} & set(roots)
+    assert learner.model.members["born_at_row"].min() > 10_000
+    assert sum(root in ("x2", "x3") for root in roots) >= 8

@@ -14,7 +14,7 @@ from streams.limits import MAX_BLOCK_BYTES
 from streams.trees.aggregator import Aggregator
 from streams.trees.presets import LocalStatistics
 from streams.trees.settings import LearnerSettings
-from tests.support.data import mixed_stream
+from tests.support.data import drifting_stream, mixed_stream
 from tests.support.runs import Transcript, blocks_of, lines_of
 
 STREAM, SETTINGS = mixed_stream(2_000, unlabelled=0), LearnerSettings()
@@ -78,27 +78,27 @@ def test_the_smaller_group_of_categories_goes_left():
     assert (bits.tolist(), answer["missing_left"]) == ([1 << 3, 1 << 6], 1)
 
 
-@pytest.mark.parametrize(("split_lag", "longest"), [(0, 1), (40, 40), (2_000, 107)])
+@pytest.mark.parametrize(("split_lag", "longest"), [(0, 1), (40, 40), (2_000, 108)])
 def test_a_round_grows_with_the_rows_up_to_the_split_lag(split_lag, longest):
-    run = Transcript(blocks_of(STREAM), LearnerSettings(split_lag=split_lag), 1)
+    run = Transcript(blocks_of(drifting_stream(2_000, [])), LearnerSettings(split_lag=split_lag), 1)
     lengths = np.diff([0, *(block.end_row for block in of_kind(QuestionBlock, run.outputs))])
-    assert (lengths[0], lengths.max()) == (min(32, longest), longest)
+    assert (lengths[0], lengths.max()) == (min(8, longest), longest)
 
 
 def test_with_no_answers_it_predicts_one_more_round_and_then_waits():
     [block] = blocks_of(STREAM)
     first, second, *_ = Transcript([block], SETTINGS, slices=2).answers
     aggregator = Aggregator(SETTINGS, slices=2)
-    assert len(lines_of(aggregator.on_rows(block))) == 32 + 33
+    assert len(lines_of(aggregator.on_rows(block))) == 8 + 9
     assert list(aggregator.on_answers(first)) == list(aggregator.on_answers(first)) == []
     assert aggregator.awaited_slices == [1]
-    assert len(lines_of(aggregator.on_answers(second))) == 34
+    assert len(lines_of(aggregator.on_answers(second))) == 10
 
 
 def test_each_cell_goes_to_one_slice_once_for_all_members():
-    stream = [({"a": 0, "b": 1, "c": 2, "d": 3}, row % 2) for row in range(32)]
+    stream = [({"a": 0, "b": 1, "c": 2, "d": 3}, row % 2) for row in range(8)]
     blocks = of_kind(RowSlice, Transcript(blocks_of(stream), SETTINGS, slices=3).outputs)
-    assert [block.cell_value.tolist() for block in blocks] == [v * 32 for v in ([0, 3], [1], [2])]
+    assert [block.cell_value.tolist() for block in blocks] == [v * 8 for v in ([0, 3], [1], [2])]
 
 
 def test_answers_that_arrive_before_their_questions_are_kept():
