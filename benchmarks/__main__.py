@@ -11,6 +11,7 @@ from benchmarks import (
     oza_accuracy,
     oza_speed,
     rare_class,
+    recovery,
     regression,
     slices,
     speed,
@@ -31,9 +32,14 @@ BENCHMARKS = {
     "oza-speed": oza_speed.run,
     "kafka": over_kafka.run_throughput,
     "delay": over_kafka.run_delay,
+    "snapshots": recovery.run_snapshots,
+    "restarts": recovery.run_restarts,
+    "waiting": recovery.run_waiting,
+    "burst": recovery.run_burst,
     "slices": slices.run,
     "startup": startup.run,
 }
+NEED_NO_DATA = {"generators", "endurance", "waiting", "slices", "startup"}
 
 
 def main():
@@ -42,7 +48,7 @@ def main():
     names = parser.parse_args().names or list(BENCHMARKS)
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"no such benchmark: {', '.join(unknown)}")
-    if not STREAMS.is_dir() and set(names) - {"generators", "endurance", "slices", "startup"}:
+    if not STREAMS.is_dir() and set(names) - NEED_NO_DATA:
         parser.error(f"the streams are not in {STREAMS}; docs/benchmarks.md lists them")
 
     print(f"Python {platform.python_version()} on {platform.machine()}\n")

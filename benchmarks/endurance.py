@@ -73,11 +73,11 @@ def _measure(rows, columns, budget):
                     scores.add(output)
             seconds += time.perf_counter() - started
         speeds.append(rows / PARTS / seconds)
-        sizes.append(_memory_mb("VmRSS"))
-    return sizes, speeds, _memory_mb("VmHWM"), scores.accuracy, model.aggregator.drifts
+        sizes.append(memory_mb("VmRSS"))
+    return sizes, speeds, memory_mb("VmHWM"), scores.accuracy, model.aggregator.drifts
 
 
-def _memory_mb(field):
+def memory_mb(field):
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
@@ -98,4 +98,4 @@ def _drifting_blocks(columns, rows):
         features[:, -1] += rng.integers(CATEGORIES, size=rows, dtype=np.int32)
         cells = (np.arange(rows + 1) * (columns + 1), features.ravel(), numbers.ravel())
         labels = list(range(CLASSES))
-        yield RowBlock(0, offsets, offsets.tolist(), labels, classes[chosen], names, texts, *cells)
+        yield RowBlock(offsets, offsets.tolist(), labels, classes[chosen], names, texts, *cells)

@@ -15,7 +15,8 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 
 from benchmarks.learners import river_ada_boost, run_river
 from benchmarks.tables import Result, at_least, print_header, print_row
-from tests.support.cluster import Model, instance_records, real_broker
+from tests.support.broker import real_broker
+from tests.support.cluster import Model, instance_records
 from tests.support.data import STREAMS, read_stream
 from topologies.kafka.admin import ensure_topics
 from topologies.topics import Topics
@@ -44,7 +45,7 @@ def run_throughput():
         for _ in range(1 + ROUNDS):
             for layout, rounds in speeds.items():
                 with _running(broker, layout) as model:
-                    rounds.append(asyncio.run(_rows_per_second(model, records)))
+                    rounds.append(asyncio.run(rows_per_second(model, records)))
     print_header("elec, 500,000 rows", "rows/s", "slowest round", "fastest round")
     for layout, (_, *rounds) in speeds.items():
         print_row(layout, median(rounds), min(rounds), max(rounds))
@@ -65,11 +66,11 @@ def run_delay():
     with real_broker() as broker:
         # For its first minute a broker compiles itself, on the cores that the workers need.
         with _running(broker, BARE) as model:
-            asyncio.run(_delays(model, records))
+            asyncio.run(delays(model, records))
         for layout in LAYOUTS:
             with _running(broker, layout) as model:
-                delays = asyncio.run(_delays(model, records))
-            p50, p99, longest = 1000 * np.percentile(delays, [50, 99, 100])
+                seconds = asyncio.run(delays(model, records))
+            p50, p99, longest = 1000 * np.percentile(seconds, [50, 99, 100])
             print_row(layout, f"{p50:.1f}", f"{p99:.1f}", f"{longest:.1f}")
             results.append(Result(f"p99 delay, {layout}", f"{p99:.1f} ms", "under 50 ms", p99 < 50))
     return results
@@ -91,7 +92,7 @@ def _running(broker, layout):
         yield model
 
 
-async def _rows_per_second(model, records):
+async def rows_per_second(model, records):
     """The input is one transaction, so it appears at once and producing it is not timed."""
     output = TopicPartition(f"{model.name}.predictions", 0)
     producer = AIOKafkaProducer(
@@ -110,18 +111,19 @@ async def _rows_per_second(model, records):
         return len(records) / (time.perf_counter() - started)
 
 
-async def _delays(model, records):
-    sent_at, delays = [], []
+async def delays(model, records, first_offset=0):
+    sent_at, seconds = [], []
     async with (
         AIOKafkaProducer(bootstrap_servers=model.broker) as producer,
         model.consumer() as consumer,
     ):
-        consumer.assign([TopicPartition(f"{model.name}.predictions", 0)])
+        consumer.assign([output := TopicPartition(f"{model.name}.predictions", 0)])
+        consumer.seek(output, first_offset)
 
         async def receive():
-            while len(delays) < len(records):
+            while len(seconds) < len(records):
                 record = await consumer.getone()
-                delays.append(time.perf_counter() - sent_at[json.loads(record.value)["id"]])
+                seconds.append(time.perf_counter() - sent_at[json.loads(record.value)["id"]])
 
         receiving = asyncio.create_task(receive())
         started = time.perf_counter()
@@ -130,4 +132,4 @@ async def _delays(model, records):
             sent_at.append(time.perf_counter())
             await producer.send(f"{model.name}.instances", value)
         await asyncio.wait_for(receiving, 60)
-    return delays
+    return seconds

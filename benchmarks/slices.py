@@ -52,7 +52,7 @@ def _wide_blocks():
         values = rng.normal(size=(ROWS_PER_BLOCK, COLUMNS))
         rows = [dict(zip(names, row, strict=True)) for row in values.tolist()]
         numbers = list(range(first, first + ROWS_PER_BLOCK))
-        blocks.append(pack_rows(0, numbers, numbers, rows, (values @ weights > 0).tolist()))
+        blocks.append(pack_rows(numbers, numbers, rows, (values @ weights > 0).tolist()))
     return blocks
 
 

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -19,7 +19,7 @@ from streams.local_model import LocalModel
 from streams.output_file import replacing
 from streams.sources.instances import checked_weight
 from streams.sources.labels import checked_label, label_table
-from streams.sources.python_rows import block_of, features_of, plain
+from streams.sources.python_rows import block_of, check_unicode, features_of, frame_of, plain
 from streams.trees.aggregator import SavedModel
 from streams.trees.model_file import load_model, read_model, write_model
 from streams.trees.settings import LearnerSettings, Task
@@ -55,7 +55,9 @@ class _BoostedVHT(base.Estimator):
             self._settings = LearnerSettings.model_validate(given | {"task": self._task})
         except ValidationError as error:
             problem = error.errors()[0]
-            raise RiparianError(f"{problem['loc'][0]} is not valid: {problem['msg']}.") from None
+            name = "preset" if problem["loc"][0] == "task" else problem["loc"][0]
+            message = problem["msg"].removeprefix("Value error, ")
+            raise RiparianError(f"{name} is not valid: {message}.") from None
         self._started: LocalModel | None = None
 
     def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = 1.0) -> None:
@@ -64,8 +66,8 @@ class _BoostedVHT(base.Estimator):
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         """Learn a data frame's rows in order. `w` is one weight, or one for each row."""
-        block, labels = block_of(nw.from_native(X, eager_only=True)), _listed(y)
-        weights = [w] * block.rows if np.isscalar(w) else _listed(w)
+        block, labels = block_of(frame_of(X)), _listed(y)
+        weights = [w] * block.rows if w is None or np.isscalar(w) else _listed(w)
         if not block.rows == len(labels) == len(weights):
             raise RiparianError(
                 f"There are {block.rows:,} rows, {len(labels):,} labels "
@@ -114,6 +116,7 @@ class _BoostedVHT(base.Estimator):
         self._settings, self._started = saved.settings, LocalModel(saved.settings, saved)
 
     def _label(self, value: Any) -> Label | None:
+        check_unicode([value])
         return checked_label(plain(value), must_be_number=self._task == "regression")
 
     def _predict_frame(self, frame: nw.DataFrame[Any]) -> list[PredictionBlock]:
@@ -142,18 +145,21 @@ class BoostedVHTClassifier(_BoostedVHT, base.MiniBatchClassifier):
     def predict_proba_one(self, x: Mapping[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """Empty until a label has been learned."""
         block = self._model.predict_row(features_of(x))
-        return dict(zip(block.labels, block.probabilities[0].tolist(), strict=False))
+        chances = dict.fromkeys(block.labels, 0.0)
+        for label, chance in zip(block.labels, block.probabilities[0].tolist(), strict=False):
+            chances[label] += chance  # True and 1 are two classes, but one key.
+        return chances
 
     def predict_proba_many(self, X: Any) -> Any:
         """A data frame like `X`, with a column for each class."""
-        frame: Any = nw.from_native(X, eager_only=True)
+        frame = frame_of(X)
         blocks, labels = self._predict_frame(frame), self._model.aggregator.vocabulary.labels
         table = np.vstack([np.zeros((0, max(1, len(labels)))), *(b.probabilities for b in blocks)])
         return to_native_frame(table[:, : len(labels)], like=frame, columns=labels)
 
     def predict_many(self, X: Any) -> Any:
         """A series like `X`'s. It holds None until a label has been learned."""
-        frame: Any = nw.from_native(X, eager_only=True)
+        frame = frame_of(X)
         blocks, labels = self._predict_frame(frame), self._model.aggregator.vocabulary.labels
         choices = [*labels, None]
         predicted = [choices[each] for block in blocks for each in block.predicted.tolist()]
@@ -181,7 +187,7 @@ class BoostedVHTRegressor(_BoostedVHT, base.MiniBatchRegressor):
 
     def predict_many(self, X: Any) -> Any:
         """A series like `X`'s."""
-        frame: Any = nw.from_native(X, eager_only=True)
+        frame = frame_of(X)
         parts = [block.probabilities[:, 0] for block in self._predict_frame(frame)]
         return to_native_series(
             np.concatenate([np.zeros(0), *parts]), name="prediction", like=frame
@@ -189,5 +195,7 @@ class BoostedVHTRegressor(_BoostedVHT, base.MiniBatchRegressor):
 
 
 def _listed(values: Any) -> list[Any]:
-    series = nw.from_native(values, series_only=True, pass_through=True)
+    series = nw.from_native(values, allow_series=True, pass_through=True)
+    if isinstance(series, nw.DataFrame) or not isinstance(values, Iterable) or np.isscalar(values):
+        raise RiparianError(f"Expected a series or a list, not {type(values).__name__}.")
     return list(series.to_list() if isinstance(series, nw.Series) else values)

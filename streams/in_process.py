@@ -6,14 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from streams.events.predictions import PredictionBlock
-from streams.events.public import DriftReport
-from streams.events.rows import RowBlock
-from streams.trees.aggregator import Aggregator, Output, SavedModel
+from streams.trees.aggregator import Aggregator, Input, Metric, Output, SavedModel
 from streams.trees.learner import Answers, ForEverySlice, ForOneSlice
 from streams.trees.notices import Notice
 from streams.trees.presets import LocalStatistics
 
-Result = PredictionBlock | DriftReport | Notice
+Result = PredictionBlock | Metric | Notice
 
 
 class Lane:
@@ -45,10 +43,14 @@ class InProcessModel:
         if start:
             deque(self._route(aggregator.restore(start)), maxlen=0)
 
-    def run(self, blocks: Iterable[RowBlock]) -> Iterator[Result]:
+    def catch_up(self, answers: Iterable[Answers]) -> None:
+        """Give a resumed aggregator the answers that were on their way to it."""
+        self._answers += answers
+
+    def run(self, inputs: Iterable[Input]) -> Iterator[Result]:
         """Test then train. Offsets must go up from one block to the next, across calls too."""
-        for block in blocks:
-            yield from self._route(self.aggregator.on_rows(block))
+        for event in inputs:
+            yield from self._route(self.aggregator.on_input(event))
             while awaited := self.aggregator.awaited_slices:
                 if not self._answers:
                     self._answers += self._lanes[awaited[0]].wait()

@@ -1,14 +1,17 @@
 """Joining labels to the predictions made for the same features, where rows have no ids."""
 
 import zlib
+from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
 from streams.arrays import Floats, Int32s, Int64s, UInt64s
 from streams.compiled import kernel
 from streams.events.rows import NO_SLOT, RowBlock
+from streams.hashing import hashes_of
+from streams.state import Arrays
 from streams.trees.draws import mix
-from streams.trees.learner import Arrays
 
 REMEMBERED_ROWS = 16_384
 
@@ -20,13 +23,15 @@ class LateLabels:
         fingerprints, numbers = arrays.get(
             "late_labels.waiting", np.zeros((2, 0), np.int64)
         ).tolist()
-        self._waiting: dict[int, int] = dict(zip(fingerprints, numbers, strict=True))
+        self._waiting: dict[int, list[int]] = {}  # the numbers of the predictions of each row
+        self._remembered = 0
+        self._remember(fingerprints, numbers)
         self._predicted = int(arrays.get("late_labels.predicted", np.zeros(1))[0])
 
     def snapshot(self) -> Arrays:
-        waiting = np.array([list(self._waiting), list(self._waiting.values())], np.int64)
+        pairs = [(key, at) for key, numbers in self._waiting.items() for at in numbers]
         return {
-            "late_labels.waiting": waiting,
+            "late_labels.waiting": np.array(pairs, np.int64).reshape(-1, 2).T,
             "late_labels.predicted": np.array([self._predicted]),
         }
 
@@ -38,12 +43,15 @@ class LateLabels:
         """
         fingerprints = _fingerprints(block)
         oldest = self._predicted - REMEMBERED_ROWS
-        matches = [self._waiting.pop(each, _NOT_PREDICTED) for each in fingerprints[:learned_rows]]
+        matches = self._match(fingerprints[:learned_rows], oldest)
         new_numbers = range(self._predicted, self._predicted + block.rows - learned_rows)
         self._remember(fingerprints[learned_rows:], new_numbers)
+        self._predicted = new_numbers.stop
+        if self._remembered > 2 * REMEMBERED_ROWS:
+            self._forget_before(self._predicted - REMEMBERED_ROWS)
 
         numbers = np.array([*matches, *new_numbers])
-        has_slot = numbers >= max(0, oldest)
+        has_slot = numbers >= 0
         block = block._replace(
             learn_only=np.arange(block.rows) < learned_rows,
             slots=np.where(has_slot, numbers % REMEMBERED_ROWS, NO_SLOT).astype(np.int32),
@@ -54,12 +62,33 @@ class LateLabels:
         order[places] = places[numbers[places].argsort()]
         return block.take(order)
 
-    def _remember(self, fingerprints: list[int], numbers: range) -> None:
-        self._waiting.update(zip(fingerprints, numbers, strict=True))
-        self._predicted = numbers.stop
-        if len(self._waiting) > 2 * REMEMBERED_ROWS:
-            oldest = self._predicted - REMEMBERED_ROWS
-            self._waiting = {key: at for key, at in self._waiting.items() if at >= oldest}
+    def _match(self, fingerprints: list[int], oldest: int) -> list[int]:
+        """Labels for equal rows get the newest predictions of that row, in a random order."""
+        matches, places_of = [_NOT_PREDICTED] * len(fingerprints), defaultdict(list)
+        for place, key in enumerate(fingerprints):
+            if key in self._waiting:
+                places_of[key].append(place)
+        for key, places in places_of.items():
+            numbers = self._waiting[key]
+            if len(places) > 1:
+                draws = hashes_of([b"%d %d" % (numbers[-1], place) for place in places])
+                places = [places[at] for at in draws.argsort().tolist()]
+            for place in places:
+                if numbers and numbers[-1] >= oldest:
+                    matches[place] = numbers.pop()
+            if not numbers:
+                del self._waiting[key]
+        return matches
+
+    def _remember(self, fingerprints: list[int], numbers: Sequence[int]) -> None:
+        for key, number in zip(fingerprints, numbers, strict=True):
+            self._waiting.setdefault(key, []).append(number)
+        self._remembered += len(numbers)
+
+    def _forget_before(self, oldest: int) -> None:
+        kept = ((key, [at for at in each if at >= oldest]) for key, each in self._waiting.items())
+        self._waiting = {key: numbers for key, numbers in kept if numbers}
+        self._remembered = sum(map(len, self._waiting.values()))
 
 
 def _fingerprints(block: RowBlock) -> list[int]:

@@ -15,3 +15,5 @@ MAX_MAGNITUDE = 1e100
 
 # Leaves room for framing under a broker's default message size of 1 MiB.
 MAX_BLOCK_BYTES = 900_000
+# With so many queued from one partition, a worker stops fetching it.
+MAX_QUEUED_BLOCKS = 64

@@ -17,7 +17,9 @@ from streams.trees.notices import Notice
 from streams.trees.presets import LocalStatistics
 from streams.trees.settings import LearnerSettings
 
-_MOST_HELD_CELLS = 2_000_000
+# Held cells take 12 bytes, and three times that while they are put in order.
+_BUDGET_BYTES_PER_HELD_CELL = 100
+_MOST_UNPACKED_CELLS = 20_000
 
 
 class LocalModel:
@@ -25,13 +27,17 @@ class LocalModel:
         self.aggregator = Aggregator(settings, slices=1)
         self._model = InProcessModel(self.aggregator, [Lane(LocalStatistics(0, 1))], start)
         self._late_labels = LateLabels(start.arrays if start else {})
-        self._target = start.target if start else None
+        self._target, self._weight = (start.target, start.weight) if start else (None, None)
         self._blocks: list[RowBlock] = []
         self._rows: list[tuple[Features, Label | None, float]] = []
-        self._held_rows = self._held_cells = self._next_offset = 0
+        self._held_rows = self._held_cells = self._unpacked_cells = self._next_offset = 0
+        self._most_held_cells = settings.memory_bytes // _BUDGET_BYTES_PER_HELD_CELL
 
     def learn_row(self, features: Features, label: Label | None, weight: float) -> None:
         self._rows.append((features, label, weight))
+        self._unpacked_cells += len(features)
+        if self._unpacked_cells >= _MOST_UNPACKED_CELLS:
+            self._pack_rows()
         self._hold(1, len(features))
 
     def learn_block(self, block: RowBlock) -> None:
@@ -46,6 +52,10 @@ class LocalModel:
 
     def predict_block(self, block: RowBlock) -> list[PredictionBlock]:
         self.learn_held()
+        known = self.aggregator.vocabulary.column_names
+        if known and block.names and set(known).isdisjoint(block.names):
+            message = f'The data frame has none of the model\'s columns, such as "{known[0]}".'
+            warnings.warn(printable(message), stacklevel=4)
         self._blocks.append(block)
         return self._run()
 
@@ -57,20 +67,23 @@ class LocalModel:
         self.learn_held()
         saved = self._model.snapshot()
         return saved._replace(
-            arrays=saved.arrays | self._late_labels.snapshot(), target=self._target
+            arrays=saved.arrays | self._late_labels.snapshot(),
+            target=self._target,
+            weight=self._weight,
         )
 
     def _hold(self, rows: int, cells: int) -> None:
         self._held_rows += rows
         self._held_cells += cells
-        if self._held_rows >= REMEMBERED_ROWS or self._held_cells >= _MOST_HELD_CELLS:
+        if self._held_rows >= REMEMBERED_ROWS or self._held_cells >= self._most_held_cells:
             self.learn_held()
 
     def _pack_rows(self) -> None:
         if self._rows:
             (rows, labels, weights), self._rows = zip(*self._rows, strict=True), []
-            block = pack_rows(0, range(len(rows)), [0] * len(rows), rows, labels, weights)
+            block = pack_rows(range(len(rows)), [0] * len(rows), rows, labels, weights)
             self._blocks.append(block)
+            self._unpacked_cells = 0
 
     def _run(self) -> list[PredictionBlock]:
         self._pack_rows()

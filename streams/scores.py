@@ -11,7 +11,7 @@ from streams.sources.labels import class_name, numbers_of
 
 _TALLY = np.dtype(
     [(name, "i8") for name in ("rows", "labelled", "majority_right", "no_change_right")]
-    + [("majority", "i8"), ("previous", "i8"), ("log_loss", "f8")]
+    + [("majority", "i8"), ("previous", "i8"), ("with_chances", "i8"), ("log_loss", "f8")]
 )
 _BY_CLASS = np.dtype([(name, "i8") for name in ("actual", "predicted", "right", "revealed")])
 
@@ -72,7 +72,7 @@ class ClassScores:
             "classes": len(self._classes),
             "accuracy": self.accuracy,
             "kappa": (self.accuracy - chance) / (1.0 - chance) if chance < 1.0 else 0.0,
-            "log_loss": float(tally["log_loss"]) / rows,
+            "log_loss": float(tally["log_loss"]) / max(int(tally["with_chances"]), 1),
             "macro_f1": float(f1.sum()) / max(len(f1), 1),
             "roc_auc": self._roc_auc(),
             "majority_accuracy": int(tally["majority_right"]) / rows,
@@ -109,7 +109,8 @@ def _count(
             by_class[label].right += predicted[row] == label
             if predicted[row] != NO_CLASS:
                 by_class[predicted[row]].predicted += 1
-            tally.log_loss -= _log_of(probabilities, row, column_of_class[label])
+                tally.with_chances += 1
+                tally.log_loss -= _log_of(probabilities, row, column_of_class[label])
         if 0 <= label < 2:
             log_odds = _log_of(probabilities, row, column_of_class[1])
             log_odds -= _log_of(probabilities, row, column_of_class[0])

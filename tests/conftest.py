@@ -3,19 +3,30 @@ import os
 import pytest
 from hypothesis import settings
 
-from tests.support.cluster import Model, real_broker
+from tests.support.broker import LocalBroker, real_broker
+from tests.support.cluster import Model
 from tests.support.data import SHARED
 from tests.support.runs import EAGER
-from topologies.embedded import compile_kernels
+from topologies.embedded import compile_worker_kernels
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--simulations", type=int, default=50, help="seeds of the crash simulator")
+    parser.addoption("--long", action="store_true", help="the full form of the kill test")
+
+
+def pytest_generate_tests(metafunc):
+    if "simulation_seed" in metafunc.fixturenames:
+        metafunc.parametrize("simulation_seed", range(metafunc.config.getoption("simulations")))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _compiled_kernels():
     """Once, rather than in every process that the tests start."""
-    compile_kernels()
+    compile_worker_kernels()
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +58,12 @@ def broker():
 
 
 @pytest.fixture
+def own_broker():
+    with LocalBroker() as local:
+        yield local
+
+
+@pytest.fixture
 def model(broker, tmp_path):
     with Model(broker, tmp_path) as fresh:
         yield fresh
@@ -55,5 +72,5 @@ def model(broker, tmp_path):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "broker" in item.fixturenames:
+        if {"broker", "own_broker"} & set(item.fixturenames):
             item.add_marker(pytest.mark.kafka)

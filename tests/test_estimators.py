@@ -125,6 +125,32 @@ def test_a_burst_of_labels_sorted_by_class_teaches_what_an_unsorted_one_does():
     assert list(in_bursts(lambda pair: pair[1])) == list(in_bursts(lambda pair: 0))
 
 
+def test_a_sorted_burst_does_no_harm_where_rows_repeat():
+    rng, model, losses = random.Random(0), BoostedVHTClassifier(), []
+    for _ in range(5):
+        rows = [{"x": rng.randrange(6)} for _ in range(2_000)]
+        burst = [(row, rng.random() < row["x"] / 10) for row in rows]
+        losses = [-np.log(model.predict_proba_one(row).get(label, 0.5)) for row, label in burst]
+        for row, label in sorted(burst, key=lambda pair: pair[1]):
+            model.learn_one(row, label)
+    assert np.mean(losses) < 0.53  # The true chances give 0.47.
+
+
+def test_probabilities_sum_to_one_when_classes_share_a_key():
+    model = BoostedVHTClassifier()
+    for label in (True, False, 1, np.longdouble(0)):
+        model.learn_one({"x": 1}, label)
+    assert sum(model.predict_proba_one({"x": 1}).values()) == pytest.approx(1)
+
+
+def test_a_parsed_date_is_its_text_and_a_frame_of_other_columns_gets_a_warning():
+    model, days = BoostedVHTRegressor(), pd.DataFrame({"day": ["2026-01-01", "2026-01-02"] * 50})
+    model.learn_many(days, [1, 9] * 50)
+    assert model.predict_many(days.apply(pd.to_datetime)).equals(model.predict_many(days))
+    with pytest.warns(UserWarning, match="none of the model's columns"):
+        model.predict_many(days.rename(columns=str.upper))
+
+
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [
@@ -133,6 +159,14 @@ def test_a_burst_of_labels_sorted_by_class_teaches_what_an_unsorted_one_does():
         (lambda model: model.learn_one({"x": 1}, "many"), "'many' is not a number"),
         (lambda model: model.learn_one({"x": 1}, 1.0, w=-1), "weight is not a number from 0"),
         (lambda model: model.learn_many(pd.DataFrame({"x": [1, 2]}), [1]), "2 rows, 1 labels"),
+        (lambda model: model.learn_one({"x": "\udc80"}, 1.0), "not a Unicode character"),
+        (lambda model: model.learn_one({"\udc80": 1}, 1.0), "not a Unicode character"),
+        (lambda model: model.learn_one({"x": 1}, "\udc80"), "not a Unicode character"),
+        (lambda model: model.learn_many(np.ones((2, 2)), [1, 2]), "data frame, not ndarray"),
+        (lambda model: model.predict_many(pl.LazyFrame({"x": [1]})), "not LazyFrame"),
+        (lambda model: model.predict_many(pd.DataFrame([[1, 2]], columns=["x", "x"])), "apart"),
+        (lambda model: model.learn_many(*[pd.DataFrame({"x": [1]})] * 2), "not DataFrame"),
+        (lambda model: model.learn_many(pd.DataFrame({"x": [1]}), None), "not NoneType"),
         (lambda model: BoostedVHTRegressor(members=0), "members is not valid"),
         (lambda model: BoostedVHTRegressor(preset="oza"), "only classifies"),
     ],

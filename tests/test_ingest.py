@@ -1,31 +1,32 @@
 import base64
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from streams.events.codec import decode
 from streams.events.public import DeadLetter, Instance, Prediction
-from streams.events.rows import RejectedRecord, RowBlock
+from streams.events.rows import RejectedRecord, RowBlock, source_of
 from streams.ingest import Ingest
 from streams.limits import MAX_BLOCK_BYTES, MAX_COLUMNS, MAX_LABEL_BYTES, MAX_RECORD_BYTES
 from streams.sources.labels import class_name
 from streams.trees.aggregator import Aggregator
 from streams.trees.settings import LearnerSettings
-from tests.support.runs import Record, Transcript, lines_of
+from tests.support.runs import Record, Transcript, ingest_all, lines_of
 
 MESSAGE_BYTES = 1_000_000
 
 
-def encoded(*values, key=None):
+def encoded(*values, key=None, topic="instances"):
     values = [value.encode() if isinstance(value, str) else value for value in values]
     records = [Record(offset, key, value) for offset, value in enumerate(values, 5)]
-    return list(Ingest("m.instances").on_records(3, records))
+    return ingest_all(records, source_of(3, topic == "labels"))
 
 
-def ingested(*values, key=None):
-    return [decode(event) for event in encoded(*values, key=key)]
+def ingested(*values, **options):
+    return [decode(event) for event in encoded(*values, **options)]
 
 
 def understood_as(value, key=None):
@@ -119,18 +120,33 @@ def test_an_unusable_record_is_rejected_with_its_bytes_position_and_reason(value
     assert block.offsets.tolist() == [5, 7]
 
 
+@pytest.mark.parametrize(
+    ("value", "reason"),
+    [
+        (b'{"id": 1}', "no label"),
+        (b'{"id": 1, "label": ""}', "no label"),
+        (b'{"label": "ok"}', 'no "id", no key and no "features"'),
+        (b'{"id": 1, "label": "ok", "features": 3}', '"features" is not an object'),
+    ],
+)
+def test_an_unusable_label_is_rejected_under_its_own_topic(value, reason):
+    [rejected] = ingested(value, topic="labels")
+    assert (rejected.topic, rejected.partition) == ("m.labels", 3)
+    assert reason in rejected.reason
+
+
 def test_a_huge_record_gives_a_dead_letter_that_fits_and_comes_out_once():
     [rejected] = ingested(b"\x01" * 5_000_000, key=b"\x01" * 100_000)
     aggregator = Aggregator(LearnerSettings(), 1)
-    [letter] = aggregator.on_rejected(rejected)
+    [letter] = aggregator.on_input(rejected)
     assert letter.truncated
     assert len(letter.model_dump_json()) < MESSAGE_BYTES
-    assert list(aggregator.on_rejected(rejected)) == []
+    assert list(aggregator.on_input(rejected)) == []
 
 
 def test_tombstones_are_counted_and_skipped():
-    ingest = Ingest("m.instances")
-    assert list(ingest.on_records(0, [Record(0, b"k", None)])) == []
+    ingest = Ingest("m.instances", "m.labels")
+    assert list(ingest.on_records(np.zeros(1, np.int32), [Record(0, b"k", None)])) == []
     assert ingest.tombstones == 1
 
 
@@ -155,8 +171,8 @@ def test_a_re_created_topic_is_told_from_a_repeat_by_its_timestamps():
     def outputs_of(count, first_ms):
         values = [b"not JSON", *[b'{"features": {}}'] * count]
         records = [Record(at, None, value, first_ms + at) for at, value in enumerate(values)]
-        rejected, rows = map(decode, Ingest("m.instances").on_records(0, records))
-        return len(list(aggregator.on_rejected(rejected))), len(lines_of(aggregator.on_rows(rows)))
+        rejected, rows = map(decode, ingest_all(records))
+        return len(list(aggregator.on_input(rejected))), len(lines_of(aggregator.on_input(rows)))
 
     assert outputs_of(10, first_ms=100) == (1, 10)
     assert outputs_of(15, first_ms=100) == (0, 5)
@@ -184,7 +200,7 @@ def test_every_record_ends_as_one_prediction_or_one_dead_letter(values, learner)
     settings = LearnerSettings(members=2, grace_period=1, tie_threshold=9, split_lag=1, **learner)
     run = Transcript([event for event in events if isinstance(event, RowBlock)], settings, 2)
     rejected = [event for event in events if isinstance(event, RejectedRecord)]
-    letters = [letter for event in rejected for letter in run.aggregator.on_rejected(event)]
+    letters = [letter for event in rejected for letter in run.aggregator.on_input(event)]
     assert len(lines_of(run.outputs)) + len(letters) == len(values)
 
     for line in lines_of(run.outputs):

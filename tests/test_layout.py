@@ -1,4 +1,5 @@
 import ast
+import os
 import subprocess
 import sys
 
@@ -32,8 +33,30 @@ def test_stale_schemas_are_noticed(tmp_path):
 def test_a_worker_has_no_kernel_left_to_compile_once_it_is_ready():
     script = """
 import gc, numba, topologies.embedded
-topologies.embedded.compile_kernels()
+from tests.support.simulator import simulate
+topologies.embedded.compile_worker_kernels()
 kernels = [each for each in gc.get_objects() if isinstance(each, numba.core.dispatcher.Dispatcher)]
-print({len(each.signatures) for each in kernels if type(each._cache).__name__ == "_KernelCache"})
+kernels = [each for each in kernels if type(each._cache).__name__ == "_KernelCache"]
+print([each.__name__ for each in kernels if len(each.signatures) != 1])
+list(map(simulate, range(6)))
+print([each.__name__ for each in kernels if len(each.signatures) != 1])
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "{1}\n"
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT)
+    assert printed == "[]\n[]\n"
+
+
+def test_kernels_stay_within_their_arrays(tmp_path):
+    """They do not check, so a fault would read or write other memory in silence."""
+    script = """
+from tests.support.data import drifting_stream, mixed_stream, numeric_stream
+from tests.support.runs import prediction_lines
+from tests.support.simulator import simulate
+list(map(simulate, range(10)))
+narrow = [({"a": row % 7, "b": f"c{row % 300}"}, row % 7 * (row // 900)) for row in range(3_000)]
+for stream in (narrow, mixed_stream(3_000), drifting_stream(20_000, [18_000])):
+    for memory_mb in (1, 512):
+        prediction_lines(stream, slices=3, explain=2, memory_mb=memory_mb)
+prediction_lines(numeric_stream(3_000), task="regression", explain=2)
+"""
+    checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=checked, cwd=ROOT, check=True)

@@ -50,7 +50,7 @@ def test_scores_agree_with_river_and_skip_unlabelled_rows():
     actual, predicted = zip(
         *((label, str(event["prediction"])) for event, label in pairs), strict=True
     )
-    chances = [event["probabilities"].get(label, 1e-15) for event, label in pairs]
+    chances = [event["probabilities"].get(label, 1e-15) for event, label in pairs[1:]]
 
     assert summary_of(stream) == pytest.approx(
         {name: oracle.get() for name, oracle in oracles.items()}

@@ -3,8 +3,12 @@
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import numpy as np
+
 from streams.events.rounds import QuestionBlock
+from streams.events.rows import ARRIVAL, LABEL, Tick
 from streams.events.splits import StatePart
+from streams.hashing import hashes_of
 from streams.in_process import InProcessModel, Lane
 from streams.sources.instances import pack_rows
 from streams.trees.aggregator import Aggregator, SavedModel
@@ -82,7 +86,19 @@ def compile_kernels(*presets: str) -> None:
     """Learn a few rows, which loads the presets' kernels from the cache or else compiles them."""
     # More rows than a new window holds, so that it has to make room.
     rows = [{"number": 0.0, "text": "a"}, {"number": 1.0, "text": "b"}] * 150
-    block = pack_rows(0, range(300), [0] * 300, rows, ["a", "b"] * 150)
+    block = pack_rows(range(300), [0] * 300, rows, ["a", "b"] * 150)
     for preset in presets or ("stacked", "oza"):
         settings = LearnerSettings.model_validate({"preset": preset, "members": 1})
         deque(EmbeddedModel(settings, slices=1).run([block]), maxlen=0)
+
+
+def compile_worker_kernels(*presets: str) -> None:
+    """Also those of the label join."""
+    compile_kernels(*presets)
+    arrivals = np.zeros(2, ARRIVAL)
+    arrivals["key"], arrivals["kind"][1] = hashes_of([b"id"] * 2), LABEL
+    block = pack_rows(range(2), [0, 0], [{"number": 0.0}, {}], [None, "a"])
+    for preset in presets or ("stacked",):
+        model = EmbeddedModel(LearnerSettings.model_validate({"preset": preset}), slices=1)
+        deque(model.run([block._replace(arrivals=arrivals), Tick(learn=True)]), maxlen=0)
+        model.aggregator.join.resume(model.aggregator.join.checkpoint())

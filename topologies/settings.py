@@ -17,6 +17,7 @@ from pydantic_settings import (
 )
 
 from streams.errors import RiparianError
+from streams.join.settings import JoinSettings
 from streams.trees.settings import ONLY_FOR_OZA, LearnerSettings
 
 RoleName = Literal["ingest", "aggregator", "statistics"]
@@ -27,7 +28,7 @@ _FEATURES_WHEN_ON = 3
 _ADDRESS = re.compile(r"(?:kafka://)?((?:\[[0-9a-f:]+\]|[\w.-]+):(\d{1,5}))/?", re.IGNORECASE)
 
 
-class Settings(BaseSettings, LearnerSettings):
+class Settings(BaseSettings, LearnerSettings, JoinSettings):
     model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True)
 
     broker: Annotated[tuple[str, ...], NoDecode] = Field(default=("localhost:9092",), min_length=1)
@@ -38,10 +39,16 @@ class Settings(BaseSettings, LearnerSettings):
     slices: int = Field(default=2, ge=1, le=256)
     explain: int = Field(default=0, ge=0, le=100)
     start_from: Path | None = None
+    snapshot_seconds: float | None = Field(default=None, gt=0, le=1e9)
+    patience_seconds: float = Field(default=60, ge=1, le=1e9)
 
     @property
     def learner(self) -> LearnerSettings:
         return LearnerSettings(**self.model_dump(include=set(LearnerSettings.model_fields)))
+
+    @property
+    def join(self) -> JoinSettings:
+        return JoinSettings(**self.model_dump(include=set(JoinSettings.model_fields)))
 
     def differences_from(self, learner: LearnerSettings, only_given: bool) -> list[str]:
         """A model's own values for the settings in which these differ."""
@@ -55,7 +62,7 @@ class Settings(BaseSettings, LearnerSettings):
         if differences := self.differences_from(learner, only_given=True):
             raise RiparianError(
                 f"{model_file} was trained with {' and '.join(differences)}, and a model keeps its "
-                "settings. Leave them unset to use its own."
+                "settings. Leave out those variables and options to use its own."
             )
 
     def doubts(self) -> list[str]:

@@ -13,7 +13,7 @@ import orjson
 
 from streams.errors import BrokenLogError
 from streams.events.rounds import QuestionBlock, RankingBlock, RowSlice
-from streams.events.rows import RejectedRecord, RowBlock
+from streams.events.rows import RejectedRecord, RowBlock, Tick
 from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock, StatePart
 
 # An event's kind is stored as its place here, so add new ones at the end.
@@ -27,6 +27,7 @@ Event = (
     | RowSlice
     | QuestionBlock
     | RankingBlock
+    | Tick
 )
 
 # Covers the layout and the algorithm alike: a change to either makes old events mean less.

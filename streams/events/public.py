@@ -32,6 +32,21 @@ class Instance(BaseModel):
     )
 
 
+class LabelEvent(BaseModel):
+    """A record on `<model>.labels`: an instance's label, or a row to learn without predicting."""
+
+    id: Id | None = Field(
+        default=None, description="The instance's id. Without it the Kafka key serves."
+    )
+    label: Label
+    features: dict[str, str | bool | float | None] | None = Field(
+        default=None, description="If given, these are learned, and no instance is needed."
+    )
+    weight: float | None = Field(
+        default=None, ge=0, le=MAX_WEIGHT, description="Multiplies the instance's weight."
+    )
+
+
 class Effect(BaseModel):
     feature: str
     effect: float = Field(
@@ -67,6 +82,37 @@ class DriftReport(BaseModel):
     error_before: float = Field(description="From 0 to 1, over about the last 3,000 labels.")
     error_now: float = Field(description="The same over about the last 200.")
     members_replaced: int
+
+
+class LabelReport(BaseModel):
+    """A record on `<model>.metrics`: what has become of the labels, since the model's start."""
+
+    seq: int = Field(ge=0, description="Its place among the model's metrics, from 0.")
+    kind: Literal["labels"] = "labels"
+    rows_predicted: int
+    learned_rows: int
+    waiting_rows: int = Field(description="Instances that wait for a label now.")
+    waiting_labels: int = Field(description="Labels that wait for an instance now.")
+    queued: int = Field(description="Rows that have a label, and wait their turn to be learned.")
+    matched: int = Field(description="Labels that have met their instance.")
+    with_features: int = Field(description="Labels that brought their own features.")
+    repeated: int = Field(description="Labels for a row that had one. They are not learned.")
+    unmatched: int = Field(description="Labels that gave up waiting for an instance.")
+    expired: int = Field(description="Instances that gave up waiting for a label.")
+    cut_short: int = Field(description="Of those two, the ones that left early for want of room.")
+    scored: int = Field(description="Labels that were held against the prediction sent.")
+    accuracy: float | None = Field(default=None, description="Over those, in classification.")
+    mae: float | None = Field(default=None, description="Over those, in regression.")
+
+
+class StallReport(BaseModel):
+    """A record on `<model>.metrics`: predictions wait for statistics, or have stopped waiting."""
+
+    kind: Literal["stall"] = "stall"
+    after_seq: int = Field(description="The last `seq` before it in its partition, or -1.")
+    rows_predicted: int
+    awaited_slices: list[int] = Field(description="Empty when the stall is over.")
+    seconds: float = Field(description="How long it has lasted.")
 
 
 class DeadLetter(BaseModel):

@@ -1,27 +1,52 @@
 """Rows on their way to the aggregator. Nothing in a block depends on any earlier block."""
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import orjson
 
-from streams.arrays import Booleans, Floats, Int32s, Int64s
+from streams.arrays import Booleans, Floats, Int32s, Int64s, Records
 from streams.events.public import Id, Label
 
 NO_LABEL = -1
 NO_SLOT = -1
+LOST_SLOT = -2  # the row was predicted, but too many others were waiting for that to be kept
+
+# An example is a label with features of its own.
+INSTANCE, LABEL, EXAMPLE = range(3)
+ARRIVAL = np.dtype(
+    [
+        ("time_ms", "<i8"),
+        ("key", "<u8"),  # a hash of the id, or 0 for an example with none
+        ("content_key", "<u8"),  # a hash of an example that has an id
+        ("source", "<i4"),
+        ("kind", "<i4"),
+    ]
+)
+
+
+def source_of(partition: int, is_of_labels: bool) -> int:
+    """One number for a partition of either input topic."""
+    return 2 * partition + is_of_labels
+
+
+def partition_of(source: int) -> int:
+    return source // 2
+
+
+def holds_labels(source: int) -> bool:
+    return source % 2 == 1
 
 
 class RowBlock(NamedTuple):
-    """Consecutive rows of one source partition, holding only the cells that are present.
+    """Rows in order, holding only the cells that are present.
 
     A cell points into the block's own table of features. Feature `f` is the numbers of column
     `names[f]` if `texts[f]` is None, and otherwise that column's category `texts[f]`.
     """
 
-    partition: int
-    offsets: Int64s
+    offsets: Int64s  # they go up within a source
     ids: list[Id]
     labels: list[Label]
     row_label: Int32s  # index into `labels`, or NO_LABEL
@@ -30,13 +55,13 @@ class RowBlock(NamedTuple):
     row_starts: Int64s  # row r has cells row_starts[r] to row_starts[r + 1]
     cell_feature: Int32s
     cell_number: Floats  # zero in a text cell
-    oldest_ms: int = 0  # these two bound the records' timestamps
-    newest_ms: int = 0
     weights: Floats | None = None  # 1 if not given. A row of weight 0 is not learned.
     learn_only: Booleans | None = None  # rows that get no prediction
     # A row whose label comes late is sent twice, with one slot: to be predicted, and then to be
     # learned. In between, the model keeps what it predicted in that slot.
     slots: Int32s | None = None
+    # Rows from Kafka have these, and go through the label join. Any others are one source.
+    arrivals: Annotated[Records, ARRIVAL] | None = None
 
     @property
     def rows(self) -> int:
@@ -60,13 +85,15 @@ class RowBlock(NamedTuple):
         )
         return self._part(rows, list(map(self.ids.__getitem__, rows.tolist())), row_starts, cells)
 
+    def subset(self, ascending_rows: Int64s) -> "RowBlock":
+        return self if len(ascending_rows) == self.rows else self.take(ascending_rows)
+
     def _part(
         self, rows: slice | Int64s, ids: list[Id], row_starts: Int64s, cells: slice | Int64s
     ) -> "RowBlock":
         features, cell_feature = _renumber(self.cell_feature[cells], len(self.names))
         labels, row_label = _renumber(self.row_label[rows], len(self.labels))
         return RowBlock(
-            self.partition,
             self.offsets[rows],
             ids,
             [self.labels[label] for label in labels],
@@ -76,11 +103,10 @@ class RowBlock(NamedTuple):
             row_starts,
             cell_feature,
             self.cell_number[cells],
-            self.oldest_ms,
-            self.newest_ms,
             None if self.weights is None else self.weights[rows],
             None if self.learn_only is None else self.learn_only[rows],
             None if self.slots is None else self.slots[rows],
+            None if self.arrivals is None else self.arrivals[rows],
         )
 
     def to_json(self) -> list[bytes]:
@@ -118,6 +144,14 @@ class RejectedRecord(NamedTuple):
     value_preview: str
     truncated: bool
     timestamp_ms: int
+
+
+class Tick(NamedTuple):
+    """What an aggregator does when it likes, it first writes to its input, so a replay does too."""
+
+    learn: bool = False  # some of the rows that have their label
+    report: bool = False
+    join_settings: dict[str, Any] | None = None
 
 
 def _renumber(codes: Int32s, table_size: int) -> tuple[list[int], Int32s]:

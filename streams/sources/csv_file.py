@@ -132,7 +132,7 @@ class CsvFile:
             tag_strings(strings).take(codes.ravel()),
         )
         ids = row_numbers.tolist()
-        return RowBlock(0, row_numbers, ids, labels, row_label, *cells, weights=weights)
+        return RowBlock(row_numbers, ids, labels, row_label, *cells, weights=weights)
 
     def _weights(self, batch: pa.RecordBatch) -> Floats | None:
         if self._reading.weight is None:
@@ -148,7 +148,9 @@ class CsvFile:
         distinct = batch[column].dictionary_encode()
         tagged = tag_strings(self._spelling.respell(distinct.dictionary))
         if tagged.texts:
-            raise self._cell_error(column, tagged.texts[0], "it is not a number")
+            is_guess = column == self.target and self._reading.target is None
+            advice = ". If the last column is not the one to predict, pass --target" * is_guess
+            raise self._cell_error(column, tagged.texts[0], f"it is not a number{advice}")
         numbers = np.where(np.isfinite(tagged.numbers), tagged.numbers, np.nan)
         return numbers, distinct.indices.to_numpy()
 

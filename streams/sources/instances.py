@@ -84,7 +84,6 @@ def checked_weight(value: object) -> float:
 
 
 def pack_rows(
-    partition: int,
     offsets: Sequence[int],
     ids: list[Id],
     rows: Sequence[Features],
@@ -96,7 +95,7 @@ def pack_rows(
     table, row_label = label_table(labels)
     row_weight = None if weights.count(1.0) == len(weights) else np.array(weights, np.float64)
     offset_array = np.array(offsets, np.int64)
-    return RowBlock(partition, offset_array, ids, table, row_label, *cells, weights=row_weight)
+    return RowBlock(offset_array, ids, table, row_label, *cells, weights=row_weight)
 
 
 def _pack_few(rows: Sequence[Features]) -> Cells:

@@ -67,7 +67,7 @@ class JsonLinesFile:
             if not weight_seen:
                 raise self._reading.no_such_column("weight", list(fields))
             numbers = range(first_row, first_row + len(rows))
-            yield pack_rows(0, numbers, ids, rows, labels, weights)
+            yield pack_rows(numbers, ids, rows, labels, weights)
             first_row += len(rows)
 
     def _split(self, record: dict[str, Any], row: int) -> tuple[Id, Features, Label | None, float]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.exceptions import DuplicateError
 
 from streams.errors import RiparianError, UnusableRecordError
 from streams.events.rows import NO_LABEL, RowBlock
@@ -18,11 +19,12 @@ def plain(value: Any) -> Any:
     """As JSON would hold it. A date, or the like, is its text, as it would be in a file."""
     if type(value) in SCALARS or isinstance(value, Mapping | list | tuple | set | np.ndarray):
         return value
-    if isinstance(value, np.bool_ | np.number | np.str_):
-        return plain(value.item())
-    if isinstance(value, float | Decimal):
+    if isinstance(value, float | Decimal | np.floating):
         return float(value)
-    text = str(value)
+    if isinstance(value, np.bool_ | np.integer | np.str_):
+        return plain(value.item())
+    # A file has "2026-01-31" where pandas has that day's midnight.
+    text = str(value).removesuffix(" 00:00:00")
     return None if text in ("<NA>", "NaT") else text
 
 
@@ -32,7 +34,30 @@ def features_of(row: Mapping[Any, Any]) -> Features:
     values = (
         row.values() if SCALARS.issuperset(map(type, row.values())) else map(plain, row.values())
     )
-    return checked_features(dict(zip(map(str, row), values, strict=True)))
+    features = checked_features(dict(zip(map(str, row), values, strict=True)))
+    check_unicode([*features, *features.values()])
+    return features
+
+
+def check_unicode(values: list[Any]) -> None:
+    """Python's strings can hold what no JSON or file can, and it would fail only when learned."""
+    try:
+        "".join(filter(str.__instancecheck__, values)).encode()
+    except UnicodeEncodeError as error:
+        raise UnusableRecordError(
+            f"a text has {error.object[error.start]!a}, which is not a Unicode character"
+        ) from None
+
+
+def frame_of(table: Any) -> Any:
+    try:
+        return nw.from_native(table, eager_only=True)
+    except TypeError:
+        raise RiparianError(
+            f"Expected a pandas, Polars or Arrow data frame, not {type(table).__name__}."
+        ) from None
+    except DuplicateError:
+        raise RiparianError("A data frame's columns must all be named apart.") from None
 
 
 def block_of(frame: nw.DataFrame[Any]) -> RowBlock:
@@ -42,6 +67,7 @@ def block_of(frame: nw.DataFrame[Any]) -> RowBlock:
         raise RiparianError(
             f"A data frame can have up to {MAX_COLUMNS:,} columns, all named apart."
         )
+    check_unicode(names)
     numbers, text_codes = np.empty((rows, width)), np.full((rows, width), NOT_TEXT, np.int32)
     texts: list[str] = []
     for at, column in enumerate(frame.iter_columns()):
@@ -51,6 +77,7 @@ def block_of(frame: nw.DataFrame[Any]) -> RowBlock:
         values = list(map(plain, column.to_list()))
         for nested in (each for each in values if type(each) not in SCALARS):
             checked_features({names[at]: nested})
+        check_unicode(values)
         tagged = tag_values(values)
         numbers[:, at] = tagged.numbers
         is_text = tagged.text_codes != NOT_TEXT
@@ -62,4 +89,4 @@ def block_of(frame: nw.DataFrame[Any]) -> RowBlock:
         np.tile(np.arange(width, dtype=np.int32), rows),
         Tagged(numbers.ravel(), text_codes.ravel(), texts),
     )
-    return RowBlock(0, np.arange(rows), [0] * rows, [], np.full(rows, NO_LABEL, np.int32), *cells)
+    return RowBlock(np.arange(rows), [0] * rows, [], np.full(rows, NO_LABEL, np.int32), *cells)

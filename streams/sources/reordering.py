@@ -28,7 +28,6 @@ def joined(blocks: Sequence[RowBlock]) -> RowBlock:
         labels += block.labels
     weights = [np.ones(block.rows) if block.weights is None else block.weights for block in blocks]
     return RowBlock(
-        0,
         np.concatenate([block.offsets for block in blocks]),
         [id_ for block in blocks for id_ in block.ids],
         labels,

@@ -6,21 +6,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.errors import BrokenLogError, RiparianError
+from streams.errors import RiparianError
 from streams.events.predictions import Effects, PredictionBlock
-from streams.events.public import DeadLetter, DriftReport
-from streams.events.rows import RejectedRecord, RowBlock
-from streams.trees.learner import Answers, Arrays, Drift, ForEverySlice, ForOneSlice, Learner, Votes
+from streams.events.public import DeadLetter, DriftReport, LabelReport
+from streams.events.rows import RejectedRecord, RowBlock, Tick
+from streams.join.label_join import LabelJoin
+from streams.join.settings import JoinSettings
+from streams.state import Arrays, State
+from streams.trees.answer_queues import AnswerQueues
+from streams.trees.learner import Answers, Drift, ForEverySlice, ForOneSlice, Learner, Votes
 from streams.trees.notices import Notice
 from streams.trees.presets import new_learner
-from streams.trees.sequence import DIVERGED, SourceMarks, repeated_items
+from streams.trees.sequence import SourceMarks
 from streams.trees.settings import LearnerSettings
 from streams.trees.vocabulary import Vocabulary, Words
 
-Output = ForOneSlice | ForEverySlice | PredictionBlock | DeadLetter | DriftReport | Notice
+Input = RowBlock | RejectedRecord | Tick
+Metric = DriftReport | LabelReport
+Output = ForOneSlice | ForEverySlice | PredictionBlock | DeadLetter | Metric | Notice | State
 
 # Bounds the table of probabilities that one step fills, however many classes there are.
 _PROBABILITIES_PER_STEP = 1 << 18
+# Behind a backlog, a tick would be long in coming.
+_RECORDS_PER_REPORT = 200_000
+_COUNTS = ("inputs_taken", "rows_predicted", "dead_letters", "drifts", "metrics", "ticks")
 
 
 class SavedModel(NamedTuple):
@@ -31,6 +40,7 @@ class SavedModel(NamedTuple):
     rows_predicted: int
     arrays: Arrays
     target: str | None = None  # the column that it was trained on, if that was in a file
+    weight: str | None = None  # and the one that held weights
 
 
 class Aggregator:
@@ -39,65 +49,76 @@ class Aggregator:
     That lets the statistics start on a step's slices while the next step runs.
     """
 
-    def __init__(self, settings: LearnerSettings, slices: int, explain: int = 0) -> None:
+    def __init__(
+        self,
+        settings: LearnerSettings,
+        slices: int,
+        explain: int = 0,
+        join: JoinSettings | None = None,
+    ) -> None:
         self.settings = settings
         self.vocabulary = Vocabulary(settings)
         self.learner: Learner = new_learner(settings, slices, self.vocabulary)
-        self.rows_predicted = self.dead_letters = self.drifts = 0
+        self.join = LabelJoin(join or JoinSettings(), settings.task == "regression")
+        self.inputs_taken = self.rows_predicted = self.dead_letters = 0
+        self.drifts = self.metrics = self.ticks = 0
         self._explain = explain
 
-        self._blocks: deque[RowBlock] = deque()
-        self._row_marks, self._rejected_marks = SourceMarks(), SourceMarks()
+        self._inputs: deque[Input] = deque()
+        self._answers = AnswerQueues(slices)
+        self._marks = SourceMarks({})
+        self._planned: Iterator[RowBlock] = iter(())  # what is left of the input in hand
         self._block: RowBlock | None = None
         self._next_row = 0
-
-        self._answers: list[deque[Answers]] = [deque() for _ in range(slices)]
-        self._answers_received = [0] * slices
-        self._answers_merged = [0] * slices
+        self._reported = [0, 0]  # the join's records, and the rows learned
+        self._wants_checkpoint = False
 
     @property
-    def queued_blocks(self) -> int:
-        return len(self._blocks)
+    def queued_inputs(self) -> int:
+        return len(self._inputs)
 
     @property
     def queued_answer_blocks(self) -> int:
         """Of the slice that has fewest."""
-        return min(map(len, self._answers))
+        return self._answers.shortest
 
     @property
     def awaited_slices(self) -> list[int]:
-        needed = self.learner.answers_needed
-        return [index for index, merged in enumerate(self._answers_merged) if merged < needed]
+        return self._answers.slices_short_of(self.learner.answers_needed)
 
-    def on_rows(self, block: RowBlock) -> Iterator[Output]:
-        next_offset = self._row_marks.advance(
-            block.partition, int(block.offsets[-1]), block.oldest_ms, block.newest_ms
-        )
-        repeated = int(block.offsets.searchsorted(next_offset))
-        if repeated < block.rows:
-            self._blocks.append(block.cut(repeated, block.rows))
+    @property
+    def has_news_of_labels(self) -> bool:
+        return self._reported != [self.join.count("records"), self.learner.count("learned_rows")]
+
+    def on_input(self, event: Input) -> Iterator[Output]:
+        self._inputs.append(event)
         return self._advance()
-
-    def on_rejected(self, record: RejectedRecord) -> Iterator[Output]:
-        time = record.timestamp_ms
-        if record.offset < self._rejected_marks.advance(
-            record.partition, record.offset, time, time
-        ):
-            return iter(())
-        self.dead_letters += 1
-        return iter([DeadLetter(seq=self.dead_letters - 1, **record._asdict())])
 
     def on_answers(self, block: Answers) -> Iterator[Output]:
-        received = self._answers_received[block.slice]
-        repeated = repeated_items(f"Slice {block.slice}'s answers", block.first_split, received)
-        if repeated < len(block.answers):
-            self._answers_received[block.slice] = block.first_split + len(block.answers)
-            self._answers[block.slice].append(block)
+        self._answers.add(block)
         return self._advance()
+
+    def on_checkpoint(self) -> Iterator[Output]:
+        """A `State` comes among the outputs as soon as the input in hand is done.
+
+        It leaves out the queued inputs: resume with those from number `inputs_taken` on.
+        """
+        self._wants_checkpoint = True
+        return self._advance()
+
+    def resume(self, state: State) -> None:
+        for name in _COUNTS:
+            setattr(self, name, state.facts[name])
+        self._marks = SourceMarks(dict(state.facts["marks"]))
+        self._reported = state.facts["reported"]
+        self.vocabulary.restore(Words(state.facts["labels"], state.facts["features"]))
+        self.learner.resume(state.arrays)
+        self._answers.resume(state.part("answers"))
+        self.join.resume(state.part("join"))
 
     def snapshot(self) -> SavedModel:
         """Call it once every row is done, the learner is flushed, and every answer is in."""
-        self._merge_answers()
+        self._answers.merge_into(self.learner)
         arrays = self.learner.snapshot()
         return SavedModel(self.settings, self.vocabulary.words, self.rows_predicted, arrays)
 
@@ -113,16 +134,44 @@ class Aggregator:
     def _advance(self) -> Iterator[Output]:
         while True:
             if self.learner.answers_needed:
-                self._merge_answers()
+                self._answers.merge_into(self.learner)
                 if self.awaited_slices:
                     return
-            elif self._block is None or self._next_row == self._block.rows:
-                if not self._blocks:
-                    return
-                self._block, self._next_row = self._blocks.popleft(), 0
-                yield from self.learner.open(self._block, self.vocabulary.translate(self._block))
+                yield from self._step()
+            elif self._block and self._next_row < self._block.rows:
+                yield from self._step()
+            elif block := next(self._planned, None):
+                self._block, self._next_row = block, 0
+                self._translation = self.vocabulary.translate(block)
+                yield from self.learner.open(block, self._translation)
                 yield from self.vocabulary.notices.take()
-            yield from self._step()
+            elif self.join.count("records") >= self._reported[0] + _RECORDS_PER_REPORT:
+                yield self._report_labels()
+            elif self._wants_checkpoint:
+                self._wants_checkpoint = False
+                yield from self.learner.flush()
+                yield self._checkpoint()
+            elif self._inputs:
+                self.inputs_taken += 1
+                yield from self._take(self._inputs.popleft())
+            else:
+                return
+
+    def _take(self, event: Input) -> Iterator[Output]:
+        if isinstance(event, Tick):
+            self.ticks += 1
+            if event.join_settings:
+                self.join.configure(JoinSettings.model_validate(event.join_settings))
+            if event.report:
+                yield self._report_labels()
+            if event.learn:
+                self._planned = self.join.on_tick()
+        elif isinstance(event, RejectedRecord):
+            if self._marks.is_new(event):
+                self.dead_letters += 1
+                yield DeadLetter(seq=self.dead_letters - 1, **event._asdict())
+        elif (block := self._marks.new_rows(event)).rows:
+            self._planned = iter([block]) if block.arrivals is None else self.join.on_block(block)
 
     def _step(self) -> list[Output]:
         assert self._block
@@ -131,10 +180,11 @@ class Aggregator:
         rows = min(self._block.rows - self._next_row, most_rows)
         votes = Votes.blank(rows, classes, self._explain)
         done, events = self.learner.step(self._next_row, votes)
+        self.join.note(self._translation, votes, self._next_row, done)
         predictions = self._predictions(self._block, votes, done) if done else None
         self._next_row += done
         self.rows_predicted += len(predictions.ids) if predictions else 0
-        outputs = [self._report(each) if isinstance(each, Drift) else each for each in events]
+        outputs = [self._report_drift(each) if isinstance(each, Drift) else each for each in events]
         return [*outputs, predictions] if predictions and predictions.ids else [*outputs]
 
     def _predictions(self, block: RowBlock, votes: Votes, done: int) -> PredictionBlock:
@@ -162,21 +212,25 @@ class Aggregator:
             given,
         )
 
-    def _report(self, drift: Drift) -> DriftReport:
-        self.drifts += 1
+    def _report_drift(self, drift: Drift) -> DriftReport:
+        self.drifts, self.metrics = self.drifts + 1, self.metrics + 1
         return DriftReport(
-            seq=self.drifts - 1, rows_predicted=self.rows_predicted, **drift._asdict()
+            seq=self.metrics - 1, rows_predicted=self.rows_predicted, **drift._asdict()
         )
 
-    def _merge_answers(self) -> None:
-        """Fold in the answers to questions asked so far. On replay, others may be here early."""
-        asked = self.learner.questions_asked
-        for index, blocks in enumerate(self._answers):
-            while blocks and (merged := self._answers_merged[index]) < asked:
-                block_end = blocks[0].first_split + len(blocks[0].answers)
-                self._answers_merged[index] = min(asked, block_end)
-                if not self.learner.merge(blocks[0], merged, self._answers_merged[index]):
-                    raise BrokenLogError(DIVERGED)
-                if block_end <= asked:
-                    blocks.popleft()
-        self.learner.note_answered(min(self._answers_merged))
+    def _report_labels(self) -> LabelReport:
+        self._reported = [self.join.count("records"), self.learner.count("learned_rows")]
+        self.metrics += 1
+        return LabelReport(
+            seq=self.metrics - 1,
+            rows_predicted=self.rows_predicted,
+            learned_rows=self.learner.count("learned_rows"),
+            **self.join.figures(),
+        )
+
+    def _checkpoint(self) -> State:
+        facts = {name: getattr(self, name) for name in _COUNTS} | self.vocabulary.words._asdict()
+        facts |= {"marks": self._marks.marks, "reported": self._reported}
+        return State(facts, self.learner.checkpoint(), {}).including(
+            answers=self._answers.checkpoint(), join=self.join.checkpoint()
+        )

@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streams.arrays import Floats, Int32s
 from streams.events.rounds import QuestionBlock, RankingBlock, RowSlice
 from streams.events.rows import RowBlock
 from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock, StatePart
+from streams.state import Arrays
 from streams.trees.vocabulary import Translation
 
 ForOneSlice = SliceBlock | RowSlice | StatePart
 ForEverySlice = ControlBlock | QuestionBlock
 Answers = AnswerBlock | RankingBlock
-Arrays = dict[str, NDArray[Any]]
 
 
 class Votes(NamedTuple):
@@ -92,6 +91,12 @@ class Learner(Protocol):
 
     def restore(self, arrays: Arrays) -> Iterator[ForOneSlice | ForEverySlice]:
         """Continue from a snapshot. The events bring new statistics processors to that point."""
+
+    def checkpoint(self) -> Arrays:
+        """A snapshot, and how much has been sent. Taken between blocks, after a flush."""
+
+    def resume(self, arrays: Arrays) -> None:
+        """Continue from a checkpoint, with the statistics processors that it had."""
 
     def branch(self, node: int) -> Branch | None:
         """None for a leaf. Member `m` has node `m` as its root."""

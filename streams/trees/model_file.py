@@ -14,9 +14,9 @@ from pydantic import BaseModel
 
 from streams.errors import RiparianError
 from streams.events.public import Label
+from streams.state import packed, unpacked
 from streams.trees.aggregator import SavedModel
 from streams.trees.settings import LearnerSettings
-from streams.trees.snapshots import packed, unpacked
 from streams.trees.vocabulary import Words
 
 MODEL_FORMAT_VERSION = 1
@@ -31,6 +31,7 @@ class _Header(BaseModel):
     features: list[tuple[str, str | None]]
     rows_predicted: int
     target: str | None
+    weight: str | None
 
 
 def write_model(saved: SavedModel, output: BinaryIO) -> None:
@@ -40,6 +41,7 @@ def write_model(saved: SavedModel, output: BinaryIO) -> None:
         features=saved.words.features,
         rows_predicted=saved.rows_predicted,
         target=saved.target,
+        weight=saved.weight,
     )
     body = packed(
         {"header": np.frombuffer(header.model_dump_json().encode(), np.uint8)} | saved.arrays
@@ -73,7 +75,9 @@ def read_model(source: BinaryIO, name: str) -> SavedModel:
     except (ValueError, KeyError, EOFError, BadZipFile):
         raise _damaged(name, "its content is not a model's") from None
     words = Words(header.labels, header.features)
-    return SavedModel(header.settings, words, header.rows_predicted, arrays, header.target)
+    return SavedModel(
+        header.settings, words, header.rows_predicted, arrays, header.target, header.weight
+    )
 
 
 def load_model(path: Path) -> SavedModel:

@@ -9,6 +9,10 @@ Subject = Literal["classes", "numbers", "columns", "categories", "spelling"]
 _FORMATTED_NUMBER = re.compile(r"-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]|-?[\d.]+,\d[\d.,]*")
 
 
+def folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+
+
 class Notice(NamedTuple):
     subject: Subject
     message: str
@@ -45,8 +49,7 @@ class Notices:
 
     def _check_spelling(self, group: str, text: str) -> None:
         """Merging "ok" with "OK" would be a guess, since "a" and "A" may be two classes."""
-        folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
-        first = self._first_spellings.setdefault(group, {}).setdefault(folded, text)
+        first = self._first_spellings.setdefault(group, {}).setdefault(folded(text), text)
         if first != text and group not in self._groups_with_lookalikes:
             self._groups_with_lookalikes.add(group)
             self.add(

@@ -3,7 +3,8 @@
 from typing import Any
 
 from streams.events.rounds import QuestionBlock, RowSlice
-from streams.trees.learner import Answers, Arrays, ForEverySlice, ForOneSlice, Learner
+from streams.state import Arrays, State, queue_as_arrays, queue_from
+from streams.trees.learner import Answers, ForEverySlice, ForOneSlice, Learner
 from streams.trees.oza.learner import OzaLearner
 from streams.trees.oza.statistics import OzaStatistics
 from streams.trees.settings import LearnerSettings
@@ -34,8 +35,7 @@ class LocalStatistics:
 
     def on_event(self, event: ForOneSlice | ForEverySlice) -> list[Answers]:
         if self.processor is None:
-            is_stacked = isinstance(event, RowSlice | QuestionBlock)
-            self.processor = (StackedStatistics if is_stacked else OzaStatistics)(*self._place)
+            self._serve("stacked" if isinstance(event, RowSlice | QuestionBlock) else "oza")
         if isinstance(event, ForEverySlice):
             return list(self.processor.on_control(event))
         return list(self.processor.on_slice(event))
@@ -43,3 +43,23 @@ class LocalStatistics:
     def snapshot(self) -> Arrays:
         """What a saved model needs of this slice. The names differ between slices."""
         return dict(self.processor.snapshot()) if self.processor else {}
+
+    def checkpoint(self) -> State:
+        if self.processor is None:
+            return State({"preset": None}, {}, {})
+        queues = queue_as_arrays("slices", self.processor.slice_blocks)
+        queues |= queue_as_arrays("control", self.processor.control_blocks)
+        return State({"preset": self._preset}, queues, {}).including(
+            own=self.processor.checkpoint()
+        )
+
+    def resume(self, state: State) -> None:
+        if state.facts["preset"]:
+            self._serve(state.facts["preset"])
+            self.processor.resume(state.part("own"))
+            self.processor.slice_blocks += queue_from("slices", state.arrays)
+            self.processor.control_blocks += queue_from("control", state.arrays)
+
+    def _serve(self, preset: str) -> None:
+        self._preset = preset
+        self.processor = (OzaStatistics if preset == "oza" else StackedStatistics)(*self._place)

@@ -48,6 +48,25 @@ def test_predict_explains_and_names_the_columns_that_a_file_lacks(saved):
     assert len(event["explanation"]) == 3
 
 
+def test_predict_warns_of_values_that_the_model_does_not_know(saved):
+    Path("odd.csv").write_text("x,y,noise,late,shop\n1 m,9.5,0,0,SOUTH\n")
+    warnings = riparian("predict", saved, "odd.csv").stderr
+    assert '"SOUTH", where the model knows "south"' in warnings
+    assert '"1 m", where the model knows only numbers' in warnings
+    Path("new.csv").write_text("x,y,noise,late,shop\n" + "1,9.5,0,0,centre\n" * 20)
+    assert '"shop" has 100% values' in riparian("predict", saved, "new.csv").stderr
+    assert riparian("predict", saved, "rest.csv").stderr == ""
+
+
+def test_a_loaded_model_remembers_its_column_of_weights():
+    stream = [(row, label, 1 + at % 4) for at, (row, label) in enumerate(STREAM[:600])]
+    for name, part in (("a.csv", stream[:300]), ("b.csv", stream[300:])):
+        write_csv(Path(name), [(row | {"w": w}, label) for row, label, w in part])
+    output_of("evaluate", "a.csv", "--weight", "w", "--save", "m")
+    output_of("evaluate", "b.csv", "--load", "m", "--predictions", "out")
+    assert Path("out").read_bytes().splitlines() == prediction_lines(stream)[300:]
+
+
 def test_explain_uses_the_users_names(saved):
     text = output_of("explain", saved, "--depth", 6)
     assert 'Classification of "label"' in text
@@ -97,6 +116,7 @@ def test_late_labels_and_shuffling_show_a_score_that_comes_from_runs():
     ("arguments", "message"),
     [
         ("evaluate rest.csv --load MODEL --seed 4", "was trained with RIPARIAN_SEED=0"),
+        ("evaluate rest.csv --load MODEL --target shop", '"shop" is a feature of'),
         ("evaluate rest.csv --load rest.csv", "rest.csv is not a Riparian model"),
         ("evaluate rest.csv --save rest.csv", "--save would overwrite rest.csv"),
         ("evaluate rest.csv --save m --predictions m", "would overwrite m"),

@@ -9,7 +9,7 @@ from streams.trees.model_file import write_model
 from tests.support.cluster import instance_records
 from tests.support.commands import output_of, write_csv
 from tests.support.data import drifting_stream, mixed_stream, numeric_stream
-from tests.support.runs import prediction_lines, trained
+from tests.support.runs import behaviour_of, prediction_lines, trained
 
 
 def values(records):
@@ -21,17 +21,15 @@ def test_drift_is_reported_once_even_by_a_worker_that_is_killed(model):
     records = instance_records(stream)
     first = model.start_worker()
     model.produce(records[:5_000])
-    model.consume(1, "metrics", quiet_seconds=0.1)
+    model.wait_for_metric("drift")
     first.kill()
     model.start_worker()
     model.produce(records[5_000:])
 
     assert values(model.consume(len(stream))) == prediction_lines(stream)
+    assert [each["rows_predicted"] // 200 for each in model.metrics("drift")] == [15, 30]
     reports = [json.loads(value) for value in values(model.consume(2, "metrics"))]
-    assert [(each["seq"], each["kind"], each["rows_predicted"] // 200) for each in reports] == [
-        (0, "drift", 15),
-        (1, "drift", 30),
-    ]
+    assert [each["seq"] for each in reports] == list(range(len(reports)))
     printed = output_of("tail", "--metrics", "--limit", 1, broker=model.broker, model=model.name)
     assert json.loads(printed) == reports[0]
 
@@ -64,6 +62,9 @@ def test_a_worker_starts_from_a_model_file_and_then_needs_it_no_more(model, pres
     first = model.start_worker(start_from=path, slices=3)
     model.produce(records[3_000:4_500])
     model.consume(1_500, quiet_seconds=0.1)
+    assert behaviour_of(model.export()) == behaviour_of(
+        trained(stream[:4_500], **preset | {"seed": 5}).snapshot()
+    )
     assert first.stop() == 0
     path.write_bytes(b"retrained")
     assert "another file" in model.start_worker(start_from=path, slices=3).last_words()

@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from tests.support.cluster import BIN, WAIT_SECONDS, unused_address
+from tests.support.broker import unused_address
+from tests.support.cluster import BIN, WAIT_SECONDS
 from tests.support.commands import error_of, output_of, write_csv
 from tests.support.data import mixed_stream
 

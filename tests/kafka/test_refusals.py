@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.cluster import Model, instance_records, unused_address
+from tests.support.broker import unused_address
+from tests.support.cluster import Model, instance_records
 from tests.support.data import mixed_stream
 
 
@@ -35,15 +36,15 @@ def test_a_new_model_refuses_the_outputs_of_an_old_one(model):
     ("damage", "words"),
     [
         (lambda model: model.produce([(None, b"hello")], "sequenced"), "not a Riparian event"),
-        (lambda model: model.delete_first_record("sequenced"), "cannot be rebuilt"),
+        (lambda model: model.delete_topic("snapshots"), "cannot be rebuilt"),
     ],
-    ids=["foreign record", "lost record"],
+    ids=["foreign record", "lost snapshots"],
 )
 def test_a_damaged_internal_topic_stops_the_worker(model, damage, words):
-    first = model.start_worker()
+    first = model.start_worker(snapshot_seconds=0.001)
     first.wait_for_log("Reading")
-    model.produce(instance_records(mixed_stream(10)))
-    model.consume(10, quiet_seconds=0.1)
+    model.produce_slowly(instance_records(mixed_stream(40)))
+    model.consume(40, quiet_seconds=0.1)
     assert first.stop() == 0
     damage(model)
     assert words in model.start_worker().last_words()

@@ -1,62 +1,30 @@
-"""A real broker, real `faust worker` processes, and a plain Kafka client to talk to them."""
+"""Real `faust worker` processes, and a plain Kafka client to talk to them."""
 
 import asyncio
 import json
 import os
 import re
-import shutil
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
+from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from tests.support.data import ROOT
+from streams.events.rows import holds_labels, partition_of
+from streams.trees.model_file import load_model
+from tests.support.late import as_records
 from topologies.kafka.admin import TopicSpec, connected, ensure_topics
+from topologies.kafka.logs import log_reader
 
 BIN = Path(sys.executable).parent
 WAIT_SECONDS = 120
-
-
-@contextmanager
-def real_broker():
-    if address := os.environ.get("RIPARIAN_TEST_BROKER"):
-        yield address.removeprefix("kafka://")
-    elif _docker_answers():
-        from testcontainers.kafka import KafkaContainer
-
-        with KafkaContainer().with_kraft() as container:
-            yield container.get_bootstrap_server()
-    else:
-        with tempfile.TemporaryDirectory() as directory:
-            script = [sys.executable, ROOT / "scripts" / "kafka"]
-            environment = os.environ | {"KAFKA_DIR": directory}
-            try:
-                output = subprocess.check_output([*script, "start"], env=environment, text=True)
-                yield output.splitlines()[-1]
-            finally:
-                subprocess.run([*script, "stop"], env=environment, check=True)
-
-
-def _docker_answers():
-    if not shutil.which("docker"):
-        return False
-    return subprocess.run(["docker", "info"], capture_output=True).returncode == 0
-
-
-@contextmanager
-def unused_address():
-    """A port that is ours, and that nothing listens on."""
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{reserved.getsockname()[1]}"
 
 
 def environment_with(**settings):
@@ -86,7 +54,7 @@ class Worker:
     @property
     def partitions(self):
         """What it last said that it reads."""
-        return ["", *re.findall(r"Reading (.*)", self.log)][-1]
+        return ["", *re.findall(r"Reading (.*)", self.log)][-1].strip()
 
     def wait_until(self, condition):
         deadline = time.monotonic() + WAIT_SECONDS
@@ -97,6 +65,14 @@ class Worker:
 
     def wait_for_log(self, text):
         self.wait_until(lambda: text in self.log)
+
+    def health(self):
+        self.wait_for_log("/healthz")
+        try:
+            with urlopen(re.findall(r"http://\S+/healthz", self.log)[0]) as response:
+                return response.status, response.read().decode().strip()
+        except HTTPError as error:
+            return error.code, error.read().decode().strip()
 
     def last_words(self):
         """Waits for it to fail with an explanation."""
@@ -133,7 +109,9 @@ class Model:
         return environment_with(**{"broker": self.broker, "model": self.name} | settings)
 
     def start(self, command, **settings):
-        self.workers.append(Worker(command, self.environment(**settings), self.directory))
+        """Each in a new and empty directory, as if on a new machine."""
+        directory = Path(tempfile.mkdtemp(dir=self.directory))
+        self.workers.append(Worker(command, self.environment(**settings), directory))
         return self.workers[-1]
 
     def start_worker(self, faust=BIN / "faust", **settings):
@@ -151,8 +129,19 @@ class Model:
     def delete_topic(self, topic):
         self._administer(lambda admin: admin.delete_topics([f"{self.name}.{topic}"]))
 
-    def delete_first_record(self, topic):
-        cut = {TopicPartition(f"{self.name}.{topic}", 0): RecordsToDelete(before_offset=1)}
+    def add_partitions(self, topic, total):
+        wanted = {f"{self.name}.{topic}": NewPartitions(total)}
+        self._administer(lambda admin: admin.create_partitions(wanted))
+
+    def span(self, topic, partition=0):
+        async def ask():
+            async with log_reader([self.broker]) as reader:
+                return await reader.span(TopicPartition(f"{self.name}.{topic}", partition))
+
+        return asyncio.run(ask())
+
+    def delete_records(self, topic, before_offset):
+        cut = {TopicPartition(f"{self.name}.{topic}", 0): RecordsToDelete(before_offset)}
         self._administer(lambda admin: admin.delete_records(cut))
 
     def limit_message_size(self, topic, size):
@@ -189,6 +178,40 @@ class Model:
                 await asyncio.gather(*deliveries)
 
         asyncio.run(send())
+
+    def send(self, events, live=False):
+        """Instances and labels in turn, by one client. Live ones get its own timestamps."""
+
+        async def send():
+            async with AIOKafkaProducer(bootstrap_servers=self.broker) as producer:
+                deliveries = [
+                    await producer.send(
+                        f"{self.name}.{'labels' if holds_labels(source) else 'instances'}",
+                        record.value,
+                        partition=partition_of(source),
+                        timestamp_ms=None if live else record.timestamp,
+                    )
+                    for source, record in as_records(events)
+                ]
+                await asyncio.gather(*deliveries)
+
+        asyncio.run(send())
+
+    def metrics(self, kind):
+        records = self.consume(0, "metrics", quiet_seconds=0.3)
+        return [json.loads(each.value) for each in records if each.key == kind.encode()]
+
+    def wait_for_metric(self, kind, **fields):
+        def matching():
+            return [each for each in self.metrics(kind) if fields.items() <= each.items()]
+
+        self.workers[-1].wait_until(matching)
+        return matching()[0]
+
+    def export(self):
+        path = self.directory / f"{uuid.uuid4().hex[:6]}.model"
+        subprocess.run([BIN / "riparian", "export", path], env=self.environment(), check=True)
+        return load_model(path)
 
     def consume(self, count, topic="predictions", partitions=1, quiet_seconds=1.0):
         """At least `count` records, and any more that follow without a pause."""

@@ -1,20 +1,25 @@
 """Writes the fixtures of the current format versions: `python -m tests.support.record_fixture`.
 
-They hold what small models store in their topics and files, and the predictions that they made.
+They hold what small models store in topics, snapshots and files, and the predictions made.
 An existing one is never replaced, since users may hold data in its format.
 """
 
 import io
 import zipfile
+import zlib
 
 from streams.events.codec import FORMAT_VERSION, decode, encode
-from streams.ingest import Ingest
+from streams.in_process import InProcessModel, Lane
+from streams.trees.aggregator import Aggregator
 from streams.trees.model_file import MODEL_FORMAT_VERSION, write_model
+from streams.trees.presets import LocalStatistics
 from streams.trees.settings import LearnerSettings
 from tests.support.cluster import instance_records
 from tests.support.data import ROOT, mixed_stream, numeric_stream
-from tests.support.runs import Record, Transcript, blocks_of, lines_of, trained
+from tests.support.late import label, sequenced, with_labels_late
+from tests.support.runs import Record, Transcript, blocks_of, ingest_all, lines_of, trained
 from topologies.boosted_vht.stored_settings import StoredSettings
+from topologies.kafka.snapshots import SNAPSHOT_VERSION, Manifest, Part
 
 MODEL_ROWS = 120
 MODELS = {
@@ -31,7 +36,7 @@ def _topics(stream, settings):
     settings = LearnerSettings(**settings)
     values = [*instance_records(stream), (b"key", b"not JSON")]
     records = [Record(offset, *keyed) for offset, keyed in enumerate(values)]
-    rejected, rows = Ingest("fixture.instances").on_records(0, records)
+    rejected, rows = ingest_all(records)
     run = Transcript([decode(rows)], settings, slices=2)
     topics = {
         "settings": [StoredSettings(learner=settings).model_dump_json()],
@@ -44,6 +49,28 @@ def _topics(stream, settings):
     return {f"{topic}/{at}": each for topic in topics for at, each in enumerate(topics[topic])}
 
 
+def _snapshots(stream, settings):
+    """Of every processor, half way through labels that come late, and the input that follows."""
+    settings, is_regression = LearnerSettings(**settings), "task" in settings
+    events = with_labels_late(stream, 30)
+    first, *rest = sequenced([label("early", 1), *events], 2 * MODEL_ROWS, is_regression)
+    lanes = [Lane(LocalStatistics(index, 2)) for index in range(2)]
+    model, parts = InProcessModel(Aggregator(settings, 2), lanes), {}
+    list(model.run([first]))
+    model.snapshot()  # hands over every answer
+    [state] = model.aggregator.on_checkpoint()
+    for index, each in enumerate([state, *(lane.statistics.checkpoint() for lane in lanes)]):
+        pieces = [bytes(each.packed()), b"{}"]
+        state_part, index_part = (Part([at], zlib.crc32(piece)) for at, piece in enumerate(pieces))
+        manifest = Manifest(next_offsets=[1, 0], state=state_part, index=index_part)
+        parts |= {
+            f"processor-{index}/{at}": piece
+            for at, piece in enumerate([*pieces, manifest.model_dump_json()])
+        }
+    parts |= {f"sequenced/{at}": encode(each) for at, each in enumerate(rest)}
+    return parts | {"predictions": b"\n".join(lines_of(model.run(rest)))}
+
+
 def _model(stream, settings):
     model, file = trained(stream[:MODEL_ROWS], slices=2, **settings), io.BytesIO()
     write_model(model.snapshot(), file)
@@ -54,6 +81,7 @@ def _model(stream, settings):
 
 if __name__ == "__main__":
     kinds = {f"topics-v{FORMAT_VERSION}": _topics, f"models-v{MODEL_FORMAT_VERSION}": _model}
+    kinds[f"snapshots-v{SNAPSHOT_VERSION}"] = _snapshots
     for kind, record in kinds.items():
         if not (path := ROOT / "tests" / "fixtures" / f"{kind}.zip").exists():
             with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive:

@@ -3,15 +3,18 @@
 import json
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 from streams.events.codec import decode, encode
 from streams.events.predictions import PredictionBlock
+from streams.ingest import Ingest
 from streams.sources.instances import pack_rows
 from streams.trees.aggregator import Aggregator
 from streams.trees.learner import ForEverySlice, ForOneSlice
 from streams.trees.presets import LocalStatistics
 from streams.trees.settings import LearnerSettings
+from tests.support.data import mixed_stream, numeric_stream
 from topologies.embedded import EmbeddedModel
 
 # Trees of the oza preset that grow within a few thousand rows.
@@ -25,13 +28,18 @@ class Record(NamedTuple):
     timestamp: int = 0
 
 
+def ingest_all(records, source=0):
+    sources = np.full(len(records), source, np.int32)
+    return list(Ingest("m.instances", "m.labels").on_records(sources, records))
+
+
 def blocks_of(stream, batch_size=4096):
     """Of (features, label) pairs, or of triples with a weight."""
     blocks = []
     for start in range(0, len(stream), batch_size):
         columns = zip(*stream[start : start + batch_size], strict=True)
         numbers = list(range(start, start + len(stream[start : start + batch_size])))
-        blocks.append(pack_rows(0, numbers, numbers, *columns))
+        blocks.append(pack_rows(numbers, numbers, *columns))
     return blocks
 
 
@@ -72,7 +80,7 @@ class Transcript:
         self.answers = []
         for block in blocks:
             delivered = len(self.answers)
-            self._route(self.aggregator.on_rows(block))
+            self._route(self.aggregator.on_input(block))
             while delivered < len(self.answers):
                 delivered += 1
                 self._route(self.aggregator.on_answers(self.answers[delivered - 1]))
@@ -87,6 +95,12 @@ class Transcript:
                     self.inputs[index].append(decode(encode(output)))
                     answers = statistics.on_event(self.inputs[index][-1])
                     self.answers += [decode(encode(answer)) for answer in answers]
+
+
+def behaviour_of(saved):
+    """What a saved model goes on to predict. Two files of one model may differ in spare room."""
+    stream = (numeric_stream if saved.settings.task == "regression" else mixed_stream)(600, seed=99)
+    return lines_of(EmbeddedModel(saved, 1).run(blocks_of(stream)))
 
 
 def assert_nearly_equal(lines, expected_lines):

@@ -138,7 +138,7 @@ def test_delays_and_repeats_change_no_byte(seed, preset):
                 for answers in statistics[index].on_event(event):
                     send("results", index, answers)
                 continue
-            for output in (aggregator.on_rows if kind == "rows" else aggregator.on_answers)(event):
+            for output in (aggregator.on_input if kind == "rows" else aggregator.on_answers)(event):
                 outputs.append(output)
                 if isinstance(output, ForOneSlice):
                     send("slices", output.slice, output)

@@ -5,7 +5,9 @@ from typing import Literal
 from aiokafka import AIOKafkaProducer
 from pydantic import BaseModel, ValidationError
 
-from streams.errors import RiparianError
+from streams.errors import RiparianError, UnusableRecordError
+from streams.join.settings import JoinSettings
+from streams.sources.labels import checked_label
 from streams.trees.settings import LearnerSettings
 from topologies.boosted_vht.stored_model import StoredModel, identify, upload
 from topologies.kafka.admin import connected, end_records, ensure_topics
@@ -16,6 +18,7 @@ from topologies.topics import Topics
 class StoredSettings(BaseModel):
     version: Literal[1] = 1
     learner: LearnerSettings
+    join: JoinSettings = JoinSettings()  # at first; ticks change them
     start: StoredModel | None = None
 
 
@@ -23,17 +26,28 @@ async def store_or_compare(settings: Settings, topics: Topics) -> StoredSettings
     stored = await read_settings(settings, topics)
     if stored is None:
         await _refuse_old_outputs(settings, topics)
-        own = StoredSettings(learner=settings.learner)
+        own = StoredSettings(learner=settings.learner, join=settings.join)
         if settings.start_from:
             learner, start = await upload(settings, settings.start_from, topics.start)
-            own = StoredSettings(learner=learner, start=start)
+            own = StoredSettings(learner=learner, join=settings.join, start=start)
+        _check_expired_label(settings, own)
         async with connected(AIOKafkaProducer, settings.broker, acks="all") as producer:
             record = own.model_dump_json().encode()
             await producer.send_and_wait(topics.settings, record, partition=0)
         # Of two workers that start together, the first to write wins.
         stored = await read_settings(settings, topics) or own
     _compare(settings, stored)
+    _check_expired_label(settings, stored)
     return stored
+
+
+def _check_expired_label(settings: Settings, stored: StoredSettings) -> None:
+    label, is_regression = settings.expired_label, stored.learner.task == "regression"
+    try:
+        if label is not None and checked_label(label, is_regression) is None:
+            raise UnusableRecordError(f"{label!r} means no label")
+    except UnusableRecordError as error:
+        raise RiparianError(f"RIPARIAN_EXPIRED_LABEL is not valid: {error}.") from None
 
 
 def _compare(settings: Settings, stored: StoredSettings) -> None:

@@ -3,24 +3,25 @@
 import asyncio
 
 from streams.errors import RiparianError
-from topologies.boosted_vht.roles import AggregatorRole, IngestRole, StatisticsRole
+from topologies.boosted_vht.aggregator_role import AggregatorRole
+from topologies.boosted_vht.ingest_role import IngestRole
+from topologies.boosted_vht.statistics_role import StatisticsRole
 from topologies.boosted_vht.stored_settings import read_settings, store_or_compare
-from topologies.embedded import compile_kernels
+from topologies.embedded import compile_worker_kernels
 from topologies.kafka.admin import ensure_topics
-from topologies.kafka.outbox import Outbox
-from topologies.kafka.role_app import Role, RoleApp, log
+from topologies.kafka.role import Role
+from topologies.kafka.role_app import RoleApp, log
 from topologies.settings import Settings
 from topologies.topics import Topics
 
 
 def build_app(settings: Settings) -> RoleApp:
     topics = Topics.of(settings.model)
-    outbox = Outbox(settings.broker)
-    ingest, aggregator = IngestRole(topics, outbox), AggregatorRole(topics, outbox, settings)
+    ingest, aggregator = IngestRole(topics, settings), AggregatorRole(topics, settings)
     roles: dict[str, Role] = {
         "ingest": ingest,
         "aggregator": aggregator,
-        "statistics": StatisticsRole(topics, outbox, settings.slices),
+        "statistics": StatisticsRole(topics, settings),
     }
 
     async def prepare() -> None:
@@ -29,15 +30,15 @@ def build_app(settings: Settings) -> RoleApp:
         await _create_topics(settings, topics)
         if "aggregator" in settings.roles:
             aggregator.stored = await store_or_compare(settings, topics)
-        stored = aggregator.stored or await read_settings(settings, topics)
+        stored = await read_settings(settings, topics)
         learner = stored.learner if stored else settings.learner
         ingest.processor.is_regression = learner.task == "regression"
         # Otherwise the first instance would wait for the compiler.
-        await asyncio.to_thread(compile_kernels, learner.preset)
-        await outbox.start()
+        await asyncio.to_thread(compile_worker_kernels, learner.preset)
 
     chosen = [role for name, role in roles.items() if name in settings.roles]
-    return RoleApp(f"riparian.{settings.model}", settings.broker, outbox, chosen, prepare)
+    group = f"riparian.{settings.model}"
+    return RoleApp(group, settings.broker, chosen, prepare, settings.patience_seconds)
 
 
 async def _create_topics(settings: Settings, topics: Topics) -> None:

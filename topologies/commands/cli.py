@@ -38,9 +38,11 @@ Weight = Annotated[
     str | None, Option(metavar="COL", help="A column that says how much each row counts.")
 ]
 Task = Annotated[
-    str | None, Option(metavar="NAME", help="classification or regression.  [default: the first]")
+    str | None, Option(metavar="NAME", help="classification (the default) or regression.")
 ]
-Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, from evaluate --save.")]
+Model = Annotated[
+    Path, Argument(metavar="MODEL", help="A model file, from evaluate --save or export.")
+]
 Explain = Annotated[
     int | None, Option(metavar="N", help="Name the N features that moved each prediction most.")
 ]
@@ -100,7 +102,7 @@ def evaluate(
     explain: Explain = None,
     as_json: Annotated[bool, Option("--json", help="Print the scores as one JSON object.")] = False,
     preset: Annotated[
-        str | None, Option(metavar="NAME", help="stacked or oza.  [default: the first]")
+        str | None, Option(metavar="NAME", help="stacked (the default) or oza.")
     ] = None,
     memory_mb: Annotated[
         int | None, Option(metavar="N", help="The model's memory budget.  [default: 512]")
@@ -147,8 +149,15 @@ def evaluate(
     if settings.start_from:
         start = load_model(settings.start_from)
         settings.check_fit(start.settings, settings.start_from)
+        if any(name == target for name, _ in start.words.features):
+            raise RiparianError(
+                f'"{target}" is a feature of {settings.start_from}, not its target.'
+            )
         target = start.target if target is None else target
-    reading = Reading(file, target, True, encoding, decimal, header_line, weight=weight)
+        weight = start.weight if weight is None else weight
+    if explain and not predictions:
+        warn("--explain adds to the events that --predictions writes, and that is not given.")
+    reading = Reading(file, target, True, encoding, decimal, header_line, weight=weight or None)
     evaluation = Evaluation(reading, settings, batch_size, start, label_delay, shuffle)
     report = evaluate_file(evaluation, predictions, save)
     print(report.to_json() if as_json else report.for_people())
@@ -196,6 +205,19 @@ def explain(
 
     explained = explanation.explain(load_model(model), member, depth)
     print(json.dumps(explained._asdict()) if as_json else for_people(explained))
+
+
+@cli.command()
+def export(
+    model: Annotated[Path, Argument(metavar="MODEL", help="The model file to write.")],
+) -> None:
+    """Save a model that runs over Kafka as a model file. Its workers are not held up.
+
+    RIPARIAN_BROKER and RIPARIAN_MODEL say which.
+    """
+    from topologies.commands.export import export_model
+
+    export_model(_settings(), model)
 
 
 @cli.command()
@@ -248,7 +270,7 @@ def tail(
     dead_letters: Annotated[
         bool, Option("--dead-letters", help="Print dead letters instead.")
     ] = False,
-    metrics: Annotated[bool, Option("--metrics", help="Print reports of drift instead.")] = False,
+    metrics: Annotated[bool, Option("--metrics", help="Print metrics instead.")] = False,
 ) -> None:
     """Print a model's predictions as JSON lines, and wait for more.
 

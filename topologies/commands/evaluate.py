@@ -24,5 +24,8 @@ def evaluate_file(evaluation: Evaluation, predictions: Path | None, save: Path |
 
             report, model = evaluation.run(write)
         if model_file:
-            write_model(model.snapshot()._replace(target=report.target), model_file)
+            saved = model.snapshot()._replace(
+                target=report.target, weight=evaluation.reading.weight
+            )
+            write_model(saved, model_file)
     return report

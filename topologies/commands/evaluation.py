@@ -78,6 +78,11 @@ class Evaluation(NamedTuple):
                 f'Column "{report.target}" of {self.reading.path} has no values. '
                 "Name the column to predict with --target."
             )
+        if self.label_delay >= report.rows or not model.aggregator.learner.count("learned_rows"):
+            why = (
+                "--label-delay is longer than the file" if self.label_delay else "every weight is 0"
+            )
+            warn(f"Nothing was learned in time for any prediction, because {why}.")
         labels = model.aggregator.vocabulary.labels
         if (
             any(isinstance(label, float) and not label.is_integer() for label in labels)

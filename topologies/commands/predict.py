@@ -12,6 +12,7 @@ from streams.output_file import replacing
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
 from streams.trees.aggregator import Aggregator, SavedModel
+from streams.trees.strangers import Strangers
 from topologies.commands.terminal import warn
 
 _BATCH_SIZE = 4_096
@@ -23,20 +24,24 @@ def predict_file(saved: SavedModel, reading: Reading, explain: int, output: Path
     aggregator = Aggregator(saved.settings, 1, explain)
     aggregator.restore(saved._replace(rows_predicted=0))
     known = dict.fromkeys(aggregator.vocabulary.column_names)
-    unseen = dict(known)
+    unseen, strangers = dict(known), Strangers(aggregator.vocabulary)
     with replacing(output) if output else nullcontext(sys.stdout.buffer) as lines:
         for block in RowFile(reading).blocks(_BATCH_SIZE):
             for name in block.names:
                 unseen.pop(name, None)
             if known and block.names and len(unseen) == len(known):
                 raise RiparianError(
-                    f"{reading.path} has none of the model's columns: {_listed(list(known))}."
+                    f"{reading.path} has none of the model's columns: {_listed(list(known))}. "
+                    "Names must match exactly, in letter case too."
                 )
-            for each in aggregator.on_rows(block._replace(weights=np.zeros(block.rows))):
+            strangers.check(block)
+            for each in aggregator.on_input(block._replace(weights=np.zeros(block.rows))):
                 if isinstance(each, PredictionBlock):
                     lines.write(each.to_json_lines())
     if unseen:
         warn(f"{reading.path} has no values for {_listed(list(unseen))}, which count as missing.")
+    for warning in strangers.warnings()[:_NAMES_SHOWN]:
+        warn(warning)
 
 
 def _listed(names: list[str]) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import suppress
 
 from streams.errors import RiparianError, printable
 from streams.events.public import keys_of
@@ -17,7 +16,6 @@ from topologies.kafka.outbox import OUTAGE_SECONDS, Outbox, rows_by_partition
 from topologies.settings import Settings
 from topologies.topics import Topics
 
-_STOP_SECONDS = 5
 _SENDS_PER_SECOND = 100
 _MAX_ROWS_PER_SEND = 4_096
 
@@ -72,8 +70,7 @@ async def _send_file(file: RowFile, settings: Settings, topic: str, rate: float)
         warn(f"Stopped after {sent:,} rows.")
         raise
     finally:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(outbox.stop(), _STOP_SECONDS)
+        await outbox.stop()
     return sent
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -11,14 +11,22 @@ from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
 from streams.errors import RiparianError
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _CLOSE_SECONDS = 10, 3
 _TOPICS_READY_SECONDS = 30
-_READ_SECONDS = 30
+READ_SECONDS = 30
 _CLUSTER_DEFAULT = -1
+
+
+# Equal to Faust's own tuple of the same name, which takes a second to import.
+TP = TopicPartition
 
 
 class BrokerError(RiparianError):
     """Kafka does not answer just now. It may later."""
+
+
+class StaleError(RiparianError):
+    """What a role has in memory can no longer be trusted. What is in Kafka can."""
 
 
 class TopicSpec(NamedTuple):
@@ -31,15 +39,18 @@ async def connect(client: Any, brokers: Sequence[str]) -> None:
     try:
         await asyncio.wait_for(client.start(), _CONNECT_SECONDS)
     except (KafkaError, TimeoutError):
-        await _disconnect(client)
+        await disconnect(client)
         raise BrokerError(
             f"No Kafka broker answers at {', '.join(brokers)}. "
             "Set RIPARIAN_BROKER to the host:port of one."
         ) from None
 
 
-async def _disconnect(client: Any) -> None:
-    await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
+async def disconnect(client: Any) -> None:
+    """With Kafka down, a client may hang here or raise anything, even a cancellation."""
+    closing = client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop()
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.gather(closing, return_exceptions=True), _CLOSE_SECONDS)
 
 
 @asynccontextmanager
@@ -51,7 +62,7 @@ async def connected(kind: Any, brokers: Sequence[str], **options: Any) -> AsyncI
     except (KafkaError, TimeoutError) as error:
         raise BrokerError(f"A request to Kafka failed: {error!r}") from None
     finally:
-        await _disconnect(client)
+        await disconnect(client)
 
 
 async def ensure_topics(brokers: Sequence[str], specs: list[TopicSpec]) -> dict[str, int]:
@@ -94,5 +105,5 @@ async def end_records(
             if end > starts[each]:
                 consumer.seek(each, end - 1 if newest else starts[each])
                 reading = consumer.getone(each)
-                records[each.partition] = await asyncio.wait_for(reading, _READ_SECONDS)
+                records[each.partition] = await asyncio.wait_for(reading, READ_SECONDS)
     return records

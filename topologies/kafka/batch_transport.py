@@ -1,11 +1,11 @@
 """A Faust transport whose agents get one event for each fetched batch, not for each record.
 
 That is some thirty times faster. It also lets the app choose where to read from after a
-rebalance. Every private hook of Faust and aiokafka that we rely on is in this file.
+rebalance. Every private hook of Faust and of aiokafka's consumer that we rely on is in this file.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, cast
 
 import faust
@@ -25,6 +25,7 @@ _POLL_SECONDS = 0.1
 
 class Batch(NamedTuple):
     partition: TP
+    epoch: int  # goes up whenever all that has been fetched is to be fetched again
     fetched_from: int | None  # None if the app has not yet said where to read this partition
     records: list[SourceRecord]
 
@@ -45,15 +46,65 @@ class BatchConsumer(driver.Consumer):
         self._fetching = asyncio.Lock()
         self._fetch_from: dict[TP, int] = {}
         self._held: set[TP] = set()
+        self._caught_up: set[TP] = set()
+        self._assigned: set[TP] = set()
+        self._lost: set[TP] = set()
+        self._epoch = self._generation = 0
+        self.is_reading = False
+
+    def is_current(self, batch: Batch) -> bool:
+        return batch.epoch == self._epoch and batch.fetched_from is not None
+
+    def has_more(self, partition: TP, next_offset: int) -> bool:
+        """As of the last fetch. Markers and aborted records at the end are nothing more."""
+        return partition not in self._caught_up or self._fetch_from.get(partition) != next_offset
+
+    def partitions_of(self, topics: Iterable[str]) -> set[TP]:
+        return {TP(t, p) for t in topics for p in self._client.partitions_for_topic(t) or ()}
+
+    async def unread(self, delivered: Mapping[TP, int]) -> dict[TP, tuple[int, int]]:
+        """Asks the broker. For each partition that lags: how far it is fetched, and done."""
+        partitions = [each for each in delivered if each not in self._held and self.is_reading]
+        if not (self._thread._consumer and partitions):
+            if self._thread._consumer:
+                await self._thread.call_thread(self._client.topics)
+            return {}
+        plain = [TopicPartition(*each) for each in partitions]
+        ends = await self._thread.call_thread(self._client.end_offsets, plain)
+        places = {each: (self._place_of(each)[0], delivered[each]) for each in partitions}
+        return {
+            each: (fetched, done)
+            for each, (fetched, done) in places.items()
+            if fetched < ends[each] or self._fetch_from.get(each, done) != done
+        }
+
+    def rejoin(self) -> None:
+        """Read nothing more until the group has said anew who owns what."""
+        self._stop_reading()
+        self._thread.thread_loop.call_soon_threadsafe(self._client._coordinator.request_rejoin)
+
+    async def notes(self, partitions: set[TP]) -> dict[TP, str]:
+        """What their owners have committed beside their offsets since the last rebalance."""
+        fetch = self._client._coordinator.fetch_committed_offsets
+        found = await self._thread.call_thread(fetch, {TopicPartition(*tp) for tp in partitions})
+        prefix = f"{self._generation}:"
+        return {
+            TP(*partition): each.metadata.removeprefix(prefix)
+            for partition, each in found.items()
+            if each.metadata.startswith(prefix)
+        }
 
     async def committed_offset(self, partition: TP) -> int | None:
         offset: int | None = await self._thread.call_thread(self._client.committed, partition)
         return offset
 
-    async def try_commit(self, offsets: Mapping[TP, int]) -> bool:
+    async def try_commit(self, bookmarks: Mapping[TP, tuple[int, str]]) -> bool:
         """A commit that fails, as in a rebalance, only means that some records are read twice."""
         try:
-            plain = {TopicPartition(*partition): offset for partition, offset in offsets.items()}
+            plain = {
+                TopicPartition(*partition): (offset, f"{self._generation}:{note}")
+                for partition, (offset, note) in bookmarks.items()
+            }
             await self._thread.call_thread(self._client.commit, plain)
         except KafkaError as error:
             self.log.info("Offsets were not committed: %r", error)
@@ -78,34 +129,60 @@ class BatchConsumer(driver.Consumer):
         return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
     async def on_partitions_revoked(self, revoked: set[TP]) -> None:
-        self._fetch_from = {}
+        self._stop_reading()
+        await cast(BatchApp, self.app).hand_over()
         await super().on_partitions_revoked(revoked)
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        # In a generation that this worker missed, another may have had any of its partitions.
+        has_missed_one = generation_id - self._generation not in (0, 1)
+        self._lost |= self._assigned if has_missed_one else self._assigned - assigned
+        self._assigned, self._generation = set(assigned), generation_id
         if not assigned:  # No seek will follow.
-            await cast(BatchApp, self.app).take_over(set())
+            await self._take_over(set())
+            self.is_reading = True
         await super().on_partitions_assigned(assigned, generation_id)
 
     async def seek_to_committed(self) -> Mapping[TP, int]:
         """Faust calls this after every rebalance, and undoes a seek from any other hook."""
         async with self._fetching:
-            generation = self.app.consumer_generation_id
-            offsets = await cast(BatchApp, self.app).take_over(self.assignment())
-            await self._thread.call_thread(self._seek_in_generation, offsets, generation)
+            self._stop_reading()
+            epoch, generation = self._epoch, self.app.consumer_generation_id
+            offsets = await self._take_over(self.assignment())
+            has_sought = await self._thread.call_thread(
+                self._seek_in_generation, offsets, generation
+            )
+            if has_sought and epoch == self._epoch:
+                self._fetch_from, self.is_reading = dict(offsets), True
         return offsets
 
-    async def _seek_in_generation(self, offsets: dict[TP, int], generation: int) -> None:
+    def _stop_reading(self) -> None:
+        self._fetch_from, self._caught_up, self.is_reading = {}, set(), False
+        self._epoch += 1
+
+    async def _take_over(self, partitions: set[TP]) -> dict[TP, int]:
+        lost, self._lost = self._lost, set()
+        return await cast(BatchApp, self.app).take_over(partitions, lost)
+
+    def _place_of(self, partition: TP) -> tuple[int, int | None]:
+        """How far it is fetched, and where it ended at the last fetch."""
+        subscription = self._client._subscription.subscription
+        assignment = subscription and subscription.assignment
+        state = assignment and assignment.state_value(TopicPartition(*partition))
+        return (state.position, state.lso) if state and state.has_valid_position else (-1, None)
+
+    async def _seek_in_generation(self, offsets: dict[TP, int], generation: int) -> bool:
         # If another rebalance has begun, it will bring another seek.
         subscription = self._client._subscription
         if (
             self._client._coordinator.generation != generation
             or subscription.reassignment_in_progress
         ):
-            return
+            return False
         for partition, offset in offsets.items():
             self._client.seek(TopicPartition(*partition), offset)
             self._set_paused(partition, partition in self._held)
-        self._fetch_from = dict(offsets)
+        return True
 
     async def _wait_next_records(self, timeout: float) -> tuple[Any, set[TP] | None]:
         records, active = await super()._wait_next_records(_POLL_SECONDS)
@@ -115,13 +192,17 @@ class BatchConsumer(driver.Consumer):
     async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
         async with self._fetching:
             fetched = await super()._getmany(active_partitions, timeout)
+            places = {each: self._place_of(each) for each in self._fetch_from}
+            self._caught_up = {
+                each for each, (at, end) in places.items() if end is not None and at >= end
+            }
             return {
                 partition: [self._as_one_record(partition, records)]
                 for partition, records in fetched.items()
             }
 
     def _as_one_record(self, partition: TP, records: list[SourceRecord]) -> ConsumerRecord:
-        batch = Batch(TP(*partition), self._fetch_from.get(partition), records)
+        batch = Batch(TP(*partition), self._epoch, self._fetch_from.get(partition), records)
         if batch.fetched_from is not None:
             self._fetch_from[partition] = records[-1].offset + 1
         # Faust would drop a batch whose offsets go back, as those of a re-created topic do.
@@ -154,8 +235,15 @@ class BatchApp(faust.App):
     def batch_consumer(self) -> BatchConsumer:
         return cast(BatchConsumer, self.consumer)
 
-    async def take_over(self, partitions: set[TP]) -> dict[TP, int]:
-        """Get ready for exactly these partitions, and return the offset to read each from."""
+    async def hand_over(self) -> None:
+        """A rebalance has begun, and no more batches will be current until it ends."""
+        raise NotImplementedError
+
+    async def take_over(self, partitions: set[TP], lost: set[TP]) -> dict[TP, int]:
+        """Get ready for exactly these partitions, and return the offset to read each from.
+
+        Another worker may have had the `lost` ones since the last call, even if they are back.
+        """
         raise NotImplementedError
 
     def _new_transport(self) -> _BatchTransport:

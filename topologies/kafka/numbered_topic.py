@@ -32,10 +32,21 @@ class NumberedTopic:
         for partition, rows in rows_by_partition(keys, len(self._last_seqs)).items():
             written = bisect_right(rows, self._last_seqs[partition] - first_seq)
             await self._outbox.send_rows(self._name, partition, rows[written:], keys, values)
+            self._last_seqs[partition] = max(self._last_seqs[partition], first_seq + rows[-1])
+
+    def last_seq_beside(self, key: bytes) -> int:
+        [partition] = rows_by_partition([key], len(self._last_seqs))
+        return self._last_seqs[partition]
+
+    async def write_unnumbered(self, key: bytes, value: bytes) -> None:
+        """An event that no replay makes again. It must have `last_seq_beside` as `after_seq`."""
+        [partition] = rows_by_partition([key], len(self._last_seqs))
+        await self._outbox.send_rows(self._name, partition, [0], [key], [value])
 
     def _seq_of(self, value: bytes | None) -> int:
         try:
-            return int(orjson.loads(value or b"")["seq"])
+            event = orjson.loads(value or b"")
+            return int(event["seq"] if "seq" in event else event["after_seq"])
         except (ValueError, TypeError, KeyError):
             raise RiparianError(
                 f"{self._name} ends in a record that is not this model's. "

@@ -9,12 +9,13 @@ from collections import defaultdict
 from collections.abc import Awaitable, Sequence
 
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError, KafkaTimeoutError
+from aiokafka.errors import KafkaError, KafkaTimeoutError, ProducerFenced
 from aiokafka.partitioner import DefaultPartitioner
 
 from streams.errors import RiparianError
 from streams.limits import MAX_BLOCK_BYTES
-from topologies.kafka.admin import connect
+from topologies.kafka.admin import StaleError, connect, disconnect
+from topologies.kafka.fencing import borrow_epoch
 
 OUTAGE_SECONDS = 60
 
@@ -23,21 +24,35 @@ class Outbox:
     def __init__(self, brokers: Sequence[str]) -> None:
         self._brokers = brokers
         self._failure: BaseException | None = None
+        self._producer: AIOKafkaProducer = None
+        self._deliveries: set[asyncio.Future[object]] = set()
 
-    async def start(self) -> None:
-        self._producer = AIOKafkaProducer(
+    async def start(self, owner: AIOKafkaProducer = None) -> None:
+        """Unless it is running. With an owner's producer, it is fenced whenever that is."""
+        if self._producer:
+            return
+        producer = AIOKafkaProducer(
             bootstrap_servers=list(self._brokers),
             enable_idempotence=True,
             max_batch_size=MAX_BLOCK_BYTES,
             request_timeout_ms=1_000 * OUTAGE_SECONDS,
         )
-        await connect(self._producer, self._brokers)
+        if owner:
+            borrow_epoch(producer, owner)
+        await connect(producer, self._brokers)
+        self._producer, self._failure = producer, None
 
     async def stop(self) -> None:
-        await self._producer.stop()
+        """A flush that is under way fails, since what it waits for may now be lost."""
+        producer, self._producer = self._producer, None
+        deliveries, self._deliveries, self._failure = self._deliveries, set(), None
+        if producer:
+            await disconnect(producer)
+        for delivery in deliveries:
+            delivery.cancel()
 
     async def send(self, topic: str, partition: int, value: bytes) -> None:
-        self._raise_failure()
+        self.raise_failure()
         await self._track(self._producer.send(topic, value, partition=partition))
 
     async def send_rows(
@@ -51,7 +66,7 @@ class Outbox:
         """Fills batches directly, which is several times faster than a `send` for each record."""
         now_ms = int(time.time() * 1000)
         while rows:
-            self._raise_failure()
+            self.raise_failure()
             batch = self._producer.create_batch()
             for row in rows:
                 if batch.append(timestamp=now_ms, key=keys[row], value=values[row]) is None:
@@ -61,26 +76,30 @@ class Outbox:
 
     async def flush(self, patience_seconds: float | None = None) -> None:
         """Wait until the broker has acknowledged everything sent so far."""
-        try:
-            async with asyncio.timeout(patience_seconds):
-                await self._producer.flush()
-        except TimeoutError:
+        deliveries = self._deliveries
+        if deliveries and (await asyncio.wait(set(deliveries), timeout=patience_seconds))[1]:
             self._failure = KafkaTimeoutError()
-        await asyncio.sleep(0)  # Lets the callbacks of those deliveries run.
-        self._raise_failure()
+        if deliveries is not self._deliveries:
+            raise StaleError("The producer was closed with records on their way.")
+        self.raise_failure()
 
     async def _track(self, queueing: Awaitable[asyncio.Future[object]]) -> None:
         try:
-            (await queueing).add_done_callback(self._note_failure)
+            self._deliveries.add(delivery := await queueing)
+            delivery.add_done_callback(self._note_end)
         except KafkaError as error:
             self._failure = error
-            self._raise_failure()
+            self.raise_failure()
 
-    def _note_failure(self, delivery: asyncio.Future[object]) -> None:
-        if not delivery.cancelled():
-            self._failure = self._failure or delivery.exception()
+    def _note_end(self, delivery: asyncio.Future[object]) -> None:
+        failure = None if delivery.cancelled() else delivery.exception()
+        if delivery in self._deliveries:
+            self._deliveries.remove(delivery)
+            self._failure = self._failure or failure
 
-    def _raise_failure(self) -> None:
+    def raise_failure(self) -> None:
+        if isinstance(self._failure, ProducerFenced):
+            raise StaleError("Another worker has taken over.")
         if isinstance(self._failure, KafkaTimeoutError):
             raise RiparianError(f"Kafka has accepted no record for {OUTAGE_SECONDS} s.")
         if self._failure:

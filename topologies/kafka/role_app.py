@@ -1,49 +1,34 @@
 """A Faust app that carries batches of records to roles, through rebalances."""
 
 import asyncio
+import faulthandler
 import gc
 import logging
+import sys
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any, Protocol
+from contextlib import suppress
+from typing import Any
 
 import faust
 from aiokafka.errors import KafkaError
 from faust.types import TP
 
-from streams.errors import BrokenLogError, RiparianError
-from streams.ingest import SourceRecord
-from topologies.kafka.admin import BrokerError
+from streams.errors import RiparianError
+from topologies.kafka.admin import BrokerError, StaleError
 from topologies.kafka.batch_transport import Batch, BatchApp, batch_of
-from topologies.kafka.outbox import OUTAGE_SECONDS, Outbox
+from topologies.kafka.health import Watchdog, serve_health
+from topologies.kafka.role import Bookmarks, Role
 from topologies.kafka.worker import Worker, exit_with
 
 log = logging.getLogger("riparian")
 
-_COMMIT_SECONDS = 1.0
+_SESSION_SECONDS = 6.0  # the least that a broker allows by default
+_ON_TIME_SECONDS, _COMMIT_SECONDS, _CHECK_SECONDS = 0.05, 1.0, 2.0
+_ANSWER_SECONDS, _FINISH_SECONDS, _HUNG_SECONDS = 5, 12, 300
+_MOST_FRESH_STARTS, _FRESH_START_MEMORY_SECONDS = 5, 300
 _OBJECTS_PER_COLLECTION = 100_000
-
-
-class Role(Protocol):
-    """Joins processors to their topics."""
-
-    @property
-    def input_topics(self) -> Sequence[str]: ...
-
-    @property
-    def replays(self) -> bool:
-        """Whether it has state, and so reads a new partition from the start."""
-
-    async def take_over(self, partitions: set[TP]) -> None:
-        """Keep the processors of these partitions, start missing ones, and drop the rest."""
-
-    async def on_records(self, partition: TP, records: list[SourceRecord]) -> None: ...
-
-    def is_full(self, partition: TP) -> bool:
-        """Whether so much of this partition is queued that fetching should pause."""
-
-    def report(self) -> None:
-        """Log anything that an operator should know. Called about once a second."""
 
 
 class RoleApp(BatchApp):
@@ -51,9 +36,9 @@ class RoleApp(BatchApp):
         self,
         group: str,
         brokers: Sequence[str],
-        outbox: Outbox,
         roles: list[Role],
         prepare: Callable[[], Awaitable[None]],
+        patience_seconds: float,
     ) -> None:
         super().__init__(
             group,
@@ -62,7 +47,7 @@ class RoleApp(BatchApp):
             env_prefix="RIPARIAN_FAUST",
             key_serializer="raw",
             value_serializer="raw",
-            broker_session_timeout=10.0,
+            broker_session_timeout=_SESSION_SECONDS,
             broker_heartbeat_interval=1.0,
             consumer_max_fetch_size=1 << 20,
             consumer_metadata_max_age_ms=5_000,  # so that a new partition is soon read
@@ -73,121 +58,193 @@ class RoleApp(BatchApp):
             web_bind="127.0.0.1",
             Worker=Worker,
         )
-        self._outbox = outbox
+        # It would log a table for every partition that a snapshot is read from.
+        logging.getLogger("aiokafka.consumer.subscription_state").setLevel(logging.WARNING)
         self._roles = roles
         self._prepare = prepare
-        self._next_offsets: dict[TP, int] = {}
-        self._committed: dict[TP, int] = {}
+        self._patience_seconds = patience_seconds
         self._locks = {role: asyncio.Lock() for role in roles}
-        self._is_prepared = self._has_failed = False
+        self._committed: Bookmarks = {}
+        self._fresh_starts: deque[float] = deque(maxlen=_MOST_FRESH_STARTS)
+        self._unread: dict[TP, tuple[int, int]] = {}
+        self._chores: list[asyncio.Task[None]] = []
+        self._is_taking_over = self._has_ended = False
         for role in roles:
             for topic in role.input_topics:
                 self._add_agent(role, topic)
-        self.timer(_COMMIT_SECONDS, name="commit-offsets")(self._on_timer)
 
     async def on_first_start(self) -> None:
         try:
             await self._prepare()
+            self._watchdog = Watchdog(self._patience_seconds)
+            if self.conf.web_enabled:
+                self._health_server = await serve_health(self.conf, self._problems)
         except RiparianError as error:
             exit_with(error)
-        self._is_prepared = True
+        chores = {
+            self._on_time: _ON_TIME_SECONDS,
+            self._commit: _COMMIT_SECONDS,
+            self._check_progress: _CHECK_SECONDS,
+        }
+        self._chores = [asyncio.create_task(self._repeat(*each)) for each in chores.items()]
         # A batch makes thousands of short-lived objects and no cycles. By default they would set
         # off collection after collection, each of which walks all of numba's and Faust's objects.
         gc.freeze()
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
-    async def on_shutdown(self) -> None:
-        if self._is_prepared:
-            await self._outbox.stop()
+    async def on_stop(self) -> None:
+        """Before Faust cancels the agents, which could leave a state ahead of its outputs."""
+        has_failed, self._has_ended = self._has_ended, True
+        for role in self._roles if self._chores and not has_failed else ():
+            try:
+                async with asyncio.timeout(_FINISH_SECONDS / len(self._roles)), self._locks[role]:
+                    await role.finish()
+            except (RiparianError, TimeoutError) as error:
+                log.warning("Stopping with work that the next owner will do again: %r", error)
+        for chore in self._chores:
+            chore.cancel()
+        await super().on_stop()
 
-    async def take_over(self, partitions: set[TP]) -> dict[TP, int]:
+    async def on_shutdown(self) -> None:
+        for role in self._roles if self._chores else ():
+            role.next_offsets.clear()
+            await role.take_over(set(), self.batch_consumer)
+        if self._chores and self.conf.web_enabled:
+            await self._health_server.cleanup()
+
+    async def hand_over(self) -> None:
+        """The next owner looks at what is written, so nothing may still be on its way."""
+        with suppress(RiparianError, TimeoutError):
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                for role in self._roles:
+                    async with self._locks[role]:
+                        await role.flush()
+
+    async def take_over(self, partitions: set[TP], lost: set[TP]) -> dict[TP, int]:
         for role in self._roles:
-            async with self._locks[role]:
-                await self._or_crash(self._take_over_patiently(role, partitions))
+            for partition in lost:
+                role.next_offsets.pop(partition, None)
+        self._is_taking_over, self._committed = True, {}
+        try:
+            for role in self._roles:
+                own = {each for each in partitions if each.topic in role.input_topics}
+                await self._in_turn(role, self._take_over_patiently(role, own))
+        finally:
+            self._is_taking_over = False
         log.info("Reading %s", ", ".join(f"{t}[{p}]" for t, p in sorted(partitions)) or "nothing")
-        return dict(self._next_offsets)
+        return {each: at for role in self._roles for each, at in role.next_offsets.items()}
 
     async def _take_over_patiently(self, role: Role, partitions: set[TP]) -> None:
         """A broker that stalls is a common cause of a rebalance, and may not be well yet."""
-        deadline = time.monotonic() + OUTAGE_SECONDS
+        deadline = time.monotonic() + self._patience_seconds
         while True:
             try:
-                return await self._take_over_role(role, partitions)
+                return await role.take_over(partitions, self.batch_consumer)
             except (BrokerError, KafkaError) as error:
                 if time.monotonic() > deadline:
-                    raise BrokerError(f"Kafka has failed for {OUTAGE_SECONDS} s: {error}") from None
+                    raise BrokerError(
+                        f"No progress for {self._patience_seconds:g} s. {error}"
+                    ) from None
                 log.warning("Trying again: %s", error)
                 await asyncio.sleep(1)
-
-    async def _take_over_role(self, role: Role, partitions: set[TP]) -> None:
-        own = {partition for partition in partitions if partition.topic in role.input_topics}
-        for partition in set(self._next_offsets) - own:
-            if partition.topic in role.input_topics:
-                del self._next_offsets[partition]
-        await role.take_over(own)
-        for partition in own - set(self._next_offsets):
-            self._next_offsets[partition] = await self._first_offset(role, partition)
-        self._hold_full_partitions(role)
-
-    async def _first_offset(self, role: Role, partition: TP) -> int:
-        consumer = self.batch_consumer
-        earliest = (await consumer.earliest_offsets(partition))[partition]
-        if not role.replays:
-            return max(earliest, await consumer.committed_offset(partition) or 0)
-        if earliest > 0:
-            raise BrokenLogError(
-                f"The first {earliest:,} records of {partition.topic} are gone, and the model "
-                "cannot be rebuilt without them. Start a model under a new name."
-            )
-        return 0
 
     def _add_agent(self, role: Role, topic: str) -> None:
         async def carry(stream: faust.StreamT[Any]) -> None:
             async for event in stream.events():
-                async with self._locks[role]:
-                    await self._or_crash(self._deliver(role, batch_of(event)))
+                await self._in_turn(role, self._deliver(role, batch_of(event)))
 
         self.agent(self.topic(topic, acks=False), name=topic)(carry)
 
     async def _deliver(self, role: Role, batch: Batch) -> None:
-        # Faust drops batches around a rebalance. The seek that follows it fetches them again.
-        if batch.fetched_from != self._next_offsets.get(batch.partition, -1):
+        # A batch from before a rebalance is fetched again after the seek that follows it.
+        if not self.batch_consumer.is_current(batch):
             return
+        if batch.fetched_from != role.next_offsets.get(batch.partition):
+            raise StaleError(f"Records of {batch.partition.topic} went astray in a rebalance.")
         await role.on_records(batch.partition, batch.records)
-        self._next_offsets[batch.partition] = batch.records[-1].offset + 1
-        self._hold_full_partitions(role)
+        if batch.partition in role.next_offsets:
+            role.next_offsets[batch.partition] = batch.records[-1].offset + 1
 
-    def _hold_full_partitions(self, role: Role) -> None:
-        # Blocking an agent instead would block the one fetcher, and with it what the role awaits.
-        for partition in self._next_offsets:
-            if partition.topic in role.input_topics:
-                self.batch_consumer.hold(partition, role.is_full(partition))
+    async def _repeat(self, chore: Callable[[], Coroutine[Any, Any, None]], seconds: float) -> None:
+        while not self._has_ended:
+            await asyncio.sleep(seconds)
+            await self._or_stop(chore())
 
-    async def _on_timer(self, *_: object) -> None:
+    async def _on_time(self) -> None:
         for role in self._roles:
-            role.report()
-        await self._or_crash(self._commit())
+            await self._in_turn(role, self._pass_time(role))
+
+    async def _pass_time(self, role: Role) -> None:
+        if self.batch_consumer.is_reading:
+            await role.on_time()
 
     async def _commit(self) -> None:
-        # 1. Note how far the input has been handled.
-        offsets = dict(self._next_offsets)
-        # 2. Wait until the broker has everything that this input gave rise to.
-        await self._outbox.flush()
-        # 3. Only then say that it need not be read again.
-        is_new = offsets and offsets != self._committed
-        if is_new and not self.rebalancing and await self.batch_consumer.try_commit(offsets):
-            self._committed = offsets
-
-    async def _or_crash(self, work: Coroutine[Any, Any, None]) -> None:
-        """Left to itself, Faust would skip the batch that raised and carry on."""
-        if self._has_failed:
-            work.close()
+        # 1. Note how far the input has been handled, at a moment when all its outputs are queued.
+        bookmarks: Bookmarks = {}
+        for role in self._roles:
+            async with self._locks[role]:
+                bookmarks |= role.bookmarks() if self.batch_consumer.is_reading else {}
+        # 2. Wait until the broker has those outputs. A role that has failed says so in its turn.
+        try:
+            for role in self._roles:
+                await role.flush()
+        except StaleError:
             return
+        # 3. Only then say that the input need not be read again.
+        is_new = bookmarks and bookmarks != self._committed and self.batch_consumer.is_reading
+        if is_new and await self.batch_consumer.try_commit(bookmarks):
+            self._committed = bookmarks
+
+    async def _check_progress(self) -> None:
+        # This ends the process if the event loop hangs, and with it these checks.
+        faulthandler.dump_traceback_later(_HUNG_SECONDS, exit=True, file=sys.__stderr__ or 2)
+        self._watchdog.note(await self._find_trouble())
+
+    async def _find_trouble(self) -> str | None:
+        consumer, before = self.batch_consumer, self._unread
+        delivered = {each: at for role in self._roles for each, at in role.next_offsets.items()}
+        try:
+            self._unread = await asyncio.wait_for(consumer.unread(delivered), _ANSWER_SECONDS)
+        except (KafkaError, TimeoutError):
+            return "Kafka does not answer."
+        if not (consumer.is_reading or self._is_taking_over):
+            return "The consumer group does not settle."
+        stuck = {each.topic for each, place in self._unread.items() if place == before.get(each)}
+        return f"Records of {', '.join(sorted(stuck))} are not being read." if stuck else None
+
+    def _problems(self) -> list[str]:
+        return list(filter(None, [self._watchdog.problem, *(r.problem() for r in self._roles)]))
+
+    async def _in_turn(self, role: Role, work: Coroutine[Any, Any, None]) -> None:
+        async with self._locks[role]:
+            if self._has_ended:
+                work.close()
+            else:
+                await self._or_stop(self._or_start_afresh(role, work))
+
+    async def _or_start_afresh(self, role: Role, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            await work
+        except StaleError as error:
+            self._fresh_starts.append(now := time.monotonic())
+            is_often = now - self._fresh_starts[0] < _FRESH_START_MEMORY_SECONDS
+            if is_often and len(self._fresh_starts) == _MOST_FRESH_STARTS:
+                raise
+            log.warning("%s Dropping the role's state, and joining the group again.", error)
+            role.next_offsets.clear()
+            self.batch_consumer.rejoin()
+            await role.take_over(set(), self.batch_consumer)
+        # Blocking an agent instead would block the one fetcher, and with it what the role awaits.
+        for partition in role.next_offsets:
+            self.batch_consumer.hold(partition, role.is_full(partition))
+
+    async def _or_stop(self, work: Coroutine[Any, Any, None]) -> None:
+        """Left to itself, Faust would skip the batch that raised and carry on."""
         try:
             await work
         except RiparianError as error:
-            self._has_failed = True
+            self._has_ended = True
             Worker.stop_because(error)
         except Exception as error:
-            self._has_failed = True
+            self._has_ended = True
             await self.crash(error)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import faust
 
 from streams.errors import RiparianError
+from topologies.kafka.admin import BrokerError
 
 _STOP_SECONDS = 20
 
@@ -25,6 +26,8 @@ class Worker(faust.Worker):
     def stop_because(cls, error: RiparianError) -> None:
         """An orderly stop, because a crash would bury the message in tracebacks."""
         cls.reason_to_stop = error
+        if isinstance(error, BrokerError):  # There is nobody to say goodbye to.
+            cls._give_up()
         signal.raise_signal(signal.SIGTERM)
 
     async def on_stop(self) -> None:
@@ -38,9 +41,10 @@ class Worker(faust.Worker):
         if self.reason_to_stop:
             exit_with(self.reason_to_stop)
 
-    def _give_up(self) -> None:
+    @classmethod
+    def _give_up(cls) -> None:
         """This loses nothing: whatever Kafka has not acknowledged is made again on replay."""
-        reason = self.reason_to_stop or f"Kafka did not answer for {_STOP_SECONDS} s of a shutdown."
+        reason = cls.reason_to_stop or f"Kafka did not answer for {_STOP_SECONDS} s of a shutdown."
         print(f"riparian: {reason}", file=sys.__stderr__, flush=True)
         os._exit(1)
 

@@ -9,7 +9,8 @@ from streams.arrays import Floats
 from streams.events.rows import RowBlock
 from streams.events.splits import AnswerBlock
 from streams.limits import MAX_BLOCK_BYTES
-from streams.trees.learner import Arrays, Branch, Drift, ForEverySlice, ForOneSlice, Votes
+from streams.state import Arrays, by_name, from_names
+from streams.trees.learner import Branch, Drift, ForEverySlice, ForOneSlice, Votes
 from streams.trees.oza.boosting import Scratch, run_rows
 from streams.trees.oza.forest import IS_LEAF, Forest, Rules
 from streams.trees.oza.growth import merge_answers, rows_since_oldest_question
@@ -18,7 +19,6 @@ from streams.trees.oza.saved_statistics import deal_out
 from streams.trees.oza.slicing import CELL_BYTES, Slicer
 from streams.trees.oza.window import Window
 from streams.trees.settings import LearnerSettings
-from streams.trees.snapshots import by_name, from_names
 from streams.trees.vocabulary import Translation, Vocabulary
 
 
@@ -90,12 +90,18 @@ class OzaLearner:
         return by_name("forest", self.forest) | by_name("window", window)
 
     def restore(self, arrays: Arrays) -> Iterator[ForOneSlice | ForEverySlice]:
-        self.forest = from_names("forest", self.forest, arrays)
-        self._window = from_names("window", self._window, arrays)
-        self._block_end = len(self._window.row_class)
+        self._load(arrays)
         self._splits_before_load = self.count("asked")
-        self._scratch = Scratch.of(self._vocabulary)
         return deal_out(arrays, self._slices)
+
+    def checkpoint(self) -> Arrays:
+        sent = [self._slicer.entries_sent, self._slicer.controls_sent, self._splits_before_load]
+        return self.snapshot() | {"sent": np.array(sent)}
+
+    def resume(self, arrays: Arrays) -> None:
+        self._load(arrays)
+        sent = arrays["sent"].tolist()
+        self._slicer.entries_sent, self._slicer.controls_sent, self._splits_before_load = sent
 
     def branch(self, node: int) -> Branch | None:
         record, vocabulary = self.forest.nodes[node], self._vocabulary
@@ -134,6 +140,12 @@ class OzaLearner:
     def best_member(self) -> int:
         members = self.forest.members
         return int(np.argmax((members["right"] + 1) / (members["wrong"] + 1)))
+
+    def _load(self, arrays: Arrays) -> None:
+        self.forest = from_names("forest", self.forest, arrays)
+        self._window = from_names("window", self._window, arrays)
+        self._block_end = len(self._window.row_class)
+        self._scratch = Scratch.of(self._vocabulary)
 
     @property
     def _buffered_rows(self) -> int:

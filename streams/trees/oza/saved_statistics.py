@@ -9,9 +9,8 @@ import numpy as np
 
 from streams.events.splits import StatePart
 from streams.limits import MAX_BLOCK_BYTES
-from streams.trees.learner import Arrays
+from streams.state import Arrays, by_name, packed
 from streams.trees.oza.observers import GAUSSIAN, Observers
-from streams.trees.snapshots import by_name, packed
 
 
 def gathered(observers: Observers, slice_index: int, slices: int) -> Arrays:

@@ -31,7 +31,7 @@ class Slicer:
     def __init__(self, slices: int, vocabulary: Vocabulary) -> None:
         self._slices = slices
         self._vocabulary = vocabulary
-        self._entries_sent = self._controls_sent = 0
+        self.entries_sent = self.controls_sent = 0
         self._slice_of_column = self._column_in_slice = np.zeros(0, np.int32)
 
     def drain(
@@ -46,8 +46,8 @@ class Slicer:
             *self._control_blocks(forest, outgoing, controls),
             *self._slice_blocks(forest, window, outgoing, entries, controls),
         ]
-        self._entries_sent += entries
-        self._controls_sent += controls
+        self.entries_sent += entries
+        self.controls_sent += controls
         outgoing.filled[0] = (0, 0, 0)
         return blocks
 
@@ -66,7 +66,7 @@ class Slicer:
         for start in range(0, controls, per_block):
             events = outgoing.controls[start : min(start + per_block, controls)].copy()
             class_weights = forest.asked_weights[events["leaf"], :classes]
-            yield ControlBlock(self._controls_sent + start, events, class_weights)
+            yield ControlBlock(self.controls_sent + start, events, class_weights)
 
     def _slice_blocks(
         self, forest: Forest, window: Window, outgoing: Outgoing, entries: int, controls: int
@@ -90,8 +90,8 @@ class Slicer:
                 cell_starts = cells.starts[index, : stop - start + 1]
                 yield SliceBlock(
                     index,
-                    self._entries_sent + start,
-                    self._controls_sent + controls_before_end,
+                    self.entries_sent + start,
+                    self.controls_sent + controls_before_end,
                     len(forest.nodes),
                     len(self._vocabulary.labels),
                     len(range(index, len(self._vocabulary.numeric_columns), self._slices)),

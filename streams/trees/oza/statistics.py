@@ -17,14 +17,22 @@ from streams.events.splits import (
     SliceBlock,
     StatePart,
 )
-from streams.trees.learner import Arrays
+from streams.state import Arrays, State, by_name, from_names, unpacked
 from streams.trees.oza.observers import Observers, drop_leaf, observe
 from streams.trees.oza.saved_statistics import gathered
 from streams.trees.oza.split_search import Search, find_best_splits
 from streams.trees.sequence import DIVERGED, repeated_items
-from streams.trees.snapshots import from_names, unpacked
 
 _NO_CONTROLS = ControlBlock(0, np.zeros(0, CONTROL), np.zeros((0, 0)))
+_COUNTS = (
+    "entries_received",
+    "entries_applied",
+    "controls_received",
+    "controls_applied",
+    "last_digest",
+    "answered",
+    "parts_received",
+)
 
 
 class OzaStatistics:
@@ -67,6 +75,17 @@ class OzaStatistics:
 
     def snapshot(self) -> Arrays:
         return gathered(self._observers, self._slice, self._slices)
+
+    def checkpoint(self) -> State:
+        arrays = by_name("observers", self._observers)
+        arrays["start"] = np.frombuffer(bytes(self._state), np.uint8)
+        return State({name: int(getattr(self, f"_{name}")) for name in _COUNTS}, arrays, {})
+
+    def resume(self, state: State) -> None:
+        self._observers = from_names("observers", self._observers, state.arrays)
+        self._state = bytearray(state.arrays["start"].data)
+        for name in _COUNTS:
+            setattr(self, f"_{name}", state.facts[name])
 
     def _on_state(self, piece: StatePart) -> None:
         if repeated_items("Saved statistics", piece.part, self._parts_received):

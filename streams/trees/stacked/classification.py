@@ -8,7 +8,15 @@ from streams.arrays import Floats
 from streams.compiled import inlined
 from streams.trees.stacked import kalman, mixing
 from streams.trees.stacked.mixing import MIXED
-from streams.trees.stacked.model import BOOSTED, CURRENT, LINEAR, LONG_VOTE, SHORT_VOTE, Model
+from streams.trees.stacked.model import (
+    BOOSTED,
+    CURRENT,
+    LINEAR,
+    LONG_VOTE,
+    SHORT_VOTE,
+    UNKEPT,
+    Model,
+)
 from streams.trees.stacked.row import Row
 from streams.trees.stacked.votes import SHARE_FLOOR, count_class, judge_member, sum_shares
 
@@ -43,10 +51,11 @@ def learn(model: Model, row: Row, slot: int, label: int, weight: float, is_judge
     """Returns the error of the prediction that was sent: the probability of other classes."""
     error = 1.0
     if is_judged:
-        if slot != CURRENT:
+        if slot > CURRENT:
             mixing.mix_classes(model, row, slot)
         error = 1.0 - row.probabilities[MIXED, label]
-        mixing.fit_class(model, row, slot, label, weight)
+        if slot != UNKEPT:
+            mixing.fit_class(model, row, slot, label, weight)
     kalman.set_class_gains(row, model.clock[0].classes, label, weight)
     for at in range(len(model.members)):
         index = np.uint32(row.leaves[at])

@@ -9,9 +9,9 @@ from streams.arrays import Floats, Records, UInt16s
 from streams.events.rounds import QUESTION, RANKING, QuestionBlock, RankingBlock, RowSlice
 from streams.events.rows import RowBlock
 from streams.lanes import FLOAT32_LANES
-from streams.trees.learner import Arrays, Branch, Drift, ForEverySlice, ForOneSlice, Votes
+from streams.state import Arrays, by_name, from_names
+from streams.trees.learner import Branch, Drift, ForEverySlice, ForOneSlice, Votes
 from streams.trees.settings import LearnerSettings
-from streams.trees.snapshots import by_name, from_names
 from streams.trees.stacked.drift import FEWEST_ROWS
 from streams.trees.stacked.growth import cut_back
 from streams.trees.stacked.learning import add_class
@@ -106,11 +106,18 @@ class StackedLearner:
         )
 
     def restore(self, arrays: Arrays) -> Iterator[ForOneSlice | ForEverySlice]:
-        self.model = from_names("model", self.model, arrays)
-        self.window = from_names("window", self.window, arrays)
-        self._asked = self._unanswered(arrays["asked.questions"], arrays["asked.row_ages"])
+        self._load(arrays)
         self._sender = Sender(self._slices, self.count("oldest_row"))
         return self._send_round() if self.count("round_start_row") else iter(())
+
+    def checkpoint(self) -> Arrays:
+        sent = np.array(self._sender.progress)
+        return self.snapshot() | by_name("asked", self._asked) | {"sent": sent}
+
+    def resume(self, arrays: Arrays) -> None:
+        self._load(arrays)
+        self._asked = from_names("asked", self._asked, arrays)
+        self._sender.progress = arrays["sent"].tolist()
 
     def branch(self, node: int) -> Branch | None:
         return branch_at(self.model, self._vocabulary, node)
@@ -134,6 +141,11 @@ class StackedLearner:
 
     def best_member(self) -> int:
         return int(self.model.members["error"].argmin())
+
+    def _load(self, arrays: Arrays) -> None:
+        self.model = from_names("model", self.model, arrays)
+        self.window = from_names("window", self.window, arrays)
+        self._asked = self._unanswered(arrays["asked.questions"], arrays["asked.row_ages"])
 
     def _run(self, row: int, rows: int, votes: Votes) -> tuple[int, int]:
         return run_rows(

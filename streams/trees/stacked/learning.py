@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from streams.arrays import Record
 from streams.compiled import inlined, kernel
 from streams.trees.stacked import classification, kalman, regression
 from streams.trees.stacked.drift import watch
-from streams.trees.stacked.model import Model, Rules
+from streams.trees.stacked.model import CURRENT, Model, Rules
 from streams.trees.stacked.rounds import stored_bytes
 from streams.trees.stacked.row import CELLS, Row, find_terms
 from streams.trees.stacked.scaling import track
@@ -13,7 +14,8 @@ from streams.trees.stacked.window import END_CELL, FIRST_ROW, Window, close_row
 from streams.trees.vocabulary import NOT_A_CATEGORY, Translation
 
 _WEIGHT_MEMORY_ROWS = 10_000
-_LEAST_WEIGHT = 1e-9
+_LEAST_WEIGHT, _MOST_WEIGHT = 1e-9, 1e3
+_ROWS_PER_CHECK, _MOST_MEAN_OVER_HEAVIEST = 256, 10.0
 
 
 @inlined
@@ -28,14 +30,10 @@ def learn(
     weight: float,
 ) -> None:
     clock = model.clock[0]
-    # Only the ratios of weights count, so that amounts of money can serve as they are.
-    rate = 1.0 / min(clock.learned_rows + 1, _WEIGHT_MEMORY_ROWS)
-    clock.mean_weight += rate * (weight - clock.mean_weight)
-    weight = max(weight / clock.mean_weight, _LEAST_WEIGHT)
+    weight = _relative(clock, weight)
     # The prediction that was sent for the first row of a class could not have named it.
-    is_judged = (
-        not clock.is_half_done and (0 if rules.is_regression else target) < model.sent[slot].classes
-    )
+    classes_then = model.sent[max(slot, CURRENT)].classes
+    is_judged = not clock.is_half_done and (0 if rules.is_regression else target) < classes_then
     clock.is_half_done = False
 
     if _meet_features(model, row, translation):
@@ -49,6 +47,21 @@ def learn(
     if is_judged:
         watch(clock, error)
     _keep(model, window, row, translation, target, weight, error)
+
+
+@inlined
+def _relative(clock: Record, weight: float) -> float:
+    """Only the ratios of weights count, so that amounts of money can serve as they are."""
+    weight = min(weight, _MOST_WEIGHT * clock.mean_weight) if clock.learned_rows else weight
+    rate = 1.0 / min(clock.learned_rows + 1, _WEIGHT_MEMORY_ROWS)
+    clock.mean_weight += rate * (weight - clock.mean_weight)
+    clock.heaviest = max(clock.heaviest, weight)
+    if clock.learned_rows % _ROWS_PER_CHECK == _ROWS_PER_CHECK - 1:
+        # After a wild first weight, or a change of unit, the mean would take for ever to fall.
+        if clock.mean_weight > _MOST_MEAN_OVER_HEAVIEST * clock.heaviest:
+            clock.mean_weight = clock.heaviest
+        clock.heaviest = 0.0
+    return float(max(weight / clock.mean_weight, _LEAST_WEIGHT))
 
 
 @inlined

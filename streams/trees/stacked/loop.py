@@ -5,11 +5,12 @@ from typing import NamedTuple
 from streams.arrays import Booleans, Int32s
 from streams.compiled import inlined, kernel
 from streams.events.predictions import NO_CLASS
+from streams.events.rows import LOST_SLOT
 from streams.trees.learner import Votes
 from streams.trees.stacked import classification, kalman, regression
 from streams.trees.stacked.effects import name_effects
 from streams.trees.stacked.learning import learn
-from streams.trees.stacked.model import CURRENT, HEADS, Model, Rules
+from streams.trees.stacked.model import CURRENT, HEADS, UNKEPT, Model, Rules
 from streams.trees.stacked.rounds import round_is_over
 from streams.trees.stacked.row import Cells, Row, find_path, find_terms, put_down, take_cells
 from streams.trees.stacked.window import Window
@@ -82,6 +83,8 @@ def _predict(model: Model, rules: Rules, row: Row, votes: Votes, done: int) -> N
 @inlined
 def _slot_for(model: Model, schedule: Schedule, at: int) -> int:
     """Keep this prediction if its label will follow. Returns where the row's sent one is."""
+    if len(schedule.slots) and schedule.slots[at] == LOST_SLOT:
+        return UNKEPT
     slot = schedule.slots[at] + 1 if len(schedule.slots) else CURRENT
     if slot == CURRENT or slot >= len(model.sent):
         return CURRENT

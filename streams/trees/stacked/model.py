@@ -18,6 +18,7 @@ from streams.trees.vocabulary import Vocabulary
 IS_LEAF = 0
 NO_ROW = -1
 CURRENT = 0  # the slot of the row in hand
+UNKEPT = -1  # a prediction that no slot was free for
 
 # The heads. Each gives a score for each class, or an estimate.
 LINEAR, BOOSTED, LONG_VOTE, SHORT_VOTE = range(HEADS := 4)
@@ -52,6 +53,9 @@ CLOCK = _record(
     columns="i8",
     most_categories="i8",
     mean_weight="f8",
+    heaviest="f8",  # of the last few rows
+    spikes="f8",  # a fading count of targets that were far out, and the last three's distances
+    spike_sizes="3f8",
     digest="u8",
     round_start_row="i8",
     round_columns="i8",  # as they were at that row

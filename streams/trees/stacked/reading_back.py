@@ -38,7 +38,6 @@ def newest_rows(window: Window, oldest_row: int, vocabulary: Vocabulary) -> RowB
         window.cell_column.astype(np.int32) * per_column + category, sorter=order
     )
     return RowBlock(
-        0,
         np.arange(rows),
         list(range(rows)),
         [],

@@ -7,13 +7,20 @@ import math
 
 from streams.compiled import inlined
 from streams.trees.stacked import kalman, mixing
-from streams.trees.stacked.model import BOOSTED, CURRENT, LINEAR, LONG_VOTE, SHORT_VOTE, Model
+from streams.trees.stacked.model import (
+    BOOSTED,
+    CURRENT,
+    LINEAR,
+    LONG_VOTE,
+    SHORT_VOTE,
+    UNKEPT,
+    Model,
+)
 from streams.trees.stacked.row import Row
 from streams.trees.stacked.scaling import spread_of, standardised, track
+from streams.trees.stacked.spikes import are_believed, centre_on_mean, note_spike, target_limit
 from streams.trees.stacked.votes import count_target, judge_member, mean_targets
 
-# In spreads from the centre. One wild target must not spoil the means of its leaves.
-_TARGET_LIMIT = 30.0
 # What a Kalman step takes the noise for. It makes steps as long as those for two even classes.
 _STEP_NOISE = 4.0
 _LARGEST_PULL = 6.0
@@ -26,11 +33,12 @@ def estimate(model: Model, row: Row) -> float:
     sent, scores, lanes = model.sent[CURRENT], model.sent_scores, model.steps.shape[1] // 2
     scaler = model.target_scaler[0]
     sent.centre, sent.spread = scaler.centre, spread_of(scaler)
+    limit = target_limit(model.clock[0], scaler)
     long, short = mean_targets(model, row, scaler.centre)
     scores[CURRENT, LINEAR * lanes] = row.sums[LINEAR, 0]
     scores[CURRENT, BOOSTED * lanes] = row.sums[BOOSTED, 0]
-    scores[CURRENT, LONG_VOTE * lanes] = standardised(scaler, long, _TARGET_LIMIT)
-    scores[CURRENT, SHORT_VOTE * lanes] = standardised(scaler, short, _TARGET_LIMIT)
+    scores[CURRENT, LONG_VOTE * lanes] = standardised(scaler, long, limit)
+    scores[CURRENT, SHORT_VOTE * lanes] = standardised(scaler, short, limit)
     return float(sent.centre + sent.spread * mixing.mixed_score(model, CURRENT, 0))
 
 
@@ -39,36 +47,43 @@ def learn(
     model: Model, row: Row, slot: int, given: float, weight: float, is_judged: bool
 ) -> tuple[float, float]:
     """Returns the target as learned, and the error, from 0 to 1, of the prediction sent."""
-    scaler, target = model.target_scaler[0], given
+    clock, scaler, target = model.clock[0], model.target_scaler[0], given
+    note_spike(clock, scaler, given)
+    limit = target_limit(clock, scaler)
     if scaler.rows and scaler.reach < math.inf:
-        reach = _TARGET_LIMIT * spread_of(scaler)
+        reach = limit * spread_of(scaler)
         target = min(max(given, scaler.centre - reach), scaler.centre + reach)
     error = _judge(model, row, slot, target, weight) if is_judged else 1.0
     for head in (LINEAR, BOOSTED):
-        miss = standardised(scaler, target, _TARGET_LIMIT) - row.sums[head, 0]
-        precision = weight * _precision(miss)
+        miss = standardised(scaler, target, limit) - row.sums[head, 0]
+        precision = weight * _precision(miss, limit if are_believed(clock) else _LARGEST_PULL)
         kalman.set_gains(row, head, 0, precision * miss, precision)
     for at in range(len(model.members)):
         leaf = model.leaves[row.leaves[at]]
         miss = (target - leaf.long_mean) * scaler.inverse_spread
         judge_member(model.members[leaf.member], _bounded(miss), weight)
         count_target(leaf, target, weight)
-    model.clock[0].is_rescaled = track(scaler, given)
+    centre_on_mean(clock, scaler, target)
+    clock.is_rescaled = track(scaler, given)
+    clock.spikes *= 1 - clock.is_rescaled
     return target, error
 
 
 @inlined
 def _judge(model: Model, row: Row, slot: int, target: float, weight: float) -> float:
-    clock, sent = model.clock[0], model.sent[slot]
+    clock, sent = model.clock[0], model.sent[max(slot, CURRENT)]
+    limit = target_limit(clock, model.target_scaler[0])
     if sent.spread == 0.0:
         return 0.0 if target == sent.centre else 1.0
-    actual = min(max((target - sent.centre) / sent.spread, -_TARGET_LIMIT), _TARGET_LIMIT)
-    miss = actual - mixing.mixed_score(model, slot, 0)
+    actual = min(max((target - sent.centre) / sent.spread, -limit), limit)
+    miss = actual - mixing.mixed_score(model, max(slot, CURRENT), 0)
     noise = clock.noise if clock.noise else 1.0
     rate = min(0.5, weight / min(clock.learned_rows, _NOISE_MEMORY_ROWS))
     clock.noise = noise + rate * (miss * miss - noise)
-    mixing.fit_target(model, row, slot, miss, weight / max(clock.noise, _LEAST_NOISE))
-    return _bounded(miss)
+    if slot != UNKEPT:
+        mixing.fit_target(model, row, slot, miss, weight / max(clock.noise, _LEAST_NOISE))
+    # With spikes, the bulk's spread is so small a unit that every wobble would look like drift.
+    return _bounded(miss / math.sqrt(max(clock.noise, 1.0)) if are_believed(clock) else miss)
 
 
 @inlined
@@ -78,6 +93,6 @@ def _bounded(miss: float) -> float:
 
 
 @inlined
-def _precision(miss: float) -> float:
-    """Huber's weight: no miss pulls harder than one of a few spreads."""
-    return 1.0 / (_STEP_NOISE * max(1.0, abs(miss) / _LARGEST_PULL))
+def _precision(miss: float, largest_pull: float) -> float:
+    """Huber's weight: no miss pulls harder than one of so many spreads."""
+    return 1.0 / (_STEP_NOISE * max(1.0, abs(miss) / largest_pull))

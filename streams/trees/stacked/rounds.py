@@ -245,6 +245,7 @@ def _write_question(model: Model, rules: Rules, question: Record, index: int, ro
     step = 1 + int(uniform_of(mix(bits, 0)) * clock.columns)
     while math.gcd(step, clock.columns) != 1:
         step += 1
+    step %= clock.columns
     question.digest, question.rows, question.node = clock.digest, rows, index
     question.first_column, question.column_step = int(uniform_of(bits) * clock.columns), step
 

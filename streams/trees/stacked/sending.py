@@ -24,6 +24,14 @@ class Sender:
         self._slices = slices
         self._origin = self.next_row = first_row
 
+    @property
+    def progress(self) -> list[int]:
+        return [self.questions_sent, self._blocks_sent, self._origin, self.next_row]
+
+    @progress.setter
+    def progress(self, counts: list[int]) -> None:
+        self.questions_sent, self._blocks_sent, self._origin, self.next_row = counts
+
     def send_round(
         self, model: Model, rules: Rules, window: Window, is_text: Booleans, asked: Asked
     ) -> Iterator[QuestionBlock | RowSlice]:

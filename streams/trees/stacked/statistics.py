@@ -8,11 +8,13 @@ from streams.arrays import Floats, Int32s, UInt16s
 from streams.compiled import kernel
 from streams.errors import BrokenLogError
 from streams.events.rounds import RANKING, QuestionBlock, RankingBlock, RowSlice
-from streams.trees.learner import Arrays
+from streams.state import Arrays, State, by_name, from_names
 from streams.trees.sequence import DIVERGED, repeated_items
 from streams.trees.stacked.sample import Scope, Search
 from streams.trees.stacked.search import rank_splits
 from streams.trees.stacked.window import END_CELL, END_ROW, Window, close_row
+
+_COUNTS = ("rows_received", "controls_received", "oldest_row", "last_digest")
 
 
 class StackedStatistics:
@@ -46,6 +48,15 @@ class StackedStatistics:
     def snapshot(self) -> Arrays:
         """Nothing: the aggregator has every row that a slice has."""
         return {}
+
+    def checkpoint(self) -> State:
+        arrays = by_name("window", self._window.trimmed(self._oldest_row))
+        return State({name: getattr(self, f"_{name}") for name in _COUNTS}, arrays, {})
+
+    def resume(self, state: State) -> None:
+        self._window = from_names("window", self._window, state.arrays)
+        for name in _COUNTS:
+            setattr(self, f"_{name}", state.facts[name])
 
     def _advance(self) -> list[RankingBlock]:
         answers: list[RankingBlock] = []

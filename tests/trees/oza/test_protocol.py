@@ -61,7 +61,7 @@ def test_split_takes_effect_after_the_lag(split_lag, split_row):
 def test_lag_counts_learned_rows_only():
     stream = [row for labelled in separable(1_800) for row in (labelled, (labelled[0], None))]
     aggregator = Aggregator(one_tree(), slices=1)
-    assert len(lines_of(aggregator.on_rows(blocks_of(stream)[0]))) == 2 * 1_640 - 1
+    assert len(lines_of(aggregator.on_input(blocks_of(stream)[0]))) == 2 * 1_640 - 1
 
 
 def test_aggregator_waits_for_every_slice_and_a_repeated_answer_counts_once():
@@ -69,7 +69,7 @@ def test_aggregator_waits_for_every_slice_and_a_repeated_answer_counts_once():
     first, second = Transcript([block], one_tree(), slices=2).answers
     aggregator = Aggregator(one_tree(), slices=2)
 
-    assert len(lines_of(aggregator.on_rows(block))) == 1_640
+    assert len(lines_of(aggregator.on_input(block))) == 1_640
     assert aggregator.awaited_slices == [0, 1]
     assert list(aggregator.on_answers(first)) == list(aggregator.on_answers(first)) == []
     assert aggregator.awaited_slices == [1]
@@ -107,7 +107,7 @@ def test_columns_are_dealt_in_turn_and_sent_once_for_all_members():
 
 def test_single_rows_are_predicted_at_once_but_sliced_together():
     aggregator = Aggregator(one_tree(), slices=1)
-    steps = [list(aggregator.on_rows(block)) for block in blocks_of(separable(1_600), 1)]
+    steps = [list(aggregator.on_input(block)) for block in blocks_of(separable(1_600), 1)]
     assert all(len(lines_of(step)) == 1 for step in steps)
     outputs = [output for step in steps for output in step]
     assert len(of_kind(SliceBlock, outputs)) < 10
@@ -136,7 +136,7 @@ def test_answers_that_arrive_before_their_questions_are_kept():
     replay = Aggregator(SETTINGS, slices=2)
     for answers in first.answers:
         assert list(replay.on_answers(answers)) == []
-    assert lines_of(replay.on_rows(blocks_of(STREAM)[0])) == lines_of(first.outputs)
+    assert lines_of(replay.on_input(blocks_of(STREAM)[0])) == lines_of(first.outputs)
 
 
 @pytest.mark.parametrize("batch_sizes", [(13, 4096), (4096, 13), (50, 70)])
@@ -155,7 +155,7 @@ def test_a_replay_that_goes_another_way_is_noticed():
     aggregator = Aggregator(SETTINGS, slices=1)
     list(aggregator.on_answers(other.answers[0]))
     with pytest.raises(BrokenLogError, match="different decisions"):
-        list(aggregator.on_rows(blocks_of(STREAM)[0]))
+        list(aggregator.on_input(blocks_of(STREAM)[0]))
 
     statistics = LocalStatistics(0, 1)
     statistics.on_event(of_kind(ControlBlock, first.outputs)[0])

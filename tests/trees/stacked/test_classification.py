@@ -101,6 +101,18 @@ def test_only_the_ratios_of_weights_count():
     assert predictions([(*row, 1024 * weight) for *row, weight in stream]) == predictions(stream)
 
 
+@pytest.mark.parametrize("at", [0, 3_000])
+def test_one_huge_weight_does_not_slow_later_learning(at):
+    stream = [
+        (*row, 1e12 if row_at == at else 1.0)
+        for row_at, row in enumerate(drifting_stream(8_000, [6_000]))
+    ]
+    events = predictions(stream)[-1_000:]
+    assert (
+        sum(e["prediction"] == row[1] for e, row in zip(events, stream[-1_000:], strict=True)) > 900
+    )
+
+
 def test_extreme_weights_give_sound_probabilities():
     weights = [1e-300, 1e12, 1.0, 5e-324, 1e-3]
     stream = [

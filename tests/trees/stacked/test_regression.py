@@ -55,10 +55,31 @@ def test_it_recovers_from_a_change_of_unit(scale, offset):
     assert mae(STREAM + 2 * changed) / scale < 0.4
 
 
-def test_it_predicts_the_mean_of_a_target_that_is_mostly_zero():
+@pytest.mark.parametrize("share", [0.02, 0.002])
+def test_it_predicts_the_mean_of_a_target_that_is_mostly_zero(share):
     rng = random.Random(0)
-    stream = [({"x": rng.random()}, 100.0 * (rng.random() < 0.02)) for _ in range(30_000)]
-    assert abs(mean(misses(stream, 20_000))) < 0.2
+    stream = [
+        ({"x": rng.random()}, rng.lognormvariate(8, 0.5) * (rng.random() < share))
+        for _ in range(60_000)
+    ]
+    assert abs(mean(misses(stream, 50_000))) < 0.15 * mean(target for _, target in stream)
+
+
+@pytest.mark.parametrize("share", [0.03, 0.003])
+def test_rare_huge_targets_are_learned_where_they_can_be_foreseen(share):
+    rng = random.Random(0)
+    rows = [{"x": rng.random()} for _ in range(40_000)]
+    stream = [(row, 1_000 * (row["x"] < share) + rng.gauss(0, 1)) for row in rows]
+    assert abs(misses([*stream, ({"x": share / 2}, 1_000)], 1)[0]) < 50
+
+
+def test_rare_huge_targets_count_towards_the_mean_where_they_cannot():
+    rng = random.Random(0)
+    stream = [
+        ({"x": rng.random()}, 1_000 * (rng.random() < 0.02) + rng.gauss(0, 1))
+        for _ in range(30_000)
+    ]
+    assert abs(mean(misses(stream, 20_000))) < 3
 
 
 def test_a_constant_is_predicted_exactly():

@@ -85,11 +85,18 @@ def test_a_round_grows_with_the_rows_up_to_the_split_lag(split_lag, longest):
     assert (lengths[0], lengths.max()) == (min(8, longest), longest)
 
 
+def test_a_question_walks_through_the_columns_and_never_past_them():
+    run = Transcript(blocks_of(STREAM), SETTINGS, 1)
+    for block in of_kind(QuestionBlock, run.outputs):
+        assert (block.questions["column_step"] < block.columns).all()
+        assert (np.gcd(block.questions["column_step"], block.columns) == 1).all()
+
+
 def test_with_no_answers_it_predicts_one_more_round_and_then_waits():
     [block] = blocks_of(STREAM)
     first, second, *_ = Transcript([block], SETTINGS, slices=2).answers
     aggregator = Aggregator(SETTINGS, slices=2)
-    assert len(lines_of(aggregator.on_rows(block))) == 8 + 9
+    assert len(lines_of(aggregator.on_input(block))) == 8 + 9
     assert list(aggregator.on_answers(first)) == list(aggregator.on_answers(first)) == []
     assert aggregator.awaited_slices == [1]
     assert len(lines_of(aggregator.on_answers(second))) == 10
@@ -104,7 +111,7 @@ def test_each_cell_goes_to_one_slice_once_for_all_members():
 def test_answers_that_arrive_before_their_questions_are_kept():
     first, replay = Transcript(blocks_of(STREAM, 100), SETTINGS, 2), Aggregator(SETTINGS, 2)
     assert [output for each in first.answers for output in replay.on_answers(each)] == []
-    assert lines_of(replay.on_rows(blocks_of(STREAM)[0])) == lines_of(first.outputs)
+    assert lines_of(replay.on_input(blocks_of(STREAM)[0])) == lines_of(first.outputs)
 
 
 def test_a_replay_sends_the_same_events_however_its_rows_are_cut():
@@ -121,7 +128,7 @@ def test_a_gap_or_a_replay_that_goes_another_way_is_noticed():
     aggregator, statistics = Aggregator(SETTINGS, 1), LocalStatistics(0, 1)
     list(aggregator.on_answers(other.answers[0]))
     with pytest.raises(BrokenLogError, match="different decisions"):
-        list(aggregator.on_rows(blocks_of(STREAM)[0]))
+        list(aggregator.on_input(blocks_of(STREAM)[0]))
     statistics.on_event(of_kind(QuestionBlock, first.outputs)[0])
     with pytest.raises(BrokenLogError, match="different decisions"):
         statistics.on_event(of_kind(QuestionBlock, other.outputs)[0])

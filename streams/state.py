@@ -1,0 +1,92 @@
+"""All that a processor needs to go on, and that as bytes."""
+
+import io
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from streams.arrays import aligned_zeros
+from streams.events.codec import Event, decode, encode
+
+Arrays = dict[str, NDArray[Any]]
+Group = TypeVar("Group")
+Value = TypeVar("Value")
+
+_FACTS = "facts"
+
+
+class State(NamedTuple):
+    """It shares arrays with its processor, so pack it before the next event."""
+
+    facts: dict[str, Any]  # JSON
+    arrays: Arrays
+    settled: dict[str, Arrays]  # parts that never change under their name, so are stored once
+
+    def packed(self) -> memoryview:
+        """All but the settled parts."""
+        return packed(self.arrays | {_FACTS: np.frombuffer(orjson.dumps(self.facts), np.uint8)})
+
+    @classmethod
+    def unpacked(cls, content: bytes | memoryview, settled: dict[str, Arrays]) -> "State":
+        arrays = unpacked(content)
+        return cls(orjson.loads(arrays.pop(_FACTS).tobytes()), arrays, settled)
+
+    def including(self, **parts: "State") -> "State":
+        facts, arrays, settled = dict(self.facts), dict(self.arrays), dict(self.settled)
+        for prefix, part in parts.items():
+            facts[prefix] = part.facts
+            arrays |= _prefixed(prefix, part.arrays)
+            settled |= _prefixed(prefix, part.settled)
+        return State(facts, arrays, settled)
+
+    def part(self, prefix: str) -> "State":
+        return State(self.facts[prefix], _under(prefix, self.arrays), _under(prefix, self.settled))
+
+
+def _prefixed(prefix: str, values: Mapping[str, Value]) -> dict[str, Value]:
+    return {f"{prefix}.{name}": value for name, value in values.items()}
+
+
+def _under(prefix: str, values: Mapping[str, Value]) -> dict[str, Value]:
+    start = f"{prefix}."
+    return {name[len(start) :]: each for name, each in values.items() if name.startswith(start)}
+
+
+def by_name(prefix: str, group: Any) -> Arrays:
+    """A named tuple of arrays, as the flat table that is stored."""
+    return _prefixed(prefix, group._asdict())
+
+
+def from_names(prefix: str, like: Group, arrays: Arrays) -> Group:
+    """Copies, so that a saved model can start any number of others."""
+    fields = []
+    for name, expected in by_name(prefix, like).items():
+        if (arrays[name].dtype, arrays[name].ndim) != (expected.dtype, expected.ndim):
+            raise ValueError(f"{name} has the wrong type")
+        fields.append(aligned_zeros(arrays[name].shape, expected.dtype))
+        fields[-1][...] = arrays[name]
+    return type(like)(*fields)
+
+
+def queue_as_arrays(prefix: str, events: Iterable[Event]) -> Arrays:
+    return {
+        f"{prefix}.{at}": np.frombuffer(encode(each), np.uint8) for at, each in enumerate(events)
+    }
+
+
+def queue_from(prefix: str, arrays: Arrays) -> list[Any]:
+    return [decode(content.tobytes()) for content in _under(prefix, arrays).values()]
+
+
+def packed(arrays: Arrays) -> memoryview:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getbuffer()
+
+
+def unpacked(content: bytes | memoryview) -> Arrays:
+    with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+        return dict(archive)

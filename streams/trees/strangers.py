@@ -1,0 +1,50 @@
+"""Noticing rows to predict that do not look like those that the model learned from."""
+
+from collections import Counter
+
+import numpy as np
+
+from streams.events.rows import RowBlock
+from streams.trees.notices import folded
+from streams.trees.vocabulary import Vocabulary
+
+_FEWEST_CELLS = 20
+
+
+class Strangers:
+    """Values that the model does not know count as missing, which is easy to overlook."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._by_spelling = {
+            (name, folded(text)): text for name, text in vocabulary.ids if text is not None
+        }
+        self._cells: Counter[str] = Counter()
+        self._unknown: Counter[str] = Counter()
+        self._doubts: dict[str, str] = {}
+
+    def check(self, block: RowBlock) -> None:
+        vocabulary, counts = self._vocabulary, np.bincount(block.cell_feature).tolist()
+        for name, text, count in zip(block.names, block.texts, counts, strict=False):
+            self._cells[name] += count
+            is_column = name in vocabulary.numeric_columns or name in vocabulary.text_columns
+            if not is_column or (name, text) in vocabulary.ids:
+                continue
+            self._unknown[name] += count
+            if text is not None and (known := self._by_spelling.get((name, folded(text)))):
+                self._doubts.setdefault(
+                    name, f'"{text[:60]}", where the model knows "{known[:60]}"'
+                )
+            elif text is not None and name not in vocabulary.text_columns:
+                self._doubts.setdefault(name, f'"{text[:60]}", where the model knows only numbers')
+
+    def warnings(self) -> list[str]:
+        doubts = {
+            name: f"{count / self._cells[name]:.0%} values that the model has never seen"
+            for name, count in self._unknown.items()
+            if 2 * count > self._cells[name] >= _FEWEST_CELLS
+        }
+        return [
+            f'Column "{name}" has {what}. Unknown values count as missing.'
+            for name, what in (doubts | self._doubts).items()
+        ]

@@ -1,0 +1,82 @@
+"""The aggregator with labels that come late."""
+
+import json
+import random
+
+import pytest
+
+from streams.events.public import LabelReport
+from streams.events.rows import Tick
+from streams.in_process import InProcessModel, Lane
+from streams.join.settings import JoinSettings
+from streams.sources.reordering import with_late_labels
+from streams.trees.aggregator import Aggregator
+from streams.trees.presets import LocalStatistics
+from streams.trees.settings import LearnerSettings
+from tests.support.data import mixed_stream, numeric_stream
+from tests.support.late import instance, label, sequenced, with_labels_late
+from tests.support.runs import EAGER, blocks_of, lines_of
+
+
+def run(inputs, learner=None, **join):
+    aggregator = Aggregator(LearnerSettings(**learner or {}), 1, join=JoinSettings(**join))
+    return list(InProcessModel(aggregator, [Lane(LocalStatistics(0, 1))]).run(inputs))
+
+
+def report_of(outputs):
+    return [each for each in outputs if isinstance(each, LabelReport)][-1]
+
+
+def test_predictions_are_those_of_evaluate_with_the_same_delay(learner_and_stream):
+    learner, stream = learner_and_stream
+    inputs = sequenced(with_labels_late(stream, 300), 777, learner.get("task") == "regression")
+    expected = run(with_late_labels(blocks_of(stream), 300), learner)
+    assert lines_of(run(inputs, learner)) == lines_of(expected)
+
+
+def test_the_score_is_that_of_the_predictions_that_were_sent(learner_and_stream):
+    learner, stream = learner_and_stream
+    is_regression = learner.get("task") == "regression"
+    inputs = sequenced(with_labels_late(stream, 300), 777, is_regression)
+    outputs = run([*inputs, Tick(learn=True), Tick(report=True)], learner)
+    sent = [json.loads(line)["prediction"] for line in lines_of(outputs)]
+    pairs = [(ours, true) for ours, (_, true) in zip(sent, stream, strict=True) if true is not None]
+    report = report_of(outputs)
+    if is_regression:
+        errors = [abs(ours - true) for ours, true in pairs if ours is not None]
+        assert report.mae == pytest.approx(sum(errors) / len(errors))
+    else:
+        assert report.accuracy == pytest.approx(sum(a == b for a, b in pairs) / len(pairs))
+    assert report.matched == report.learned_rows == len(pairs)
+
+
+@pytest.fixture(params=[{}, EAGER, {"task": "regression"}], ids=["stacked", "oza", "regression"])
+def learner_and_stream(request):
+    return request.param, (numeric_stream if "task" in request.param else mixed_stream)(3_000)
+
+
+def test_it_learns_from_positives_alone_and_does_not_take_what_is_new_for_positive():
+    rng, events, chances = random.Random(0), [], []
+    for row in range(12_000):
+        features = {"x": rng.random(), "week": f"w{row // 1_000}"}
+        chances.append(0.6 if features["x"] > 0.8 else 0.02)
+        events.append(instance(row, row, features))
+        events += [label(row, "fraud", row)] if rng.random() < chances[-1] else []
+    outputs = run(sequenced(events), label_wait_seconds=2, expired_label="ok")
+    said = [json.loads(line)["probabilities"]["fraud"] for line in lines_of(outputs)[6_000:]]
+    assert sum(abs(a - b) for a, b in zip(said, chances[6_000:], strict=True)) / 6_000 < 0.04
+
+
+def test_it_learns_when_more_rows_wait_than_the_model_keeps_predictions_for():
+    rng = random.Random(0)
+    stream = [({"x": (x := rng.random())}, x > 0.3) for _ in range(90_000)]
+    sent = map(json.loads, lines_of(run(sequenced(with_labels_late(stream, 40_000))))[80_000:])
+    right = [each["probabilities"][str(stream[each["id"]][1]).lower()] for each in sent]
+    assert sum(right) / len(right) > 0.97
+
+
+def test_a_tick_changes_the_settings_from_its_place_on():
+    first, second = sequenced([*map(instance, range(10)), instance(10), label(1), label(9)], 10)
+    change = Tick(join_settings={"waiting_rows": 2})
+    report = report_of(run([first, change, second, Tick(report=True)]))
+    assert (report.cut_short, report.matched, report.waiting_labels) == (9, 1, 1)

@@ -1,0 +1,108 @@
+"""Labels on their own topic, through a real broker and real workers."""
+
+import json
+
+import pytest
+
+from streams.events.rows import source_of
+from streams.sources.reordering import with_late_labels
+from streams.trees.settings import LearnerSettings
+from tests.support.data import STREAMS, mixed_stream, read_stream
+from tests.support.late import instance, label, with_labels_late
+from tests.support.runs import blocks_of, lines_of
+from topologies.embedded import EmbeddedModel
+
+
+def evaluated(stream, delay):
+    model = EmbeddedModel(LearnerSettings(), 1)
+    return lines_of(model.run(with_late_labels(blocks_of(stream), delay)))
+
+
+def accuracy_of(lines, stream):
+    pairs = zip(map(json.loads, lines), stream, strict=True)
+    return sum(event["prediction"] == truth for event, (_, truth) in pairs) / len(stream)
+
+
+@pytest.mark.parametrize("source", ["elec", "generated"])
+def test_live_labels_1000_rows_late_score_as_in_evaluate(source, model, request):
+    if source == "elec":
+        request.getfixturevalue("shared")
+    stream = (
+        read_stream(STREAMS / "elec.csv.gz") if source == "elec" else mixed_stream(15_000, 0, 0)
+    )
+    model.create_topics(labels=2)
+    model.start_worker().wait_for_log("Reading")
+    events = with_labels_late(stream, 1_000)
+    for at, each in enumerate(events):
+        if "label" in each.event:
+            events[at] = label(str(each.event["id"]), each.event["label"])
+            events[at] = events[at]._replace(source=source_of(at % 3 % 2, True))
+    model.send(events, live=True)
+
+    ours = accuracy_of([each.value for each in model.consume(len(stream))], stream)
+    expected = accuracy_of(evaluated(stream, 1_000), stream)
+    print(f"over Kafka {100 * ours:.2f}, evaluate {100 * expected:.2f}")
+    assert ours == pytest.approx(expected, abs=0.005)
+    report = model.wait_for_metric("labels", learned_rows=len(stream))
+    assert (report["matched"], report["accuracy"]) == (len(stream), pytest.approx(ours))
+
+
+def test_a_backlog_joins_as_it_would_have_live_and_waiting_rows_outlive_a_kill(model):
+    stream = mixed_stream(30_000)
+    events = [each._replace(time_ms=at) for at, each in enumerate(with_labels_late(stream, 9_000))]
+    before = next(at for at, each in enumerate(events) if each.event["id"] == 20_000)
+    model.create_topics(instances=1, labels=1)
+    model.send(events[:before])
+    # Far shorter than the backlog, so that reading one topic first would expire most rows.
+    settings = {"label_wait_seconds": 20, "snapshot_seconds": 0.05}
+    first = model.start_worker(**settings)
+    model.wait_for_metric("labels", rows_predicted=20_000, queued=0)
+    first.kill()
+    model.send(events[before:])
+    second = model.start_worker(**settings)
+
+    assert [each.value for each in model.consume(len(stream))] == evaluated(stream, 9_000)
+    assert "aggregator starts from a snapshot" in second.log
+    assert model.span("waiting")[1] > 0
+    labelled = sum(truth is not None for _, truth in stream)
+    assert model.wait_for_metric("labels", learned_rows=labelled)["matched"] == labelled
+
+
+def test_two_ingest_workers_keep_step_through_a_backlog(model):
+    model.create_topics(instances=2, labels=2)
+    pair = [model.start_worker(roles="ingest", label_wait_seconds=1e6) for _ in range(2)]
+    pair[0].wait_until(lambda: all(each.partitions.count("[") == 2 for each in pair))
+    for each in pair:
+        assert each.stop() == 0
+    # One worker has all the instances and the other all the labels, over five times the wait.
+    rows, step_ms = 300, 1_000
+    events = [instance(row, row * step_ms) for row in range(rows)]
+    late = (label(row, at=(row + 5) * step_ms) for row in range(rows))
+    model.send(events + [each._replace(source=source_of(1, True)) for each in late])
+    for _ in pair:
+        model.start_worker(roles="ingest", label_wait_seconds=60)
+    model.start_worker(roles="aggregator,statistics", label_wait_seconds=60)
+    report = model.wait_for_metric("labels", rows_predicted=rows, waiting_rows=0)
+    assert (report["matched"], report["expired"]) == (rows, 0)
+
+
+def test_every_label_is_accounted_for_and_a_new_partition_is_read(model):
+    worker = model.start_worker(waiting_rows=5, expired_label="no")
+    worker.wait_for_log("Reading")
+    model.send([*map(instance, range(8)), label(7), label(7), label("own", features={"x": 1})])
+    model.produce([(b"6", b'{"label": "yes"}'), (b"gone", None), (None, b"{}")], "labels")
+    worker.wait_for_log("RIPARIAN_WAITING_ROWS=5")
+    model.add_partitions("labels", 2)
+    model.add_partitions("instances", 3)
+    worker.wait_until(
+        lambda: "instances[2]" in worker.partitions and "labels[1]" in worker.partitions
+    )
+    model.produce([(None, label("none").value)], "labels", partition=1)
+    model.produce([(None, instance(8).value)], partition=2)
+
+    report = model.wait_for_metric("labels", rows_predicted=9, waiting_labels=1, queued=0)
+    counts = {"matched": 2, "repeated": 1, "with_features": 1, "expired": 4, "cut_short": 4}
+    assert counts.items() <= report.items()
+    assert report["learned_rows"] == 5
+    [letter] = model.consume(1, "dead-letters", quiet_seconds=0.1)
+    assert json.loads(letter.value)["topic"] == f"{model.name}.labels"

@@ -1,0 +1,79 @@
+"""Snapshots in a real broker, with two owners in one process."""
+
+import asyncio
+
+import numpy as np
+import pytest
+
+from streams.state import State
+from topologies.kafka.admin import StaleError, ensure_topics
+from topologies.kafka.checkpointer import Checkpointer
+from topologies.kafka.outbox import Outbox
+from topologies.topics import Topics
+
+
+class Owner:
+    def __init__(self, model):
+        self.brokers, self.topics = [model.broker], Topics.of(model.name)
+
+    async def __aenter__(self):
+        await ensure_topics(
+            self.brokers, self.topics.public_specs() + self.topics.internal_specs(1)
+        )
+        self.checkpointer = Checkpointer(self.brokers, self.topics.home_of_aggregator(), None)
+        self.state = (await self.checkpointer.begin()).state
+        self.outbox = Outbox(self.brokers)
+        await self.outbox.start(owner=self.checkpointer.producer)
+        return self
+
+    async def __aexit__(self, *_):
+        await self.checkpointer.close()
+        await self.outbox.stop()
+
+    async def save(self, name, settled=()):
+        """The state is larger than a message."""
+        parts = {str(each): {"rows": np.full(10, each)} for each in settled}
+        state = State({"name": name}, {"bulk": np.arange(300_000)}, parts)
+        self.checkpointer.save(state, [0, 0], self.outbox)
+        await self.checkpointer.wait()
+
+    async def predict(self, value):
+        await self.outbox.send(self.topics.predictions, 0, value)
+        await self.outbox.flush()
+
+
+def test_a_former_owner_can_write_neither_a_snapshot_nor_a_prediction(model):
+    async def run():
+        async with Owner(model) as former:
+            await former.save("former")
+            await former.predict(b"0")
+            async with Owner(model) as present:
+                assert present.state.facts == {"name": "former"}
+                with pytest.raises(StaleError):
+                    await former.save("stale")
+                await present.predict(b"1")
+                with pytest.raises(StaleError):
+                    await former.predict(b"stale")
+        async with Owner(model) as last:
+            assert last.state.facts == {"name": "former"}
+            assert np.array_equal(last.state.arrays["bulk"], np.arange(300_000))
+
+    asyncio.run(run())
+    assert [each.value for each in model.consume(2, quiet_seconds=0.2)] == [b"0", b"1"]
+
+
+def test_a_settled_part_is_written_once_even_by_the_next_owner_and_later_trimmed(model):
+    async def run():
+        async with Owner(model) as first:
+            await first.save("a", range(10))
+            await first.save("b", range(5, 15))
+        async with Owner(model) as second:
+            await second.save("c", range(10, 20))
+            await second.checkpointer.finish()
+        async with Owner(model) as third:
+            return {name: part["rows"][0] for name, part in third.state.settled.items()}
+
+    assert asyncio.run(run()) == {str(each): each for each in range(10, 20)}
+    # Parts 5 to 9 are kept for the spare snapshot.
+    assert len(model.consume(15, "waiting", quiet_seconds=0.2)) == 15
+    assert model.span("waiting")[0] == 5

@@ -1,0 +1,126 @@
+"""The ingest role: users' topics to `.sequenced`, in order of time."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from aiokafka.errors import KafkaError
+from faust.types import TP
+
+from streams.events.rows import source_of
+from streams.ingest import Ingest, SourceRecord
+from streams.merging import UNKNOWN_TIME, TimeMerger
+from topologies.kafka.batch_transport import BatchConsumer
+from topologies.kafka.outbox import Outbox
+from topologies.kafka.role import Bookmarks
+from topologies.settings import Settings
+from topologies.topics import Topics
+
+# Workers learn of each other's progress about once a second, so each may run a little ahead.
+_LEAST_SLACK_SECONDS, _SLACK_SHARE_OF_WAIT = 30, 0.01
+_LOOK_ELSEWHERE_SECONDS, _LOG_SECONDS = 0.25, 10
+
+log = logging.getLogger("riparian")
+
+
+class IngestRole:
+    def __init__(self, topics: Topics, settings: Settings) -> None:
+        self.input_topics = [topics.instances, topics.labels]
+        self.next_offsets: dict[TP, int] = {}
+        self.processor = Ingest(topics.instances, topics.labels)
+        self._topics = topics
+        self._outbox = Outbox(settings.broker)
+        slack = max(_LEAST_SLACK_SECONDS, _SLACK_SHARE_OF_WAIT * settings.label_wait_seconds)
+        self._merger = TimeMerger(round(1_000 * slack))
+        self._elsewhere: dict[TP, int | None] = {}  # the next timestamp of other workers' sources
+        self._looked_at = self._logged_at = 0.0
+        self._tombstones_logged = 0
+
+    async def take_over(self, partitions: set[TP], consumer: BatchConsumer) -> None:
+        self._consumer = consumer
+        kept = {each: at for each, at in self.next_offsets.items() if each in partitions}
+        if not kept:
+            await self._outbox.stop()
+        if partitions:
+            await self._outbox.start()
+        new = {each: await self._first_offset(each) for each in partitions - set(kept)}
+        self._merger.assign(list(map(self._source, partitions)), list(map(self._source, kept)))
+        self.next_offsets = kept | new
+        others = consumer.partitions_of(self.input_topics) - partitions if partitions else set()
+        self._elsewhere = dict.fromkeys(others, UNKNOWN_TIME)
+
+    async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
+        self._merger.add(self._source(partition), records)
+        self.next_offsets[partition] = records[-1].offset + 1
+        await self._release()
+
+    async def on_time(self) -> None:
+        now = time.monotonic()
+        if self._elsewhere and now >= self._looked_at + _LOOK_ELSEWHERE_SECONDS:
+            self._looked_at = now
+            with suppress(KafkaError, TimeoutError):
+                notes = await asyncio.wait_for(self._consumer.notes(set(self._elsewhere)), 1)
+                self._elsewhere |= {
+                    each: int(note) if note else None for each, note in notes.items()
+                }
+        await self._release()
+        if (
+            self.processor.tombstones > self._tombstones_logged
+            and now > self._logged_at + _LOG_SECONDS
+        ):
+            self._tombstones_logged, self._logged_at = self.processor.tombstones, now
+            log.info("%d tombstones skipped", self.processor.tombstones)
+
+    def is_full(self, partition: TP) -> bool:
+        return self._merger.is_full(self._source(partition))
+
+    def bookmarks(self) -> Bookmarks:
+        bookmarks, behind = {}, self._behind()
+        for partition, next_offset in self.next_offsets.items():
+            source = self._source(partition)
+            held = self._merger.first_held_offset(source)
+            next_time = self._merger.next_time(source, source in behind)
+            note = "" if next_time is None else str(next_time)
+            bookmarks[partition] = (next_offset if held is None else held, note)
+        return bookmarks
+
+    async def flush(self) -> None:
+        await self._outbox.flush()
+
+    async def finish(self) -> None:
+        await self._outbox.flush()
+        if self.next_offsets and self._consumer.is_reading:
+            await self._consumer.try_commit(self.bookmarks())
+
+    def problem(self) -> str | None:
+        return None
+
+    async def _release(self) -> None:
+        while True:
+            elsewhere = {self._source(each): time_ms for each, time_ms in self._elsewhere.items()}
+            now_ms = int(1_000 * time.time())
+            sources, records = self._merger.release(self._behind(), elsewhere, now_ms)
+            if not records:
+                return
+            for encoded in self.processor.on_records(sources, records):
+                await self._outbox.send(self._topics.sequenced, 0, encoded)
+
+    def _behind(self) -> list[int]:
+        offsets = self.next_offsets.items()
+        return [self._source(each) for each, at in offsets if self._consumer.has_more(each, at)]
+
+    def _source(self, partition: TP) -> int:
+        return source_of(partition.partition, partition.topic == self._topics.labels)
+
+    async def _first_offset(self, partition: TP) -> int:
+        earliest = (await self._consumer.earliest_offsets(partition))[partition]
+        committed = await self._consumer.committed_offset(partition)
+        if committed is not None and committed < earliest:
+            log.warning(
+                "%s, partition %d, has lost offsets %d to %d before they were read.",
+                *partition,
+                committed,
+                earliest - 1,
+            )
+        return max(earliest, committed or 0)

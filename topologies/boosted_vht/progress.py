@@ -1,0 +1,82 @@
+"""What the aggregator's worker tells its operator: counts, waits that are cut short, and stalls."""
+
+import logging
+import time
+
+from streams.events.public import StallReport
+from streams.trees.aggregator import Aggregator
+from topologies.kafka.health import UNHEALTHY_SECONDS
+
+_LOG_SECONDS, _WARN_SECONDS = 10, 600
+
+log = logging.getLogger("riparian")
+
+
+class Progress:
+    def __init__(self, aggregator: Aggregator) -> None:
+        self.problem: str | None = None
+        self._logged_at = self._moved_at = self._stall_said_at = time.monotonic()
+        self._warned_at = -float("inf")
+        self._logged, self._place = (0, 0, 0), (0, 0)
+        self._cut_short = aggregator.join.count("cut_short")
+
+    def check(self, aggregator: Aggregator) -> StallReport | None:
+        now = time.monotonic()
+        if now >= self._logged_at + _LOG_SECONDS:
+            self._logged_at = now
+            self._log_counts(aggregator)
+        if (
+            aggregator.join.count("cut_short") > self._cut_short
+            and now >= self._warned_at + _WARN_SECONDS
+        ):
+            self._warned_at = now
+            self._warn_of_bounds(aggregator)
+        return self._stall(aggregator, now)
+
+    def _log_counts(self, aggregator: Aggregator) -> None:
+        learner = aggregator.learner
+        counts = (aggregator.rows_predicted, aggregator.dead_letters, learner.count("learned_rows"))
+        if counts != self._logged:
+            self._logged = counts
+            is_oza = aggregator.settings.preset == "oza"
+            log.info(
+                "%d rows predicted, %d dead letters, %d rows learned, %d %s",
+                *counts,
+                learner.count("thrown_away") if is_oza else aggregator.drifts,
+                "updates thrown away" if is_oza else "drifts",
+            )
+
+    def _warn_of_bounds(self, aggregator: Aggregator) -> None:
+        settings, self._cut_short = aggregator.join.settings, aggregator.join.count("cut_short")
+        if settings.waiting_rows:
+            log.warning(
+                "Rows are leaving the label join before RIPARIAN_LABEL_WAIT_SECONDS=%g is up, for "
+                "want of room: %d so far. "
+                "The bounds are RIPARIAN_WAITING_ROWS=%d and RIPARIAN_WAITING_MB=%d.",
+                settings.label_wait_seconds,
+                self._cut_short,
+                settings.waiting_rows,
+                settings.waiting_mb,
+            )
+
+    def _stall(self, aggregator: Aggregator, now: float) -> StallReport | None:
+        awaited, seconds = aggregator.awaited_slices, now - self._moved_at
+        place = (aggregator.rows_predicted, aggregator.learner.answers_needed)
+        if place != self._place or not awaited:
+            self._place, self._moved_at, self._stall_said_at = place, now, now
+            if not self.problem:
+                return None
+            self.problem, awaited = None, []
+            log.warning("Predictions go on, after %.0f s.", seconds)
+        elif now >= self._stall_said_at + UNHEALTHY_SECONDS:
+            self._stall_said_at, slices = now, ", ".join(map(str, awaited))
+            self.problem = f"Predictions are waiting for the statistics of slice {slices}."
+            log.warning("%s Is its worker running?", self.problem)
+        else:
+            return None
+        return StallReport(
+            after_seq=-1,
+            rows_predicted=aggregator.rows_predicted,
+            awaited_slices=awaited,
+            seconds=round(seconds, 1),
+        )

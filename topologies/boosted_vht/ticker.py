@@ -1,0 +1,37 @@
+"""When the aggregator reports on labels, and when it learns those that are still queued."""
+
+import time
+
+from streams.events.rows import Tick
+from streams.trees.aggregator import Aggregator
+
+# A burst is learned in the order of its instances, so it should be whole before that begins.
+_PAUSE_SECONDS, _LONGEST_WAIT_SECONDS = 0.3, 5.0
+_REPORT_SECONDS = 5.0
+
+
+class Ticker:
+    """It has one tick on its way at a time, so an instance waits behind one at most."""
+
+    def __init__(self) -> None:
+        self._label_at = self._empty_at = self._reported_at = time.monotonic()
+        self._labels_seen = self._ticks_awaited = 0
+
+    def next_tick(self, aggregator: Aggregator) -> Tick | None:
+        now, join = time.monotonic(), aggregator.join
+        if join.labels_seen != self._labels_seen:
+            self._labels_seen, self._label_at = join.labels_seen, now
+        if not join.queued:
+            self._empty_at = now
+        if aggregator.ticks < self._ticks_awaited:
+            return None
+        has_waited = now >= min(
+            self._label_at + _PAUSE_SECONDS, self._empty_at + _LONGEST_WAIT_SECONDS
+        )
+        learn = bool(join.queued) and has_waited
+        report = now >= self._reported_at + _REPORT_SECONDS and aggregator.has_news_of_labels
+        if not (learn or report):
+            return None
+        self._reported_at = now if report else self._reported_at
+        self._ticks_awaited = aggregator.ticks + 1
+        return Tick(learn, report)

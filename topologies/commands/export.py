@@ -1,0 +1,100 @@
+"""`riparian export`: the newest snapshots, brought up to date here from the model's topics.
+
+That needs nothing of the workers, so it does not hold them up, and they need not be running.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from aiokafka.admin import AIOKafkaAdminClient
+
+from streams.errors import RiparianError
+from streams.events.rows import Tick
+from streams.in_process import InProcessModel, Lane
+from streams.output_file import replacing
+from streams.trees.aggregator import Aggregator, SavedModel
+from streams.trees.model_file import write_model
+from streams.trees.presets import LocalStatistics
+from topologies.boosted_vht.stored_model import download
+from topologies.boosted_vht.stored_settings import StoredSettings, read_settings
+from topologies.kafka.admin import TP, connected
+from topologies.kafka.logs import LogReader, RecordsGoneError, log_reader
+from topologies.kafka.role import events_of
+from topologies.kafka.snapshots import find_start
+from topologies.settings import Settings
+from topologies.topics import Topics
+
+_TRIES = 3
+
+
+def export_model(settings: Settings, path: Path) -> None:
+    with replacing(path) as output:
+        saved = asyncio.run(current_model(settings))
+        write_model(saved, output)
+    print(f'Saved model "{settings.model}" as {path}, after {saved.rows_predicted:,} predictions.')
+
+
+async def current_model(settings: Settings) -> SavedModel:
+    topics = Topics.of(settings.model)
+    async with connected(AIOKafkaAdminClient, settings.broker) as admin:
+        exists = {topics.settings, topics.slices} <= set(await admin.list_topics())
+        stored = await read_settings(settings, topics) if exists else None
+        if stored is None:
+            raise RiparianError(
+                f'There is no model "{settings.model}" at {", ".join(settings.broker)}. '
+                "Check RIPARIAN_MODEL and RIPARIAN_BROKER."
+            )
+        [description] = await admin.describe_topics([topics.slices])
+    tries_left = _TRIES
+    while True:
+        try:
+            async with log_reader(settings.broker) as reader:
+                return await _replay(reader, settings, stored, len(description["partitions"]))
+        except RecordsGoneError:  # A worker may have trimmed them, after a newer snapshot.
+            if not (tries_left := tries_left - 1):
+                raise
+
+
+async def _replay(
+    reader: LogReader, settings: Settings, stored: StoredSettings, slices: int
+) -> SavedModel:
+    topics = Topics.of(settings.model)
+    homes = [topics.home_of_aggregator(), *map(topics.home_of_slice, range(slices))]
+    first, *slice_starts = starts = [await find_start(reader, home) for home in homes]
+    sequenced, results = homes[0].inputs
+    # All that the other topics hold comes from `.sequenced`, so its end is taken last.
+    offsets = {each: at for start in starts for each, at in start.next_offsets.items()}
+    ends = {each: (await reader.span(each))[1] for each in sorted(offsets, key=sequenced.__eq__)}
+
+    async def events(partition: TP) -> AsyncIterator[Any]:
+        async for record in reader.read(partition, offsets[partition], ends[partition]):
+            [event] = events_of(partition, [record], offsets[partition])
+            offsets[partition] += 1
+            yield event
+
+    answers, lanes = [each async for each in events(results)], []
+    for index, start in enumerate(slice_starts):
+        lanes.append(Lane(LocalStatistics(index, slices)))
+        if start.state:
+            lanes[-1].statistics.resume(start.state)
+        for partition in sorted(
+            start.next_offsets
+        ):  # Control first, so that slices do not pile up.
+            async for event in events(partition):
+                answers += lanes[-1].send(event)
+
+    aggregator, saved = Aggregator(stored.learner, slices, join=stored.join), None
+    if first.state:
+        aggregator.resume(first.state)
+    elif stored.start:
+        saved = await download(settings.broker, topics.start, stored.start)
+    model = InProcessModel(aggregator, lanes, saved)
+    model.catch_up(answers)
+    async for event in events(sequenced):
+        deque(model.run([event]), maxlen=0)
+    while aggregator.join.queued:
+        deque(model.run([Tick(learn=True)]), maxlen=0)
+    return model.snapshot()

@@ -1,0 +1,63 @@
+"""Noticing that a worker makes no progress, and saying so on `/healthz`."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from aiohttp import web
+from faust.types.settings import Settings as FaustSettings
+
+from streams.errors import RiparianError
+from topologies.kafka.admin import BrokerError
+
+UNHEALTHY_SECONDS = 10
+
+_FAUST_PORT = 6066
+# A longer gap between two checks means that the worker was frozen or busy, not that it was stuck.
+_LONGEST_GAP_SECONDS = 10
+
+log = logging.getLogger("riparian")
+
+
+class Watchdog:
+    def __init__(self, patience_seconds: float) -> None:
+        self._patience_seconds = patience_seconds
+        self._trouble: str | None = None
+        self._seconds = 0.0
+        self._checked_at = time.monotonic()
+
+    @property
+    def problem(self) -> str | None:
+        return self._trouble if self._seconds >= UNHEALTHY_SECONDS else None
+
+    def note(self, trouble: str | None) -> None:
+        gap, self._checked_at = time.monotonic() - self._checked_at, time.monotonic()
+        self._seconds = self._seconds + min(gap, _LONGEST_GAP_SECONDS) if trouble else 0.0
+        self._trouble = trouble
+        if self._seconds >= self._patience_seconds:
+            raise BrokerError(f"No progress for {self._patience_seconds:g} s. {trouble}")
+
+
+async def serve_health(conf: FaustSettings, problems: Callable[[], list[str]]) -> web.AppRunner:
+    """Where Faust's `--web-bind` and `--web-port` say."""
+
+    async def answer(_: web.Request) -> web.Response:
+        found = problems()
+        return web.Response(text="\n".join(found or ["ok"]) + "\n", status=503 if found else 200)
+
+    application = web.Application()
+    application.router.add_get("/healthz", answer)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    # Workers that share a machine and name no port should still start.
+    for port in (conf.web_port, 0) if conf.web_port == _FAUST_PORT else (conf.web_port,):
+        try:
+            await web.TCPSite(runner, conf.web_bind, port).start()
+        except OSError as error:
+            reason = error.strerror
+            continue
+        host, bound = runner.addresses[0][:2]
+        level = logging.INFO if port else logging.WARNING
+        log.log(level, "The health check is at http://%s:%d/healthz", host, bound)
+        return runner
+    raise RiparianError(f"The health check cannot listen on port {conf.web_port}: {reason}")

@@ -1,0 +1,72 @@
+"""Reading and trimming stretches of internal topics, outside the consumer group."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
+from aiokafka.errors import OffsetOutOfRangeError
+
+from streams.errors import BrokenLogError
+from topologies.kafka.admin import READ_SECONDS, TP, connected
+
+
+class RecordsGoneError(BrokenLogError):
+    def __init__(self, partition: TP, offset: int) -> None:
+        super().__init__(
+            f"{partition.topic}, partition {partition.partition}, no longer has its records from "
+            f"offset {offset:,}, and the model cannot be rebuilt without them. "
+            "Start a model under a new name."
+        )
+
+
+class LogReader:
+    def __init__(self, consumer: AIOKafkaConsumer) -> None:
+        self._consumer = consumer
+
+    async def span(self, partition: TP) -> tuple[int, int]:
+        """Its first offset, and the end of what is committed."""
+        plain = TopicPartition(*partition)
+        self._consumer.assign([plain])
+        self._consumer.seek(plain, 0)
+        self._consumer.pause(plain)
+        start = (await self._consumer.beginning_offsets([plain]))[plain]
+        return start, (await self._consumer.end_offsets([plain]))[plain]
+
+    async def read(self, partition: TP, start: int, end: int) -> AsyncIterator[ConsumerRecord]:
+        plain, clock = TopicPartition(*partition), asyncio.get_running_loop().time
+        self._consumer.assign([plain])
+        self._consumer.seek(plain, start)
+        position, deadline = start, clock() + READ_SECONDS
+        while position < end:
+            try:
+                fetched = await self._consumer.getmany(timeout_ms=20)
+            except OffsetOutOfRangeError:
+                raise RecordsGoneError(partition, position) from None
+            for record in fetched.get(plain, ()):
+                if record.offset < end:
+                    yield record
+            if (moved := await self._consumer.position(plain)) > position:
+                position, deadline = moved, clock() + READ_SECONDS
+            elif clock() > deadline:
+                raise TimeoutError(f"reading {partition.topic}")
+
+
+@asynccontextmanager
+async def log_reader(brokers: Sequence[str]) -> AsyncIterator[LogReader]:
+    async with connected(
+        AIOKafkaConsumer,
+        brokers,
+        isolation_level="read_committed",
+        auto_offset_reset="none",
+        fetch_max_wait_ms=20,
+        max_partition_fetch_bytes=8 << 20,
+    ) as consumer:
+        yield LogReader(consumer)
+
+
+async def trim(brokers: Sequence[str], first_kept: Mapping[TP, int]) -> None:
+    cuts = {TopicPartition(*each): RecordsToDelete(offset) for each, offset in first_kept.items()}
+    async with connected(AIOKafkaAdminClient, brokers) as admin:
+        await admin.delete_records(cuts)
