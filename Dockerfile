@@ -9,6 +9,6 @@ RUN pip install --no-cache-dir --constraint /source/constraints.txt /source
 USER riparian
 WORKDIR /home/riparian
 # Fills the kernel cache, which a container on the same kind of CPU then starts from.
-RUN python -c "from topologies.embedded import compile_kernels; compile_kernels()"
+RUN python -c "from topologies.embedded import compile_worker_kernels; compile_worker_kernels()"
 
 CMD ["faust", "-A", "topologies.boosted_vht", "worker", "-l", "info"]

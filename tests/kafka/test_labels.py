@@ -70,16 +70,16 @@ def test_a_backlog_joins_as_it_would_have_live_and_waiting_rows_outlive_a_kill(m
 
 def test_two_ingest_workers_keep_step_through_a_backlog(model):
     model.create_topics(instances=2, labels=2)
-    pair = [model.start_worker(roles="ingest", label_wait_seconds=1e6) for _ in range(2)]
-    pair[0].wait_until(lambda: all(each.partitions.count("[") == 2 for each in pair))
-    for each in pair:
-        assert each.stop() == 0
-    # One worker has all the instances and the other all the labels, over five times the wait.
-    rows, step_ms = 300, 1_000
+    # The group waits for a killed member, so the next workers all start in one generation.
+    killed = model.start_worker(roles="ingest")
+    killed.wait_for_log("Reading")
+    killed.kill()
+    # One worker has all the instances and the other all the labels, over three times the wait.
+    rows, step_ms = 200, 1_000
     events = [instance(row, row * step_ms) for row in range(rows)]
     late = (label(row, at=(row + 5) * step_ms) for row in range(rows))
     model.send(events + [each._replace(source=source_of(1, True)) for each in late])
-    for _ in pair:
+    for _ in range(2):
         model.start_worker(roles="ingest", label_wait_seconds=60)
     model.start_worker(roles="aggregator,statistics", label_wait_seconds=60)
     report = model.wait_for_metric("labels", rows_predicted=rows, waiting_rows=0)
