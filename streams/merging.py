@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from streams.arrays import Int32s, Int64s
+from streams.compiled import kernel
 from streams.events.rows import holds_labels
 from streams.ingest import SourceRecord
 
@@ -19,30 +20,51 @@ Time = TypeVar("Time", int, Int64s)
 UNKNOWN_TIME = -1
 
 _ROWS_PER_RELEASE = 8_192
-# What a source has yet to bring is taken to be no older than the oldest of its last few records.
+# A stamp is judged by the records behind it, so the last few of a source settle nothing yet.
 _LAST_FEW = 16
+_STAMPS_REMEMBERED = 1_024
 _MOST_BATCHES = 4
 _LIVE_MS = 5_000
 _LATEST_MS = 1 << 60
+
+
+@kernel
+def _follow_longest_rise(stamps: Int64s, ends: Int64s, before: Int64s, times: Int64s) -> None:
+    """Keep as many stamps as can be in order. Each of the others takes its neighbour's time."""
+    length = 0  # `ends[n]` is where the rise of n + 1 stamps with the lowest end stops
+    for at in range(len(stamps)):
+        low = length if length and stamps[ends[length - 1]] <= stamps[at] else 0
+        high = length
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if stamps[ends[middle]] <= stamps[at] else (low, middle)
+        before[at], ends[low], length = ends[low - 1] if low else -1, at, max(length, low + 1)
+    kept = ends[length - 1]
+    for at in range(len(stamps) - 1, -1, -1):
+        kept = before[kept] if at < kept and before[kept] >= 0 else kept
+        times[at] = stamps[kept]
+
+
+def times_in_order(stamps: Int64s) -> Int64s:
+    ends, before, times = np.empty((3, len(stamps)), np.int64)
+    _follow_longest_rise(stamps, ends, before, times)
+    return times
 
 
 class _Queue:
     def __init__(self) -> None:
         self.records: list[SourceRecord] = []
         self.times: Int64s = np.zeros(0, np.int64)
-        self.last_times: Int64s = np.zeros(0, np.int64)
+        self.horizon_ms = UNKNOWN_TIME  # what is yet to come is taken to be no older
         self.batch_ends: deque[int] = deque()
-
-    @property
-    def horizon_ms(self) -> int:
-        return int(self.last_times.min()) if len(self.last_times) else UNKNOWN_TIME
+        self._stamps: Int64s = np.zeros(0, np.int64)  # of the last records taken too
 
     def add(self, records: Sequence[SourceRecord]) -> None:
-        times = np.fromiter(map(attrgetter("timestamp"), records), np.int64).clip(0, _LATEST_MS)
+        new = np.fromiter(map(attrgetter("timestamp"), records), np.int64).clip(0, _LATEST_MS)
+        self._stamps = np.append(self._stamps[-len(self.records) - _STAMPS_REMEMBERED :], new)
         self.records += records
-        # No later than any record behind it, so that a stamp in the future holds up none of them.
-        self.times = np.minimum.accumulate(np.append(self.times, times)[::-1])[::-1]
-        self.last_times = np.append(self.last_times, times)[-_LAST_FEW:]
+        times = times_in_order(self._stamps)
+        self.times, self.horizon_ms = times[-len(self.records) :], int(times[-_LAST_FEW:][0])
         self.batch_ends.append(len(self.records))
 
     def take(self, count: int) -> list[SourceRecord]:

@@ -51,12 +51,23 @@ def test_a_backlog_comes_out_in_order_of_time_with_instances_first(seed):
     assert order == sorted((time, source % 2) for source in times for time in times[source])
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_stamp_in_the_future_moves_no_other_record(seed):
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(("wild", "count"), [(2**63 - 1, 1), (10**9, 7), (5, 1), (-1, 1), (5, 60)])
+def test_stamps_in_the_future_or_the_past_move_no_other_record(seed, wild, count):
+    rng, usual = random.Random(seed), range(1_000, 1_600)
+    times = {INSTANCES: list(usual[::2]), LABELS: list(usual[1::2])}
+    at = rng.randrange(count + 1, 280)
+    times[seed % 2][at:at] = [wild] * count
+    order = [time for _, time in read_backlog(times, rng)]
+    assert ([time for time in order if time in usual], order.count(wild)) == (list(usual), count)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_backlog_with_any_stamps_comes_out_whole(seed):
     rng = random.Random(seed)
-    times = {INSTANCES: list(range(0, 600, 2)), LABELS: list(range(1, 600, 2))}
-    times[seed % 2].insert(rng.randrange(1, 300), 2**63 - 1)
-    assert [time for _, time in read_backlog(times, rng) if time < 600] == list(range(600))
+    times = {source: rng.choices(range(10 ** rng.randrange(5)), k=300) for source in range(4)}
+    order = read_backlog(times, rng)
+    assert {source: [time for at, time in order if at == source] for source in times} == times
 
 
 def test_instances_wait_for_nothing_while_there_are_no_labels():

@@ -10,6 +10,7 @@ from streams.events.rows import ARRIVAL, LABEL, Tick
 from streams.events.splits import StatePart
 from streams.hashing import hashes_of
 from streams.in_process import InProcessModel, Lane
+from streams.merging import times_in_order
 from streams.sources.instances import pack_rows
 from streams.trees.aggregator import Aggregator, SavedModel
 from streams.trees.learner import Answers, ForEverySlice, ForOneSlice
@@ -93,8 +94,9 @@ def compile_kernels(*presets: str) -> None:
 
 
 def compile_worker_kernels(*presets: str) -> None:
-    """Also those of the label join."""
+    """Also those of the merge and the label join."""
     compile_kernels(*presets)
+    times_in_order(np.zeros(1, np.int64))
     arrivals = np.zeros(2, ARRIVAL)
     arrivals["key"], arrivals["kind"][1] = hashes_of([b"id"] * 2), LABEL
     block = pack_rows(range(2), [0, 0], [{"number": 0.0}, {}], [None, "a"])

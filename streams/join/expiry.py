@@ -25,8 +25,6 @@ from streams.join.tables import (
     learn_oldest,
 )
 
-_ROWS_TO_LOOK_PAST = 16
-
 
 @inlined
 def time_after(recent_ms: Int64s, time_ms: int) -> int:
@@ -48,18 +46,21 @@ def time_of(recent_ms: Int64s) -> int:
 def expire_by_age(tables: Tables, rules: Rules, now_ms: int) -> None:
     for origin in (INSTANCES, LABELS):
         ring = tables.instances if origin == INSTANCES else tables.labels
-        while _oldest_is_due(ring, now_ms, now_ms - rules.wait_ms):
+        latest_ms = max(now_ms, time_of(tables.recent_ms[origin - INSTANCES]))
+        while _oldest_is_due(ring, latest_ms, now_ms - rules.wait_ms):
             _expire_oldest(tables, rules, origin)
         drop_done(ring)
 
 
 @inlined
-def _oldest_is_due(ring: Ring, now_ms: int, oldest_ms: int) -> bool:
-    """A record stamped in the future goes with the next one, which it would otherwise block."""
-    marks = ring.marks[0]
-    for number in range(marks.unexpired, min(marks.unexpired + _ROWS_TO_LOOK_PAST, marks.end)):
-        if entry_of(ring, number).stamp_ms <= now_ms:
-            return bool(entry_of(ring, number).stamp_ms < oldest_ms)
+def _oldest_is_due(ring: Ring, latest_ms: int, oldest_ms: int) -> bool:
+    """Records stamped in the future go with one soon after them, which they would else block."""
+    marks, ahead = ring.marks[0], 0
+    while marks.unexpired + ahead < marks.end:
+        stamp_ms = entry_of(ring, marks.unexpired + ahead).stamp_ms
+        if stamp_ms <= latest_ms:
+            return bool(stamp_ms < oldest_ms)
+        ahead += 1 + ahead // 4
     return False
 
 

@@ -11,7 +11,7 @@ from streams.events.public import Id, Label
 from streams.events.rows import EXAMPLE, INSTANCE, NO_LABEL, RowBlock
 from streams.join.kept_rows import CELL_BYTES, KeptRows
 from streams.join.matching import Incoming, learn_queued, match
-from streams.join.ring import NOT_FOUND, Ring
+from streams.join.ring import HELD, NOT_FOUND, READY, Ring
 from streams.join.scoring import keep_score
 from streams.join.settings import JoinSettings
 from streams.join.tables import ARRIVED, COUNTS, INSTANCES, LABELS, Rules, Tables
@@ -66,7 +66,7 @@ class LabelJoin:
             round(1_000 * settings.label_wait_seconds),
             settings.waiting_rows,
             1_000_000 * settings.waiting_mb,
-            math.nan if label is None else float(self._codes_of([label])[0]),
+            math.nan if label is None else float(self._codes_of([label], math.inf)[0]),
         )
 
     def on_block(self, block: RowBlock) -> Iterator[RowBlock]:
@@ -107,7 +107,7 @@ class LabelJoin:
 
     def resume(self, state: State) -> None:
         self._labels, self._label_codes = [], {}
-        self._codes_of(state.facts["labels"])
+        self._codes_of(state.facts["labels"], math.inf)
         self.configure(JoinSettings.model_validate(state.facts["settings"]))
         self._tables = self._tables._replace(
             instances=Ring.resumed(state.part("instances")),
@@ -121,15 +121,28 @@ class LabelJoin:
         """An instance's own label goes to the learner as it is, so any number will do for it."""
         labels = np.where(block.row_label == NO_LABEL, np.nan, 0.0)
         used, places = np.unique(block.row_label[~is_instance], return_inverse=True)
-        labels[~is_instance] = self._codes_of([block.labels[at] for at in used.tolist()])[places]
+        spellings = [block.labels[at] for at in used.tolist()]
+        if spellings and self._labels and len(self._labels) + len(used) > _MOST_SPELLINGS_OF_LABELS:
+            self._forget_unused_codes()
+        labels[~is_instance] = self._codes_of(spellings, _MOST_SPELLINGS_OF_LABELS)[places]
         return labels
 
-    def _codes_of(self, labels: list[Label]) -> Floats:
+    def _forget_unused_codes(self) -> None:
+        """Or stray labels that are long gone would fill the table for good."""
+        known, self._labels, self._label_codes = self._labels, [], {}
+        for ring in (self._tables.instances, self._tables.labels):
+            is_used = (ring.needs == HELD) | (ring.needs == READY)
+            codes, places = np.unique(ring.lessons["label"][is_used], return_inverse=True)
+            new_codes = self._codes_of([known[int(code)] for code in codes], math.inf)
+            ring.lessons["label"][is_used] = new_codes[places]
+        self.configure(self.settings)
+
+    def _codes_of(self, labels: list[Label], most: float) -> Floats:
         if self._is_regression:
             return numbers_of(labels)[:-1]
         for label in labels:
             is_new = (type(label), label) not in self._label_codes
-            if is_new and len(self._labels) < _MOST_SPELLINGS_OF_LABELS:
+            if is_new and len(self._labels) < most:
                 self._label_codes[type(label), label] = len(self._labels)
                 self._labels.append(label)
         codes = [self._label_codes.get((type(label), label), math.nan) for label in labels]

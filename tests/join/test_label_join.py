@@ -97,6 +97,23 @@ def test_a_timestamp_far_in_the_future_expires_nothing_and_keeps_nothing_from_ex
     assert expired == 2 + (wild.source == INSTANCES)
 
 
+@pytest.mark.parametrize(("event", "fate"), [(instance, "expired"), (label, "unmatched")])
+@pytest.mark.parametrize("count", [3, 14, 300])
+def test_a_run_of_future_timestamps_keeps_nothing_from_expiring(event, fate, count):
+    events = [event(f"wild{each}", at=FAR_FUTURE) for each in range(count)]
+    events += [event(each) for each in range(100)]
+    events += [event(f"later{each}", at=2 * HOUR) for each in range(3)]
+    assert Joined(events, label_wait_seconds=3_600).counts[fate] == count + 100
+
+
+def test_stray_labels_that_have_left_leave_room_for_new_ones():
+    strays = [label(f"stray{each}", f"junk{each}") for each in range(20_000)]
+    events = [instance(0), label(0, "first"), *strays, label(1, "new"), instance(1), instance(2)]
+    settings = {"waiting_rows": 2, "expired_label": "no"}
+    run = Joined([*events, instance(3), instance(4)], 1_000, restarts=True, **settings)
+    assert run.learned == [("#0", "first"), ("#1", "new"), ("#2", "no")]
+
+
 def test_a_timestamp_far_in_the_past_does_not_cut_its_rows_wait():
     events = [*map(instance, "abc"), instance("old", at=-(10**12)), *map(instance, "def")]
     run = Joined([*events, label("old")], waiting_rows=4, label_wait_seconds=60)
