@@ -178,6 +178,9 @@ def test_a_re_created_topic_is_told_from_a_repeat_by_its_timestamps():
     assert outputs_of(15, first_ms=100) == (0, 5)
     assert outputs_of(4, first_ms=200) == (1, 4)
     assert outputs_of(20, first_ms=200) == (0, 16)
+    assert outputs_of(6, first_ms=10**15) == (1, 6)
+    assert outputs_of(3, first_ms=300) == (1, 3)
+    assert outputs_of(5, first_ms=300) == (0, 2)
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
