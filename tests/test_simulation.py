@@ -13,8 +13,9 @@ def test_a_simulation_gives_the_outputs_of_an_undisturbed_run(simulation_seed):
     simulate(simulation_seed)
 
 
-def test_simulations_do_kill_processors():
-    assert min(map(simulate, range(3))) >= 3
+@pytest.mark.parametrize("event", ["kills", "settled parts read"])
+def test_simulations_do_kill_processors_and_resume_them(event):
+    assert sum(simulate(seed)[event] for seed in range(4)) >= 12
 
 
 @pytest.mark.parametrize(

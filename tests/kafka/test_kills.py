@@ -9,13 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from aiokafka import AIOKafkaProducer, TopicPartition
 
+from streams.join.settings import JoinSettings
+from streams.trees.settings import LearnerSettings
 from tests.support.cluster import Model, instance_records
 from tests.support.data import mixed_stream
-from tests.support.runs import behaviour_of, prediction_lines, trained
+from tests.support.late import instance, sequenced
+from tests.support.runs import behaviour_of, lines_of
+from topologies.embedded import EmbeddedModel
 
 ROLES = ("aggregator", "statistics", "ingest")
 # So short that a worker with rows to do is nearly always storing a snapshot.
 SETTINGS = {"snapshot_seconds": 0.01}
+# A fifth of the rows come on top of the labelled ones, wait, and are learned when they leave.
+JOIN = {"waiting_rows": 15_000, "expired_label": "flat"}
 
 
 class Feeder:
@@ -36,10 +42,10 @@ class Feeder:
 
 
 def test_kills_and_a_broker_restart_change_no_prediction(own_broker, tmp_path, request):
-    rows, kills = (200_000, 20) if request.config.getoption("long") else (40_000, 4)
-    stream, rng = mixed_stream(rows, unlabelled=0), random.Random(0)
+    rows, kills = (252_000, 20) if request.config.getoption("long") else (40_000, 4)
+    stream, rng = mixed_stream(rows, unlabelled=0.2), random.Random(0)
     with Model(own_broker.address, tmp_path) as model, ThreadPoolExecutor(1) as thread:
-        workers = {role: model.start_worker(roles=role, **SETTINGS) for role in ROLES}
+        workers = {role: model.start_worker(roles=role, **SETTINGS, **JOIN) for role in ROLES}
         workers["aggregator"].wait_for_log("Reading")
         feeder = Feeder(model, instance_records(stream))
         feeding = thread.submit(asyncio.run, feeder.run())
@@ -61,14 +67,16 @@ def test_kills_and_a_broker_restart_change_no_prediction(own_broker, tmp_path, r
                 kills_in_a_snapshot += kill(
                     workers[role], model, during_snapshot=role != "ingest" and turn % 2 == 0
                 )
-                workers[role] = model.start_worker(roles=role, **SETTINGS)
+                workers[role] = model.start_worker(roles=role, **SETTINGS, **JOIN)
         finally:
             feeder.allowed = rows
         feeding.result()
 
-        assert [each.value for each in model.consume(rows)] == prediction_lines(stream)
+        lines, final_model = undisturbed(stream)
+        assert [each.value for each in model.consume(rows)] == lines
         assert all(each.process.poll() is None for each in workers.values()), logs(workers)
-        assert_same_model(model.export(), trained(stream).snapshot())
+        assert_same_model(model.export(), final_model)
+        assert model.span("waiting")[1] > 0
         assert kills_in_a_snapshot >= kills // 4
         print(f"{kills_in_a_snapshot} of {kills} kills fell in the middle of a snapshot")
 
@@ -79,6 +87,15 @@ def test_kills_and_a_broker_restart_change_no_prediction(own_broker, tmp_path, r
         own_broker.run("stop")
         assert last.process.wait(30) == 1
         assert last.log.endswith("No progress for 3 s. Kafka does not answer.\n")
+
+
+def undisturbed(stream):
+    model = EmbeddedModel(LearnerSettings(), slices=1)
+    model.aggregator.join.configure(JoinSettings(**JOIN))
+    events = [
+        instance(row, None, values, label=truth) for row, (values, truth) in enumerate(stream)
+    ]
+    return lines_of(model.run(sequenced(events))), model.snapshot()
 
 
 def kill(worker, model, during_snapshot):

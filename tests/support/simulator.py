@@ -6,7 +6,8 @@ frozen worker would, or kills a processor, maybe half way through its outputs.
 
 import json
 import random
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
+from unittest.mock import patch
 
 import numpy as np
 
@@ -132,6 +133,7 @@ class Node:
             offsets, content, settled = self.snapshots[-1]
             parts = {name: unpacked(part) for name, part in settled.items()}
             processor.resume(State.unpacked(content, parts))
+            self.world.happened["settled parts read"] += len(parts)
             self.offsets = dict(offsets)
         return processor
 
@@ -237,7 +239,7 @@ class World:
     def __init__(self, seed):
         self.rng, self.scenario = random.Random(seed), Scenario(seed)
         self.log, self.trimmed = defaultdict(list), defaultdict(int)
-        self.is_stormy, self.kills = True, 0
+        self.is_stormy, self.happened = True, Counter()
         for source, record in as_records(self.scenario.events):
             self.log[source].append(record)
         statistics = [StatisticsNode(self, index) for index in range(self.scenario.slices)]
@@ -254,7 +256,7 @@ class World:
             try:
                 self.rng.choices(actions, weights)[0]()
             except Killed:
-                self.kills += 1
+                self.happened["kills"] += 1
                 node.land()
                 node.restart()
         raise AssertionError("it never comes to rest")
@@ -269,8 +271,11 @@ class World:
             values += values[start : start + self.rng.randint(1, 5)]
 
 
+# So that the few rows of a simulation fill parts that are stored only once.
+@patch("streams.join.ring._PAGE_ROWS", 32)
+@patch("streams.join.kept_rows._FULL_SIZE", 200)
 def simulate(seed):
-    """Returns the number of kills. A failure names its seed."""
+    """Returns what has happened, and how often. A failure names its seed."""
     try:
         world = World(seed)
         world.run()
@@ -286,4 +291,4 @@ def simulate(seed):
             assert log["predictions"] == calm["predictions"], "predictions differ from a calm run"
     except Exception as error:
         raise AssertionError(f"Simulation {seed} failed: {error!r}") from error
-    return world.kills
+    return world.happened
