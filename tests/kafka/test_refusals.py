@@ -48,3 +48,18 @@ def test_a_damaged_internal_topic_stops_the_worker(model, damage, words):
     assert first.stop() == 0
     damage(model)
     assert words in model.start_worker().last_words()
+
+
+@pytest.mark.parametrize("rows_before", [0, 20])
+def test_a_worker_whose_predictions_find_no_partition_stops(model, rows_before):
+    records = instance_records(mixed_stream(60))
+    model.create_topics(predictions=2)
+    worker = model.start_worker(patience_seconds=8)
+    worker.wait_for_log("Reading")
+    model.produce(records[:rows_before])
+    model.consume(rows_before, partitions=2)
+    model.delete_topic("predictions")
+    model.produce(records[rows_before:])
+    # Which it is depends on whether the producer has heard of the change.
+    words = ("has lost partitions. Was it deleted?", "Kafka does not accept records.")
+    assert worker.last_words().endswith(words)

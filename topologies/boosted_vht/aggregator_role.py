@@ -41,7 +41,7 @@ class AggregatorRole:
         self._topics = topics
         self._settings = settings
         self._home = topics.home_of_aggregator()
-        self._outbox = outbox = Outbox(settings.broker)
+        self.outbox = outbox = Outbox(settings.broker)
         self._predictions = NumberedTopic(settings.broker, outbox, topics.predictions)
         self._dead_letters = NumberedTopic(settings.broker, outbox, topics.dead_letters)
         self._metrics = NumberedTopic(settings.broker, outbox, topics.metrics)
@@ -53,7 +53,7 @@ class AggregatorRole:
         self.next_offsets = {}
         if self._checkpointer:
             await self._checkpointer.close()
-            await self._outbox.stop()
+            await self.outbox.stop()
             self._checkpointer = None
             vars(self).pop("_aggregator", None)
         if partitions:
@@ -78,11 +78,11 @@ class AggregatorRole:
     async def on_time(self) -> None:
         if not (self.next_offsets and self._checkpointer):
             return
-        self._outbox.raise_failure()
+        self.outbox.raise_failure()
         if not self._awaits_state and self._checkpointer.is_due():
             await self._ask_for_state()
         if tick := self._ticker.next_tick(self._aggregator):
-            await self._outbox.send(self._topics.sequenced, 0, encode(tick))
+            await self.outbox.send(self._topics.sequenced, 0, encode(tick))
         if stall := self._progress.check(self._aggregator):
             await self._send_stall(stall)
 
@@ -94,16 +94,13 @@ class AggregatorRole:
     def bookmarks(self) -> Bookmarks:
         return {partition: (offset, "") for partition, offset in self.next_offsets.items()}
 
-    async def flush(self) -> None:
-        await self._outbox.flush()
-
     async def finish(self) -> None:
         """In the middle of a block there is no state to save, and the last snapshot serves."""
         if self.next_offsets and self._checkpointer:
             await self._checkpointer.wait()
             if self._checkpointer.has_news:
                 await self._ask_for_state()
-            await self._outbox.flush()
+            await self.outbox.flush()
             await self._checkpointer.finish()
 
     def problem(self) -> str | None:
@@ -113,7 +110,7 @@ class AggregatorRole:
         settings, stored = self._settings, self.stored
         self._checkpointer = Checkpointer(settings.broker, self._home, settings.snapshot_seconds)
         start = await self._checkpointer.begin()
-        await self._outbox.start(owner=self._checkpointer.producer)
+        await self.outbox.start(owner=self._checkpointer.producer)
         outputs = (self._predictions, self._dead_letters, self._metrics)
         await asyncio.gather(*(topic.find_ends() for topic in outputs))
 
@@ -127,7 +124,7 @@ class AggregatorRole:
             await self._send(self._aggregator.restore(saved))
         # Whether these are new is known only after the replay, so they are always sent.
         tick = Tick(join_settings=settings.join.model_dump())
-        await self._outbox.send(self._topics.sequenced, 0, encode(tick))
+        await self.outbox.send(self._topics.sequenced, 0, encode(tick))
         self._ticker, self._progress = Ticker(), Progress(self._aggregator)
         self._answers_offset, self._awaits_state = start.next_offsets[self._home.inputs[1]], False
         self.next_offsets = start.next_offsets
@@ -139,11 +136,11 @@ class AggregatorRole:
     async def _send(self, outputs: Iterable[Output]) -> None:
         for output in outputs:
             if isinstance(output, ForOneSlice):
-                await self._outbox.send(self._topics.slices, output.slice, encode(output))
+                await self.outbox.send(self._topics.slices, output.slice, encode(output))
             elif isinstance(output, ForEverySlice):
                 encoded = encode(output)
                 for index in range(self._settings.slices):
-                    await self._outbox.send(self._topics.control, index, encoded)
+                    await self.outbox.send(self._topics.control, index, encoded)
             elif isinstance(output, PredictionBlock):
                 if not self._predictions.has_all_before(output.first_seq + len(output.ids)):
                     keys = keys_of(output.ids)
@@ -159,7 +156,7 @@ class AggregatorRole:
                 assert self._checkpointer
                 # Each record of `.sequenced` is one input, so their count is an offset.
                 offsets = [self._aggregator.inputs_taken, self._answers_offset]
-                self._checkpointer.save(output, offsets, self._outbox)
+                self._checkpointer.save(output, offsets, self.outbox)
                 self._awaits_state = False
             else:
                 log.warning(printable(output.message))

@@ -30,7 +30,7 @@ class IngestRole:
         self.next_offsets: dict[TP, int] = {}
         self.processor = Ingest(topics.instances, topics.labels)
         self._topics = topics
-        self._outbox = Outbox(settings.broker)
+        self.outbox = Outbox(settings.broker)
         slack = max(_LEAST_SLACK_SECONDS, _SLACK_SHARE_OF_WAIT * settings.label_wait_seconds)
         self._merger = TimeMerger(round(1_000 * slack))
         self._elsewhere: dict[TP, int | None] = {}  # the next timestamp of other workers' sources
@@ -41,9 +41,9 @@ class IngestRole:
         self._consumer = consumer
         kept = {each: at for each, at in self.next_offsets.items() if each in partitions}
         if not kept:
-            await self._outbox.stop()
+            await self.outbox.stop()
         if partitions:
-            await self._outbox.start()
+            await self.outbox.start()
         new = {each: await self._first_offset(each) for each in partitions - set(kept)}
         self._merger.assign(list(map(self._source, partitions)), list(map(self._source, kept)))
         self.next_offsets = kept | new
@@ -85,11 +85,8 @@ class IngestRole:
             bookmarks[partition] = (next_offset if held is None else held, note)
         return bookmarks
 
-    async def flush(self) -> None:
-        await self._outbox.flush()
-
     async def finish(self) -> None:
-        await self._outbox.flush()
+        await self.outbox.flush()
         if self.next_offsets and self._consumer.is_reading:
             await self._consumer.try_commit(self.bookmarks())
 
@@ -104,7 +101,7 @@ class IngestRole:
             if not records:
                 return
             for encoded in self.processor.on_records(sources, records):
-                await self._outbox.send(self._topics.sequenced, 0, encoded)
+                await self.outbox.send(self._topics.sequenced, 0, encoded)
 
     def _behind(self) -> list[int]:
         offsets = self.next_offsets.items()

@@ -29,7 +29,7 @@ class StatisticsRole:
         self.next_offsets: dict[TP, int] = {}
         self._topics = topics
         self._settings = settings
-        self._outbox = Outbox(settings.broker)  # Not fenced: a repeated answer counts once.
+        self.outbox = Outbox(settings.broker)  # Not fenced: a repeated answer counts once.
         self._slices: dict[int, _Slice] = {}
 
     async def take_over(self, partitions: set[TP], consumer: BatchConsumer) -> None:
@@ -39,9 +39,9 @@ class StatisticsRole:
                     self.next_offsets.pop(partition, None)
                 await self._slices.pop(index).checkpointer.close()
         if not self._slices:
-            await self._outbox.stop()
+            await self.outbox.stop()
         for index in sorted({partition.partition for partition in partitions} - set(self._slices)):
-            await self._outbox.start()
+            await self.outbox.start()
             await self._start(index)
 
     async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
@@ -50,7 +50,7 @@ class StatisticsRole:
             for event in events_of(partition, records, self.next_offsets[partition]):
                 if isinstance(event, ForOneSlice | ForEverySlice):
                     for answers in own.statistics.on_event(event):
-                        await self._outbox.send(self._topics.results, 0, encode(answers))
+                        await self.outbox.send(self._topics.results, 0, encode(answers))
 
     async def on_time(self) -> None:
         for each in self._slices.values():
@@ -65,9 +65,6 @@ class StatisticsRole:
 
     def bookmarks(self) -> Bookmarks:
         return {partition: (offset, "") for partition, offset in self.next_offsets.items()}
-
-    async def flush(self) -> None:
-        await self._outbox.flush()
 
     async def finish(self) -> None:
         for each in self._slices.values():
@@ -92,4 +89,4 @@ class StatisticsRole:
 
     def _save(self, each: _Slice) -> None:
         offsets = [self.next_offsets[partition] for partition in each.inputs]
-        each.checkpointer.save(each.statistics.checkpoint(), offsets, self._outbox)
+        each.checkpointer.save(each.statistics.checkpoint(), offsets, self.outbox)

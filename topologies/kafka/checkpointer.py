@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from aiokafka.errors import KafkaError
 
+from streams.errors import RiparianError
 from streams.state import State, packed
 from topologies.kafka.admin import TP, BrokerError, StaleError, disconnect
 from topologies.kafka.fencing import claim, owning_producer
@@ -121,6 +122,8 @@ class Checkpointer:
         # 2. Store the state with the offsets of its inputs, whole or not at all.
         try:
             stored = await write_snapshot(self.producer, self._home, next_offsets, content, settled)
+        except TimeoutError:
+            raise RiparianError(f"Kafka does not accept a snapshot of {self._home.name}.") from None
         except Exception as error:
             # A producer that has been fenced raises errors of many kinds, assertions among them.
             raise StaleError(f"{self._home.name} could not store a snapshot: {error!r}") from None

@@ -25,7 +25,7 @@ class Outbox:
         self._brokers = brokers
         self._failure: BaseException | None = None
         self._producer: AIOKafkaProducer = None
-        self._deliveries: set[asyncio.Future[object]] = set()
+        self._deliveries: dict[asyncio.Future[object], float] = {}  # when each was queued
 
     async def start(self, owner: AIOKafkaProducer = None) -> None:
         """Unless it is running. With an owner's producer, it is fenced whenever that is."""
@@ -45,7 +45,7 @@ class Outbox:
     async def stop(self) -> None:
         """A flush that is under way fails, since what it waits for may now be lost."""
         producer, self._producer = self._producer, None
-        deliveries, self._deliveries, self._failure = self._deliveries, set(), None
+        deliveries, self._deliveries, self._failure = self._deliveries, {}, None
         if producer:
             await disconnect(producer)
         for delivery in deliveries:
@@ -53,7 +53,7 @@ class Outbox:
 
     async def send(self, topic: str, partition: int, value: bytes) -> None:
         self.raise_failure()
-        await self._track(self._producer.send(topic, value, partition=partition))
+        await self._track(topic, self._producer.send(topic, value, partition=partition))
 
     async def send_rows(
         self,
@@ -72,7 +72,7 @@ class Outbox:
                 if batch.append(timestamp=now_ms, key=keys[row], value=values[row]) is None:
                     break
             rows = rows[batch.record_count() :]
-            await self._track(self._producer.send_batch(batch, topic, partition=partition))
+            await self._track(topic, self._producer.send_batch(batch, topic, partition=partition))
 
     async def flush(self, patience_seconds: float | None = None) -> None:
         """Wait until the broker has acknowledged everything sent so far."""
@@ -83,18 +83,25 @@ class Outbox:
             raise StaleError("The producer was closed with records on their way.")
         self.raise_failure()
 
-    async def _track(self, queueing: Awaitable[asyncio.Future[object]]) -> None:
+    def longest_wait_seconds(self) -> float:
+        now = time.monotonic()
+        return now - min(self._deliveries.values(), default=now)
+
+    async def _track(self, topic: str, queueing: Awaitable[asyncio.Future[object]]) -> None:
         try:
-            self._deliveries.add(delivery := await queueing)
+            delivery = await queueing
+            self._deliveries[delivery] = time.monotonic()
             delivery.add_done_callback(self._note_end)
         except KafkaError as error:
             self._failure = error
             self.raise_failure()
+        except AssertionError:  # how aiokafka says that there is no such partition
+            raise RiparianError(f"{topic} has lost partitions. Was it deleted?") from None
 
     def _note_end(self, delivery: asyncio.Future[object]) -> None:
         failure = None if delivery.cancelled() else delivery.exception()
         if delivery in self._deliveries:
-            self._deliveries.remove(delivery)
+            del self._deliveries[delivery]
             self._failure = self._failure or failure
 
     def raise_failure(self) -> None:

@@ -10,15 +10,17 @@ from streams.events.codec import Event, decode
 from streams.ingest import SourceRecord
 from topologies.kafka.admin import StaleError
 from topologies.kafka.batch_transport import BatchConsumer
+from topologies.kafka.outbox import Outbox
 
 Bookmarks = dict[TP, tuple[int, str]]  # an offset to commit, and a note for other workers
 
 
 class Role(Protocol):
-    """Joins processors to their topics. Its coroutines, but for `flush`, run one at a time."""
+    """Joins processors to their topics. Its coroutines run one at a time."""
 
     # The worker moves these on, and takes out a partition whose state can no longer be trusted.
     next_offsets: dict[TP, int]
+    outbox: Outbox
 
     @property
     def input_topics(self) -> Sequence[str]: ...
@@ -35,9 +37,6 @@ class Role(Protocol):
         """Whether so much of this partition is queued that fetching should pause."""
 
     def bookmarks(self) -> Bookmarks: ...
-
-    async def flush(self) -> None:
-        """Wait until the broker has all that the role has sent."""
 
     async def finish(self) -> None:
         """Before an orderly stop."""

@@ -118,7 +118,7 @@ class RoleApp(BatchApp):
             async with asyncio.timeout(_ANSWER_SECONDS):
                 for role in self._roles:
                     async with self._locks[role]:
-                        await role.flush()
+                        await role.outbox.flush()
 
     async def take_over(self, partitions: set[TP], lost: set[TP]) -> dict[TP, int]:
         for role in self._roles:
@@ -187,7 +187,7 @@ class RoleApp(BatchApp):
         # 2. Wait until the broker has those outputs. A role that has failed says so in its turn.
         try:
             for role in self._roles:
-                await role.flush()
+                await role.outbox.flush()
         except StaleError:
             return
         # 3. Only then say that the input need not be read again.
@@ -209,6 +209,9 @@ class RoleApp(BatchApp):
             return "Kafka does not answer."
         if not (consumer.is_reading or self._is_taking_over):
             return "The consumer group does not settle."
+        # The producer tries a record again for ever, as long as Kafka's refusal may pass.
+        if any(role.outbox.longest_wait_seconds() > _ANSWER_SECONDS for role in self._roles):
+            return "Kafka does not accept records."
         stuck = {each.topic for each, place in self._unread.items() if place == before.get(each)}
         return f"Records of {', '.join(sorted(stuck))} are not being read." if stuck else None
 

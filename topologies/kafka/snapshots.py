@@ -1,8 +1,8 @@
 """A processor's state in Kafka: checksummed pieces and then a manifest, in one transaction."""
 
-import asyncio
 import logging
 import zlib
+from asyncio import to_thread, wait_for
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from streams.limits import MAX_BLOCK_BYTES
 from streams.state import Arrays, State, unpacked
 from topologies.kafka.admin import TP
 from topologies.kafka.logs import LogReader, RecordsGoneError
+from topologies.kafka.outbox import OUTAGE_SECONDS
 
 # Covers the manifest and what each processor puts in its state.
 SNAPSHOT_VERSION = 1
@@ -83,10 +84,9 @@ async def write_snapshot(
         index=await _write_part(producer, home.snapshots, listing),
     )
     topic, partition = home.snapshots
-    await producer.send_and_wait(
-        topic, manifest.model_dump_json().encode(), MANIFEST_KEY, partition
-    )
-    await producer.commit_transaction()
+    content = manifest.model_dump_json().encode()
+    await wait_for(producer.send_and_wait(topic, content, MANIFEST_KEY, partition), OUTAGE_SECONDS)
+    await wait_for(producer.commit_transaction(), OUTAGE_SECONDS)
     return Stored(manifest, index)
 
 
@@ -94,8 +94,8 @@ async def _write_part(producer: AIOKafkaProducer, place: TP, content: memoryview
     offsets, crc32 = [], 0
     for start in range(0, len(content), MAX_BLOCK_BYTES):
         piece = bytes(content[start : start + MAX_BLOCK_BYTES])
-        written = await producer.send_and_wait(place.topic, piece, partition=place.partition)
-        offsets.append(written.offset)
+        sending = producer.send_and_wait(place.topic, piece, partition=place.partition)
+        offsets.append((await wait_for(sending, OUTAGE_SECONDS)).offset)
         crc32 = zlib.crc32(piece, crc32)
     return Part(offsets, crc32)
 
@@ -131,7 +131,7 @@ async def _newest_whole(reader: LogReader, home: Home) -> Start | None:
                 record.offset,
             )
             continue
-        state = await asyncio.to_thread(State.unpacked, content, settled)
+        state = await to_thread(State.unpacked, content, settled)
         offsets = dict(zip(home.inputs, manifest.next_offsets, strict=True))
         return Start(offsets, state, Stored(manifest, index))
     return None
