@@ -67,6 +67,14 @@ def test_it_learns_from_positives_alone_and_does_not_take_what_is_new_for_positi
     assert sum(abs(a - b) for a, b in zip(said, chances[6_000:], strict=True)) / 6_000 < 0.04
 
 
+@pytest.mark.parametrize("delay", [50, 1_000])
+def test_a_misleading_start_does_not_turn_the_model_against_what_it_has_learned_since(delay):
+    rng, labels = random.Random(0), ["ok"] + ["fraud"] * 20 + ["ok"] * 5 * delay
+    stream = [({"x": rng.random()}, each) for each in labels]
+    sent = map(json.loads, lines_of(run(with_late_labels(blocks_of(stream), delay))))
+    assert {each["prediction"] for each in list(sent)[2 * delay + 20 :]} == {"ok"}
+
+
 def test_it_learns_when_more_rows_wait_than_the_model_keeps_predictions_for():
     rng = random.Random(0)
     stream = [({"x": (x := rng.random())}, x > 0.3) for _ in range(90_000)]

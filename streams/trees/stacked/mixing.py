@@ -7,7 +7,7 @@ fading sums. Fitting it to log loss is what calibrates the probabilities.
 import math
 
 from streams.compiled import inlined
-from streams.trees.stacked.model import FIRST_MIX, HEADS, Model
+from streams.trees.stacked.model import CURRENT, FIRST_MIX, HEADS, Model
 from streams.trees.stacked.row import Row
 
 MIXED = HEADS
@@ -17,6 +17,7 @@ _PULL_TO_FIRST_MIX = 2.0
 # The share of the curvature that is the gradient squared. It bounds the step after a surprise.
 _SURPRISE_SHARE = 0.1
 _YOUNG_ROWS, _ROWS_PER_SOLUTION = 200, 8
+_LEAST_LATE_WEIGHT = 0.02
 
 
 @inlined
@@ -100,11 +101,28 @@ def _add_evidence(model: Model, row: Row, slot: int, weight: float) -> None:
         evidence[head, HEADS] = _KEPT_PER_ROW * evidence[head, HEADS] + weight * pull
     rows = model.clock[0].learned_rows
     if rows < _YOUNG_ROWS or rows % _ROWS_PER_SOLUTION == 0:
-        _solve(model, row)
+        # A negative weight bets that a head stays wrong. With late labels that head has long since
+        # learned better, and the bet would stand for a whole delay.
+        _solve_above(model, row, _LEAST_LATE_WEIGHT if slot > CURRENT else -math.inf)
 
 
 @inlined
-def _solve(model: Model, row: Row) -> None:
+def _solve_above(model: Model, row: Row, floor: float) -> None:
+    """Holds the lowest weight at the floor and solves for the others, until none is below it."""
+    held = 0
+    while True:
+        _solve(model, row, held, floor)
+        lowest = 0
+        for head in range(1, HEADS):
+            lowest = head if model.mix[head] < model.mix[lowest] else lowest
+        if not model.mix[lowest] < floor or held >> lowest & 1:
+            break
+        held |= 1 << lowest
+
+
+@inlined
+def _solve(model: Model, row: Row, held: int, floor: float) -> None:
+    """`held` has a bit for each head whose weight is the floor."""
     system = row.system
     for head in range(HEADS):
         for other in range(HEADS + 1):
@@ -113,6 +131,10 @@ def _solve(model: Model, row: Row) -> None:
         pull = _PULL_TO_FIRST_MIX + 1e-9 * system[head, head]
         system[head, head] += pull
         system[head, HEADS] += pull * FIRST_MIX[head]
+        if held >> head & 1:
+            for other in range(HEADS):
+                system[head, other] = 1.0 if other == head else 0.0
+            system[head, HEADS] = floor
     for head in range(HEADS):
         inverse = 1.0 / system[head, head]
         for other in range(HEADS):
