@@ -45,6 +45,8 @@ def test_flags_beat_variables_and_variables_beat_the_file(monkeypatch):
         ("MODEL", "a b"),
         ("SLICES", "0"),
         ("DELTA", "nan"),
+        ("WAITING_ROWS", "1,5"),
+        ("WAITING_ROWS", "1.5e0"),
         ("WAITING_LEAF", "drop"),
     ],
 )
@@ -52,6 +54,12 @@ def test_a_bad_variable_is_named(monkeypatch, name, value):
     monkeypatch.setenv(f"RIPARIAN_{name}", value)
     with pytest.raises(RiparianError, match=f"^RIPARIAN_{name} is not valid"):
         load_settings()
+
+
+@pytest.mark.parametrize("typed", ["2500000", "2,500,000", "2_500_000", "2.5e6", " 25E+5 "])
+def test_a_large_count_is_taken_as_people_type_it(monkeypatch, typed):
+    monkeypatch.setenv("RIPARIAN_WAITING_ROWS", typed)
+    assert load_settings().waiting_rows == 2_500_000
 
 
 @pytest.mark.parametrize(
@@ -69,10 +77,11 @@ def test_a_bad_file_is_explained(text, message):
 
 
 def test_a_misspelt_variable_gets_a_suggestion(monkeypatch):
-    for name in ("RIPARIAN_SLICE", "RIPARIAN_SERVICE_HOST", "RIPARIAN_TEST_BROKER"):
-        monkeypatch.setenv(name, "1")
+    for name in ("SLICE", "LABEL_WAIT", "SERVICE_HOST", "SERVICE_PORT", "PORT", "TEST_BROKER"):
+        monkeypatch.setenv(f"RIPARIAN_{name}", "1")
     assert load_settings().doubts() == [
-        "RIPARIAN_SLICE is not a setting. Did you mean RIPARIAN_SLICES?"
+        "RIPARIAN_LABEL_WAIT is not a setting. Did you mean RIPARIAN_LABEL_WAIT_SECONDS?",
+        "RIPARIAN_SLICE is not a setting. Did you mean RIPARIAN_SLICES?",
     ]
 
 

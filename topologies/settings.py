@@ -25,11 +25,17 @@ RoleName = Literal["ingest", "aggregator", "statistics"]
 _PREFIX = "RIPARIAN_"
 _FILE = "riparian.toml"
 _FEATURES_WHEN_ON = 3
+_COUNTS = (
+    *("label_wait_seconds", "waiting_rows", "waiting_mb"),
+    *("memory_mb", "max_leaves", "split_lag", "grace_period", "buffer_size"),
+)
 _ADDRESS = re.compile(r"(?:kafka://)?((?:\[[0-9a-f:]+\]|[\w.-]+):(\d{1,5}))/?", re.IGNORECASE)
 
 
 class Settings(BaseSettings, LearnerSettings, JoinSettings):
-    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True)
+    model_config = SettingsConfigDict(
+        env_prefix=_PREFIX, env_ignore_empty=True, allow_inf_nan=False
+    )
 
     broker: Annotated[tuple[str, ...], NoDecode] = Field(default=("localhost:9092",), min_length=1)
     model: str = Field(default="riparian", max_length=200)
@@ -81,6 +87,15 @@ class Settings(BaseSettings, LearnerSettings, JoinSettings):
         if word in ("true", "yes", "on"):
             return _FEATURES_WHEN_ON
         return 0 if word in ("false", "no", "off") else value
+
+    @field_validator(*_COUNTS, mode="before")
+    @classmethod
+    def _count_as_typed(cls, value: object) -> object:
+        """Takes 1,000,000 and 1e6."""
+        text = str(value).strip()
+        if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
+            return text.replace(",", "")
+        return float(text) if re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d\d?", text) else value
 
     @field_validator("preset", "task", "waiting_leaf", mode="before")
     @classmethod
@@ -148,6 +163,7 @@ def _misspelt_variables() -> list[str]:
         f"{_PREFIX}{name} is not a setting. Did you mean {_PREFIX}{close}?"
         for name in sorted(unknown - set(names))
         for close in difflib.get_close_matches(name, names, n=1, cutoff=0.75)
+        or [known for known in names if known.startswith(f"{name}_")][:1]
     ]
 
 
