@@ -66,8 +66,9 @@ def test_aggregator_names_the_missing_statistics_and_catches_up(model):
     aggregator.wait_for_log("Reading")
     model.produce_slowly(RECORDS[:400])
     model.produce(RECORDS[400:])
-    aggregator.wait_for_log("waiting for the statistics of slice 0, 1")
-    assert aggregator.health() == (503, "Predictions are waiting for the statistics of slice 0, 1.")
+    aggregator.wait_for_log("waiting for the statistics of slices 0, 1")
+    reason = "Predictions are waiting for the statistics of slices 0, 1."
+    assert aggregator.health() == (503, reason)
     assert model.wait_for_metric("stall")["awaited_slices"] == [0, 1]
     assert 0 < len(model.consume(1, quiet_seconds=0.2)) < 200
     blocks = len(model.consume(1, "sequenced", quiet_seconds=0.2))

@@ -47,14 +47,15 @@ class Progress:
             )
 
     def _warn_of_bounds(self, aggregator: Aggregator) -> None:
-        settings, self._cut_short = aggregator.join.settings, aggregator.join.count("cut_short")
+        settings, before = aggregator.join.settings, self._cut_short
+        self._cut_short = aggregator.join.count("cut_short")
         if settings.waiting_rows:
             log.warning(
                 "Rows are leaving the label join before RIPARIAN_LABEL_WAIT_SECONDS=%g is up, for "
-                "want of room: %d so far. "
+                "want of room: %d more. "
                 "The bounds are RIPARIAN_WAITING_ROWS=%d and RIPARIAN_WAITING_MB=%d.",
                 settings.label_wait_seconds,
-                self._cut_short,
+                self._cut_short - before,
                 settings.waiting_rows,
                 settings.waiting_mb,
             )
@@ -70,8 +71,9 @@ class Progress:
             log.warning("Predictions go on, after %.0f s.", seconds)
         elif now >= self._stall_said_at + UNHEALTHY_SECONDS:
             self._stall_said_at, slices = now, ", ".join(map(str, awaited))
-            self.problem = f"Predictions are waiting for the statistics of slice {slices}."
-            log.warning("%s Is its worker running?", self.problem)
+            noun = "slices" if len(awaited) > 1 else "slice"
+            self.problem = f"Predictions are waiting for the statistics of {noun} {slices}."
+            log.warning("%s Is a statistics worker running?", self.problem)
         else:
             return None
         return StallReport(
