@@ -68,7 +68,7 @@ def run_rows(
 def _predict(model: Model, rules: Rules, row: Row, votes: Votes, done: int) -> None:
     """Also puts all that went into the prediction in the current slot."""
     sent, best = model.sent[CURRENT], 0
-    sent.classes = model.clock[0].classes
+    sent.learned_rows, sent.classes = model.clock[0].learned_rows, model.clock[0].classes
     for head in range(HEADS):
         sent.mix[head] = model.mix[head]
     kalman.sum_values(model, row)

@@ -7,7 +7,7 @@ fading sums. Fitting it to log loss is what calibrates the probabilities.
 import math
 
 from streams.compiled import inlined
-from streams.trees.stacked.model import CURRENT, FIRST_MIX, HEADS, Model
+from streams.trees.stacked.model import FIRST_MIX, HEADS, Model
 from streams.trees.stacked.row import Row
 
 MIXED = HEADS
@@ -103,7 +103,8 @@ def _add_evidence(model: Model, row: Row, slot: int, weight: float) -> None:
     if rows < _YOUNG_ROWS or rows % _ROWS_PER_SOLUTION == 0:
         # A negative weight bets that a head stays wrong. With late labels that head has long since
         # learned better, and the bet would stand for a whole delay.
-        _solve_above(model, row, _LEAST_LATE_WEIGHT if slot > CURRENT else -math.inf)
+        is_late = model.sent[slot].learned_rows < rows
+        _solve_above(model, row, _LEAST_LATE_WEIGHT if is_late else -math.inf)
 
 
 @inlined
