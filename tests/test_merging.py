@@ -51,6 +51,14 @@ def test_a_backlog_comes_out_in_order_of_time_with_instances_first(seed):
     assert order == sorted((time, source % 2) for source in times for time in times[source])
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_stamp_in_the_future_moves_no_other_record(seed):
+    rng = random.Random(seed)
+    times = {INSTANCES: list(range(0, 600, 2)), LABELS: list(range(1, 600, 2))}
+    times[seed % 2].insert(rng.randrange(1, 300), 2**63 - 1)
+    assert [time for _, time in read_backlog(times, rng) if time < 600] == list(range(600))
+
+
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize(("wild", "count"), [(2**63 - 1, 1), (10**9, 7), (5, 1), (-1, 1), (5, 60)])
 def test_stamps_in_the_future_or_the_past_move_no_other_record(seed, wild, count):

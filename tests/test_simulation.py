@@ -13,9 +13,10 @@ def test_a_simulation_gives_the_outputs_of_an_undisturbed_run(simulation_seed):
     simulate(simulation_seed)
 
 
-@pytest.mark.parametrize("event", ["kills", "settled parts read"])
-def test_simulations_do_kill_processors_and_resume_them(event):
-    assert sum(simulate(seed)[event] for seed in range(4)) >= 12
+def test_simulations_do_kill_processors_and_resume_them():
+    runs = list(map(simulate, range(4)))
+    assert min(run["kills"] for run in runs) >= 3
+    assert sum(run["settled parts read"] for run in runs) >= 12
 
 
 @pytest.mark.parametrize(
