@@ -129,13 +129,13 @@ def test_internal_topics_are_trimmed_and_a_damaged_snapshot_gives_way_to_the_one
 def test_input_whose_output_kafka_refuses_is_read_again(model):
     first = model.start_worker()
     first.wait_for_log("Reading")
-    model.configure_topic("sequenced", {"max.message.bytes": "100"})
+    model.limit_message_size("sequenced", 100)
     time.sleep(1)  # for the broker to apply it
     model.produce(RECORDS[:1])
     assert "Kafka did not accept a record" in first.last_words()
     assert model.committed_offset("instances") == 0
 
-    model.configure_topic("sequenced", {"max.message.bytes": str(2**20)})
+    model.limit_message_size("sequenced", 2**20)
     model.start_worker()
     model.produce(RECORDS[1:])
     assert_predictions_are_unchanged(model)

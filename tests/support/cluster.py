@@ -144,7 +144,8 @@ class Model:
         cut = {TopicPartition(f"{self.name}.{topic}", 0): RecordsToDelete(before_offset)}
         self._administer(lambda admin: admin.delete_records(cut))
 
-    def configure_topic(self, topic, config):
+    def limit_message_size(self, topic, size):
+        config = {"max.message.bytes": str(size)}
         resource = ConfigResource(ConfigResourceType.TOPIC, f"{self.name}.{topic}", config)
         self._administer(lambda admin: admin.alter_configs([resource]))
 

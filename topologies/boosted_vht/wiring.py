@@ -33,8 +33,8 @@ def build_app(settings: Settings) -> RoleApp:
         stored = await read_settings(settings, topics)
         learner = stored.learner if stored else settings.learner
         ingest.processor.is_regression = learner.task == "regression"
-        # Otherwise the first instance would wait for the compiler.
         log.info("Loading the kernels. The first start compiles them, for a minute or two.")
+        # Otherwise the first instance would wait for the compiler.
         await asyncio.to_thread(compile_worker_kernels, learner.preset)
 
     chosen = [role for name, role in roles.items() if name in settings.roles]
