@@ -37,7 +37,8 @@ def test_live_labels_1000_rows_late_score_as_in_evaluate(source, model, request)
         if "label" in each.event:
             events[at] = label(str(each.event["id"]), each.event["label"])
             events[at] = events[at]._replace(source=source_of(at % 3 % 2, True))
-    model.send(events, live=True)
+    # Only timestamps order two topics. At full speed, labels would be up to 1,130 rows late.
+    model.send(events, live=True, most_per_ms=10)
 
     ours = accuracy_of([each.value for each in model.consume(len(stream))], stream)
     expected = accuracy_of(evaluated(stream, 1_000), stream)

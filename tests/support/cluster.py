@@ -179,20 +179,22 @@ class Model:
 
         asyncio.run(send())
 
-    def send(self, events, live=False):
+    def send(self, events, live=False, most_per_ms=None):
         """Instances and labels in turn, by one client. Live ones get its own timestamps."""
 
         async def send():
             async with AIOKafkaProducer(bootstrap_servers=self.broker) as producer:
-                deliveries = [
-                    await producer.send(
+                deliveries = []
+                for at, (source, record) in enumerate(as_records(events)):
+                    if most_per_ms and at % most_per_ms == 0:
+                        await asyncio.sleep(0.001)
+                    delivery = await producer.send(
                         f"{self.name}.{'labels' if holds_labels(source) else 'instances'}",
                         record.value,
                         partition=partition_of(source),
                         timestamp_ms=None if live else record.timestamp,
                     )
-                    for source, record in as_records(events)
-                ]
+                    deliveries.append(delivery)
                 await asyncio.gather(*deliveries)
 
         asyncio.run(send())
