@@ -1,6 +1,7 @@
 """Every bound that is not a setting. docs/limits.md says what happens past each one."""
 
 MAX_RECORD_BYTES = 400_000
+MAX_FEATURES = 20_000  # in one row
 MAX_ID_CHARACTERS = 1_000
 MAX_LABEL_BYTES = 200
 MAX_COLUMNS = 20_000  # Twice this must fit the 16 bits of a column id in a slice.

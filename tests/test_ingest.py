@@ -10,7 +10,7 @@ from streams.events.codec import decode
 from streams.events.public import DeadLetter, Instance, Prediction
 from streams.events.rows import RejectedRecord, RowBlock, source_of
 from streams.ingest import Ingest
-from streams.limits import MAX_BLOCK_BYTES, MAX_COLUMNS, MAX_LABEL_BYTES, MAX_RECORD_BYTES
+from streams.limits import MAX_BLOCK_BYTES, MAX_FEATURES, MAX_LABEL_BYTES, MAX_RECORD_BYTES
 from streams.sources.labels import class_name
 from streams.trees.aggregator import Aggregator
 from streams.trees.settings import LearnerSettings
@@ -105,7 +105,7 @@ def test_which_labels_count(label, meant):
         (b'{"features": {}, "id": true}', "id is not a string"),
         (b'{"features": {}, "id": 1' + b"0" * 30 + b"}", "id is a number beyond 64 bits"),
         (b'{"features": {}, "id": "' + b"x" * 1_001 + b'"}', "id is longer"),
-        (json.dumps({"features": dict.fromkeys(range(MAX_COLUMNS + 1), 1)}).encode(), "more than"),
+        (json.dumps({"features": dict.fromkeys(range(MAX_FEATURES + 1), 1)}).encode(), "more than"),
         (b" " * (MAX_RECORD_BYTES + 1), "larger than"),
     ],
     ids=lambda each: str(each)[:30],
@@ -151,7 +151,7 @@ def test_tombstones_are_counted_and_skipped():
 
 
 def test_blocks_of_the_widest_rows_fit_a_message():
-    rows = [{f"{row}.{i}": f"t{i}" for i in range(MAX_COLUMNS - 1_000)} for row in range(6)]
+    rows = [{f"{row}.{i}": f"t{i}" for i in range(MAX_FEATURES - 1_000)} for row in range(6)]
     events = encoded(*(json.dumps({"features": row}, separators=(",", ":")) for row in rows))
     assert max(map(len, events)) <= MAX_BLOCK_BYTES
     lines = [line for event in events for line in decode(event).to_json()]

@@ -5,19 +5,19 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import (
     BaseSettings,
     InitSettingsSource,
-    NoDecode,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
 )
 
 from streams.errors import RiparianError
 from streams.join.settings import JoinSettings
+from streams.sources.settings import FieldSettings
 from streams.trees.settings import ONLY_FOR_OZA, LearnerSettings
 
 RoleName = Literal["ingest", "aggregator", "statistics"]
@@ -32,14 +32,14 @@ _COUNTS = (
 _ADDRESS = re.compile(r"(?:kafka://)?((?:\[[0-9a-f:]+\]|[\w.-]+):(\d{1,5}))/?", re.IGNORECASE)
 
 
-class Settings(BaseSettings, LearnerSettings, JoinSettings):
+class Settings(BaseSettings, LearnerSettings, JoinSettings, FieldSettings):
     model_config = SettingsConfigDict(
-        env_prefix=_PREFIX, env_ignore_empty=True, allow_inf_nan=False
+        env_prefix=_PREFIX, env_ignore_empty=True, enable_decoding=False, allow_inf_nan=False
     )
 
-    broker: Annotated[tuple[str, ...], NoDecode] = Field(default=("localhost:9092",), min_length=1)
+    broker: tuple[str, ...] = Field(default=("localhost:9092",), min_length=1)
     model: str = Field(default="riparian", max_length=200)
-    roles: Annotated[tuple[RoleName, ...], NoDecode] = Field(
+    roles: tuple[RoleName, ...] = Field(
         default=("ingest", "aggregator", "statistics"), min_length=1
     )
     slices: int = Field(default=2, ge=1, le=256)
@@ -56,10 +56,14 @@ class Settings(BaseSettings, LearnerSettings, JoinSettings):
     def join(self) -> JoinSettings:
         return JoinSettings(**self.model_dump(include=set(JoinSettings.model_fields)))
 
+    @property
+    def fields(self) -> FieldSettings:
+        return FieldSettings(**self.model_dump(include=set(FieldSettings.model_fields)))
+
     def differences_from(self, learner: LearnerSettings, only_given: bool) -> list[str]:
         """A model's own values for the settings in which these differ."""
         return [
-            f"{_PREFIX}{name.upper()}={value}"
+            f"{_PREFIX}{name.upper()}={','.join(value) if isinstance(value, tuple) else value}"
             for name, value in learner
             if value != getattr(self, name) and (name in self.model_fields_set or not only_given)
         ]
@@ -97,7 +101,7 @@ class Settings(BaseSettings, LearnerSettings, JoinSettings):
             return text.replace(",", "")
         return float(text) if re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d\d?", text) else value
 
-    @field_validator("preset", "task", "waiting_leaf", mode="before")
+    @field_validator("preset", "task", "waiting_leaf", "date_order", mode="before")
     @classmethod
     def _ignore_case(cls, value: object) -> object:
         return value.strip().lower() if isinstance(value, str) else value

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from streams.errors import RiparianError
-from streams.limits import MAX_COLUMNS, MAX_RECORD_BYTES
+from streams.limits import MAX_FEATURES, MAX_RECORD_BYTES
 from streams.sources.cells import composed, tag_strings
 from streams.sources.reading import Reading
 
@@ -55,8 +55,8 @@ def find_layout(reading: Reading) -> Layout:
         )
     header = rows[0] if reading.header_line else _find_header(reading, rows)
     names = [composed(cell) for cell in header.cells]
-    if len(names) > MAX_COLUMNS:
-        raise reading.error_at(header.line, f"more than {MAX_COLUMNS:,} columns.")
+    if len(names) > MAX_FEATURES:
+        raise reading.error_at(header.line, f"more than {MAX_FEATURES:,} columns.")
     for name, count in Counter(names).items():
         if name and count > 1:
             raise reading.error_at(header.line, f'{count} columns are named "{name}". Rename them.')

@@ -18,7 +18,7 @@ from streams.errors import UnusableRecordError
 from streams.events.public import Id, Label
 from streams.events.rows import RowBlock
 from streams.limits import (
-    MAX_COLUMNS,
+    MAX_FEATURES,
     MAX_ID_CHARACTERS,
     MAX_MAGNITUDE,
     MAX_RECORD_BYTES,
@@ -50,8 +50,8 @@ def checked_features(features: object) -> Features:
     if type(features) is not dict:
         problem = 'no "features" field' if features is None else '"features" is not an object'
         raise UnusableRecordError(f'{problem}: expected {{"features": {{"name": value, ...}}}}')
-    if len(features) > MAX_COLUMNS:
-        raise UnusableRecordError(f"more than {MAX_COLUMNS:,} features")
+    if len(features) > MAX_FEATURES:
+        raise UnusableRecordError(f"more than {MAX_FEATURES:,} features")
     if not SCALARS.issuperset(map(type, features.values())):
         name = next(name for name, value in features.items() if type(value) not in SCALARS)
         raise UnusableRecordError(

@@ -10,7 +10,7 @@ from narwhals.exceptions import DuplicateError
 
 from streams.errors import RiparianError, UnusableRecordError
 from streams.events.rows import NO_LABEL, RowBlock
-from streams.limits import MAX_COLUMNS
+from streams.limits import MAX_FEATURES
 from streams.sources.cells import NOT_TEXT, Tagged, pack_cells
 from streams.sources.instances import SCALARS, Features, checked_features, tag_values
 
@@ -63,9 +63,9 @@ def frame_of(table: Any) -> Any:
 def block_of(frame: nw.DataFrame[Any]) -> RowBlock:
     """With no labels."""
     names, (rows, width) = list(map(str, frame.columns)), frame.shape
-    if width > MAX_COLUMNS or len(set(names)) < width:
+    if width > MAX_FEATURES or len(set(names)) < width:
         raise RiparianError(
-            f"A data frame can have up to {MAX_COLUMNS:,} columns, all named apart."
+            f"A data frame can have up to {MAX_FEATURES:,} columns, all named apart."
         )
     check_unicode(names)
     numbers, text_codes = np.empty((rows, width)), np.full((rows, width), NOT_TEXT, np.int32)

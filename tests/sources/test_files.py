@@ -6,7 +6,7 @@ import json
 import pytest
 
 from streams.errors import RiparianError
-from streams.limits import MAX_COLUMNS, MAX_RECORD_BYTES
+from streams.limits import MAX_FEATURES, MAX_RECORD_BYTES
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
 
@@ -129,7 +129,7 @@ BAD_FILES = {
     "ragged.csv": ("x,y\n1,a\n\n2,b,c\n3,a\n", "line 4: 3 cells, where the header on line 1 has 2"),
     "open-quote.csv": ('x,y\n1,a\n1,a\n2,"b\n3,a\n', "quote"),
     "long-line.csv": ("x,y\n" + "1" * MAX_RECORD_BYTES + ",a\n", "line 2: longer than"),
-    "wide.csv": (",".join(f"c{n}" for n in range(MAX_COLUMNS + 1)), "more than 20,000 columns"),
+    "wide.csv": (",".join(f"c{n}" for n in range(MAX_FEATURES + 1)), "more than 20,000 columns"),
     "plain.csv.gz": (CLEAN, "cannot be read"),
     "cut.csv.gz": (gzip.compress(CLEAN.encode())[:-12], "cannot be read"),
     "lines.txt": (FLAT, "name it .jsonl"),

@@ -1,11 +1,13 @@
 """Progress and messages. They go to standard error, which leaves standard output for results."""
 
 import sys
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from streams.errors import printable
+from topologies.settings import Settings, load_settings
 
 
 def progress_bar() -> Progress:
@@ -24,3 +26,10 @@ def progress_bar() -> Progress:
 
 def warn(message: str) -> None:
     print(f"riparian: {printable(message)}", file=sys.stderr)
+
+
+def settings_for_command(**flags: Any) -> Settings:
+    settings = load_settings(**flags)
+    for doubt in settings.doubts():
+        warn(doubt)
+    return settings

@@ -1,0 +1,229 @@
+"""The arguments and help of the commands that read files."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from streams.errors import RiparianError
+from streams.limits import MAX_LABEL_DELAY
+from topologies.commands.terminal import settings_for_command, warn
+
+File = Annotated[
+    Path, Argument(metavar="FILE", help="A CSV or JSON Lines (.jsonl) file, plain or gzipped.")
+]
+Target = Annotated[
+    str | None, Option(metavar="COL", help="The column to predict.  [default: the last]")
+]
+Encoding = Annotated[str, Option(metavar="NAME", help="The file's text encoding.")]
+Decimal = Annotated[
+    Literal[".", ","] | None, Option(help="A CSV file's decimal mark, if its numbers leave doubt.")
+]
+HeaderLine = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help="The line of a CSV file's header, if it is not found."),
+]
+Weight = Annotated[
+    str | None, Option(metavar="COL", help="A column that says how much each row counts.")
+]
+Task = Annotated[
+    str | None, Option(metavar="NAME", help="classification (the default) or regression.")
+]
+Model = Annotated[
+    Path, Argument(metavar="MODEL", help="A model file, from evaluate --save or export.")
+]
+Explain = Annotated[
+    int | None, Option(metavar="N", help="Name the N features that moved each prediction most.")
+]
+
+
+def _refuse_overwriting(option: str, output: Path | None, *others: Path | None) -> None:
+    for other in others:
+        if output and other and not output.is_char_device() and _are_one_file(output, other):
+            raise RiparianError(f"{option} would overwrite {other}, which this command uses too.")
+
+
+def _are_one_file(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:
+        return os.path.realpath(one) == os.path.realpath(other)
+
+
+def demo() -> None:
+    """Run the whole pipeline on real data, with no broker."""
+    from topologies.commands.demo import run_demo
+
+    run_demo(settings_for_command(task="classification"))
+
+
+def evaluate(
+    file: File,
+    target: Target = None,
+    task: Task = None,
+    weight: Weight = None,
+    label_delay: Annotated[
+        int,
+        Option(min=0, max=MAX_LABEL_DELAY, metavar="N", help="Reveal each label N rows late."),
+    ] = 0,
+    shuffle: Annotated[
+        int | None,
+        Option(min=0, max=2**32 - 1, metavar="SEED", help="Take the rows in a random order."),
+    ] = None,
+    save: Annotated[
+        Path | None, Option(metavar="MODEL", help="Write the trained model here.")
+    ] = None,
+    load: Annotated[
+        Path | None, Option(metavar="MODEL", help="Go on from a saved model, with its settings.")
+    ] = None,
+    predictions: Annotated[
+        Path | None, Option(metavar="OUT.jsonl", help="Write each row's prediction event here.")
+    ] = None,
+    explain: Explain = None,
+    as_json: Annotated[bool, Option("--json", help="Print the scores as one JSON object.")] = False,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="stacked (the default) or oza.")
+    ] = None,
+    memory_mb: Annotated[
+        int | None, Option(metavar="N", help="The model's memory budget.  [default: 512]")
+    ] = None,
+    max_depth: Annotated[int | None, Option(metavar="N", help="The depth limit of a tree.")] = None,
+    split_lag: Annotated[
+        int | None, Option(metavar="N", help="The most rows by which a split is put off.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Seeds the learner's draws.")] = None,
+    slices: Annotated[
+        int | None, Option(metavar="P", help="Statistics processors. Changes speed only.")
+    ] = None,
+    batch_size: Annotated[
+        int, Option(min=1, metavar="N", help="The most rows in a block. Changes speed only.")
+    ] = 4_096,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    header_line: HeaderLine = None,
+) -> None:
+    """Predict and then learn each row of a file, and print the scores.
+
+    The predictions are those that a worker would make for the same rows in the same order.
+    Settings that no option gives come from RIPARIAN_* variables or riparian.toml, as a worker's do.
+    """
+    settings = settings_for_command(
+        preset=preset,
+        task=task,
+        memory_mb=memory_mb,
+        max_depth=max_depth,
+        split_lag=split_lag,
+        seed=seed,
+        slices=slices,
+        explain=explain,
+        start_from=load,
+    )
+    _refuse_overwriting("--predictions", predictions, file, settings.start_from, save)
+    _refuse_overwriting("--save", save, file)
+    from streams.sources.reading import Reading
+    from streams.trees.model_file import load_model
+    from topologies.commands.evaluate import evaluate_file
+    from topologies.commands.evaluation import Evaluation
+
+    start = None
+    if settings.start_from:
+        start = load_model(settings.start_from)
+        settings.check_fit(start.settings, settings.start_from)
+        if any(name == target for name, _ in start.words.features):
+            raise RiparianError(
+                f'"{target}" is a feature of {settings.start_from}, not its target.'
+            )
+        target = start.target if target is None else target
+        weight = start.weight if weight is None else weight
+    if explain and not predictions:
+        warn("--explain adds to the events that --predictions writes, and that is not given.")
+    reading = Reading(file, target, True, encoding, decimal, header_line, weight=weight or None)
+    evaluation = Evaluation(reading, settings, batch_size, start, label_delay, shuffle)
+    report = evaluate_file(evaluation, predictions, save)
+    print(report.to_json() if as_json else report.for_people())
+
+
+def predict(
+    model: Model,
+    file: File,
+    output: Annotated[
+        Path | None, Option(metavar="OUT.jsonl", help="Write here.  [default: standard output]")
+    ] = None,
+    explain: Explain = None,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    header_line: HeaderLine = None,
+) -> None:
+    """Print a prediction event for each row of a file, and learn nothing.
+
+    Columns that the model does not know, such as the target, are passed over.
+    """
+    settings = settings_for_command(explain=explain)
+    _refuse_overwriting("--output", output, file, model)
+    from streams.sources.reading import Reading
+    from streams.trees.model_file import load_model
+    from topologies.commands.predict import predict_file
+
+    reading = Reading(file, None, False, encoding, decimal, header_line, keep_ids=True)
+    predict_file(load_model(model), reading, settings.explain, output)
+
+
+def explain(
+    model: Model,
+    member: Annotated[
+        int | None, Option(metavar="K", help="The tree to show, from 0.  [default: the best]")
+    ] = None,
+    depth: Annotated[int, Option(min=0, metavar="N", help="The levels of it to show.")] = 3,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show which features matter to a saved model, and one of its trees as rules."""
+    from streams.trees import explanation
+    from streams.trees.model_file import load_model
+    from topologies.commands.explain import for_people
+
+    explained = explanation.explain(load_model(model), member, depth)
+    print(json.dumps(explained._asdict()) if as_json else for_people(explained))
+
+
+def produce(
+    file: File,
+    target: Target = None,
+    task: Task = None,
+    weight: Weight = None,
+    rate: Annotated[
+        float | None, Option(metavar="N", help="Rows per second.  [default: no limit]")
+    ] = None,
+    unlabelled: Annotated[
+        bool, Option("--unlabelled", help="The file has no labels: send every column as a feature.")
+    ] = False,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    header_line: HeaderLine = None,
+) -> None:
+    """Send a file's rows to <model>.instances.
+
+    A row with no id of its own gets its number, from 0.
+    RIPARIAN_BROKER and RIPARIAN_MODEL say where.
+    """
+    if rate is not None and not rate > 0:
+        raise RiparianError("--rate must be above 0.")
+    if unlabelled and target is not None:
+        raise RiparianError("--unlabelled and --target cannot go together.")
+    from streams.sources.reading import Reading
+    from topologies.commands.produce import produce_file
+
+    settings = settings_for_command(task=task)
+    reading = Reading(
+        file,
+        target,
+        not unlabelled,
+        encoding,
+        decimal,
+        header_line,
+        keep_ids=True,
+        weight=weight,
+        is_regression=settings.task == "regression",
+    )
+    produce_file(reading, settings, rate or float("inf"))
