@@ -1,3 +1,23 @@
+from typing import Literal
+
+# The `kind` of a dead letter. docs/events.md explains each.
+Fault = Literal[
+    "not_json",
+    "not_object",
+    "no_features",
+    "bad_envelope",
+    "bad_schema",
+    "bad_avro",
+    "bad_id",
+    "bad_label",
+    "bad_weight",
+    "too_large",
+    "too_deep",
+    "too_many_features",
+    "too_many_classes",
+]
+
+
 class RiparianError(Exception):
     """Something that the user can put right. The message is one line that says how."""
 
@@ -8,6 +28,15 @@ class BrokenLogError(RiparianError):
 
 class UnusableRecordError(RiparianError):
     """One record is at fault. The message is the reason; the caller adds where it was."""
+
+    def __init__(self, reason: str, kind: Fault = "no_features") -> None:
+        super().__init__(reason)
+        self.kind = kind
+
+
+def quoted(text: str) -> str:
+    """The start of a user's text, for a message."""
+    return repr(text if len(text) <= 100 else f"{text[:100]}...")
 
 
 def printable(text: str) -> str:

@@ -40,6 +40,9 @@ class _BoostedVHT(base.Estimator):
         grace_period: int | None = None,
         delta: float | None = None,
         seed: int | None = 0,
+        categorical: list[str] | None = None,
+        timestamps: list[str] | None = None,
+        date_order: str | None = None,
     ) -> None:
         self.preset = preset
         self.members = members
@@ -50,6 +53,9 @@ class _BoostedVHT(base.Estimator):
         self.grace_period = grace_period
         self.delta = delta
         self.seed = seed
+        self.categorical = categorical
+        self.timestamps = timestamps
+        self.date_order = date_order
         given = {name: value for name, value in vars(self).items() if value is not None}
         try:
             self._settings = LearnerSettings.model_validate(given | {"task": self._task})
@@ -91,7 +97,8 @@ class _BoostedVHT(base.Estimator):
         saved = load_model(Path(path))
         if saved.settings.task != cls._task:
             raise RiparianError(f"{path} is a model for {saved.settings.task}, not {cls._task}.")
-        estimator = cls(**saved.settings.model_dump(include=set(cls()._get_params())))
+        parameters = saved.settings.model_dump(mode="json", include=set(cls()._get_params()))
+        estimator = cls(**{name: value for name, value in parameters.items() if value != []})
         estimator._start(saved)
         return estimator
 

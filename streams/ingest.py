@@ -1,7 +1,8 @@
 """The ingest processor: users' records in, encoded events for the `.sequenced` topic out."""
 
-import base64
+import json
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,33 +10,16 @@ import numpy as np
 from streams.arrays import Int32s, Records, UInt64s
 from streams.errors import UnusableRecordError
 from streams.events.codec import encode
-from streams.events.public import Id, Label, keys_of
-from streams.events.rows import (
-    ARRIVAL,
-    EXAMPLE,
-    INSTANCE,
-    LABEL,
-    RejectedRecord,
-    RowBlock,
-    holds_labels,
-    partition_of,
-)
+from streams.events.public import Id, keys_of
+from streams.events.rows import ARRIVAL, EXAMPLE, LABEL, RowBlock, holds_labels, partition_of
 from streams.hashing import hashes_of
-from streams.limits import MAX_BLOCK_BYTES
-from streams.sources.instances import (
-    Features,
-    checked_features,
-    checked_id,
-    checked_weight,
-    pack_rows,
-    parse_object,
-)
-from streams.sources.labels import checked_label
-
-# A dead letter must fit a message too, after base64 has added a third.
-_KEPT_VALUE_BYTES = 600_000
-_KEPT_KEY_BYTES = 10_000
-_PREVIEW_BYTES = 1_000
+from streams.limits import MAX_BLOCK_BYTES, MAX_RECORD_BYTES
+from streams.rejecting import rejected
+from streams.sources.envelopes import payload_of
+from streams.sources.instances import checked_id, pack_rows, parse_object
+from streams.sources.records import NO_ROW, RecordReader, Row
+from streams.sources.settings import FieldSettings
+from streams.sources.wire_format import Schemas
 
 
 class SourceRecord(Protocol):
@@ -50,101 +34,118 @@ class SourceRecord(Protocol):
 
 
 class Ingest:
-    """Keeps nothing but a counter, so any worker can take over any partition at any offset."""
+    """Its output depends on no earlier record, so any worker can take over at any offset."""
 
     def __init__(
-        self, instances_topic: str, labels_topic: str, is_regression: bool = False
+        self,
+        instances_topic: str,
+        labels_topic: str,
+        is_regression: bool = False,
+        fields: FieldSettings | None = None,
+        schemas: Schemas | None = None,
     ) -> None:
         self.is_regression = is_regression
         self._topics = (instances_topic, labels_topic)
+        self._fields = fields or FieldSettings()
+        self._schemas = schemas
         self.tombstones = 0
+
+    @cached_property
+    def reader(self) -> RecordReader:
+        return RecordReader(self._fields, self._fields.is_flat, self.is_regression)
 
     def on_records(self, sources: Int32s, records: Sequence[SourceRecord]) -> Iterator[bytes]:
         places: list[int] = []
-        ids: list[Id] = []
-        rows: list[Features] = []
-        labels: list[Label | None] = []
-        weights: list[float] = []
+        rows: list[Row] = []
         examples: dict[int, bytes] = {}  # by row: what a repeat would share with it
+        row_of = self.reader.row_of
         for place, (source, record) in enumerate(zip(sources.tolist(), records, strict=True)):
-            value = record.value
-            if value is None:
-                self.tombstones += 1
-                continue
             try:
-                event = parse_object(value)
-                features, id_ = event.get("features"), event.get("id")
-                is_label = source & 1
-                features = {} if is_label and features is None else checked_features(features)
-                label = checked_label(event.get("label"), self.is_regression)
-                weight = checked_weight(event["weight"]) if "weight" in event else 1.0
-                id_ = checked_id(_id_without_field(source, record) if id_ is None else id_)
-                if is_label and (content := _checked_label_event(event, label, record)) is not None:
-                    examples[len(rows)] = content
+                if (value := record.value) is None:
+                    self.tombstones += 1
+                    row = NO_ROW
+                elif value and value[0] == 0:
+                    # Its names are in the schema, so its size says nothing of the row's.
+                    row = row_of(self._decoded(value), MAX_RECORD_BYTES, source & 1)
+                else:
+                    row = row_of(parse_object(value), len(value), source & 1)
+                if not (has_id := row[1] is not None):
+                    row = (row[0], self._id_without_field(row[0], source, record), *row[2:])
             except UnusableRecordError as error:
-                yield encode(self._rejected(source, record, value, str(error)))
+                position = (self._topics[holds_labels(source)], partition_of(source), record.offset)
+                yield encode(rejected(position, record.timestamp, record.key, value or b"", error))
                 continue
+            if row[0] == EXAMPLE:
+                examples[len(rows)] = _content_of(record, has_id)
             places.append(place)
-            ids.append(id_)
-            rows.append(features)
-            labels.append(label)
-            weights.append(weight)
+            rows.append(row)
         if rows:
             used = records if len(places) == len(records) else [records[at] for at in places]
-            block = pack_rows([record.offset for record in used], ids, rows, labels, weights)
-            arrivals = _arrivals(sources[places], used, ids, examples)
+            kinds, ids, *contents = zip(*rows, strict=True)
+            block = pack_rows([record.offset for record in used], list(ids), *contents)
+            arrivals = _arrivals(sources[places], used, block.ids, kinds, examples)
             yield from _encode_to_fit(block._replace(arrivals=arrivals))
 
-    def _rejected(
-        self, source: int, record: SourceRecord, value: bytes, reason: str
-    ) -> RejectedRecord:
-        key = record.key
-        return RejectedRecord(
-            self._topics[holds_labels(source)],
-            partition_of(source),
-            record.offset,
-            reason,
-            None if key is None else base64.b64encode(key[:_KEPT_KEY_BYTES]).decode(),
-            base64.b64encode(value[:_KEPT_VALUE_BYTES]).decode(),
-            value[:_PREVIEW_BYTES].decode(errors="replace"),
-            len(value) > _KEPT_VALUE_BYTES or len(key or b"") > _KEPT_KEY_BYTES,
-            record.timestamp,
-        )
+    def _decoded(self, value: bytes) -> dict[str, Any]:
+        if self._schemas is None:
+            raise UnusableRecordError(
+                "not JSON: it starts with a zero byte. If it is Avro with a schema's id, name the "
+                "registry with the setting schema_registry",
+                "not_json",
+            )
+        if type(event := self._schemas.decode(value)) is not dict:
+            raise UnusableRecordError("its schema is not that of a record", "not_object")
+        return event
+
+    def _id_without_field(self, kind: int, source: int, record: SourceRecord) -> Id:
+        if record.key:
+            return checked_id(self._id_in_key(record.key))
+        if kind == LABEL:
+            field = self._fields.id_field or "id"
+            raise UnusableRecordError(
+                f'the label has no "{field}", no key and no "features"', "bad_id"
+            )
+        return f"{partition_of(source)}:{record.offset}"
+
+    def _id_in_key(self, key: bytes) -> object:
+        """Connect and Debezium key a row by a structure that holds its primary key."""
+        text = key.decode(errors="backslashreplace")
+        try:
+            if self._schemas and key[0] == 0:
+                inner = self._schemas.decode(key)
+            elif self._fields.is_flat and key.startswith(b"{"):
+                inner = payload_of(parse_object(key))
+            else:
+                return text
+        except UnusableRecordError:
+            return text
+        parts = list(inner.values()) if type(inner) is dict else [inner]
+        if len(parts) == 1 and type(parts[0]) in (str, int, float):
+            return parts[0]
+        return json.dumps(inner, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 
 
-def _id_without_field(source: int, record: SourceRecord) -> str:
-    if record.key:
-        return record.key.decode(errors="backslashreplace")
-    return f"{partition_of(source)}:{record.offset}"
-
-
-def _checked_label_event(
-    event: dict[str, Any], label: Label | None, record: SourceRecord
-) -> bytes | None:
-    """If it has features, returns its content, or nothing if it has no id to be repeated under."""
-    if label is None:
-        raise UnusableRecordError('no label: expected {"id": ..., "label": ...}')
-    has_field = event.get("id") is not None
-    if not event.get("features"):
-        if not (has_field or record.key):
-            raise UnusableRecordError('the label has no "id", no key and no "features"')
-        return None
-    if has_field or record.key:
-        return b"%b\0%b" % (b"" if has_field else record.key or b"", record.value or b"")
+def _content_of(record: SourceRecord, has_id: bool) -> bytes:
+    """Nothing if it has no id to be repeated under."""
+    if has_id or record.key:
+        return b"%b\0%b" % (b"" if has_id else record.key or b"", record.value or b"")
     return b""
 
 
 def _arrivals(
-    sources: Int32s, records: Sequence[SourceRecord], ids: list[Id], examples: dict[int, bytes]
+    sources: Int32s,
+    records: Sequence[SourceRecord],
+    ids: list[Id],
+    kinds: Sequence[int],
+    examples: dict[int, bytes],
 ) -> Records:
     arrivals = np.zeros(len(records), ARRIVAL)
     arrivals["source"], arrivals["key"] = sources, _keys_to_join_by(ids)
-    arrivals["kind"] = np.where(sources & 1, LABEL, INSTANCE)
+    arrivals["kind"] = np.frombuffer(bytes(kinds), np.uint8)
     arrivals["time_ms"] = [record.timestamp for record in records]
     if examples:
         rows, contents = list(examples), list(examples.values())
         has_id = np.array(list(map(bool, contents)))
-        arrivals["kind"][rows] = EXAMPLE
         arrivals["key"][rows] *= has_id
         arrivals["content_key"][rows] = hashes_of(contents) * has_id
     return arrivals

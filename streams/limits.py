@@ -1,6 +1,9 @@
 """Every bound that is not a setting. docs/limits.md says what happens past each one."""
 
-MAX_RECORD_BYTES = 400_000
+MAX_RECORD_BYTES = 4_000_000
+MAX_ROW_BYTES = 800_000  # of its features, as a block holds them
+MAX_NESTING = 64
+MAX_TIMES = 1_000  # in one row, since each becomes five cells
 MAX_FEATURES = 20_000  # in one row
 MAX_ID_CHARACTERS = 1_000
 MAX_LABEL_BYTES = 200

@@ -53,7 +53,7 @@ class LocalModel:
     def predict_block(self, block: RowBlock) -> list[PredictionBlock]:
         self.learn_held()
         known = self.aggregator.vocabulary.column_names
-        if known and block.names and set(known).isdisjoint(block.names):
+        if known and block.names and set(known).isdisjoint(self.aggregator.as_taken(block).names):
             message = f'The data frame has none of the model\'s columns, such as "{known[0]}".'
             warnings.warn(printable(message), stacklevel=4)
         self._blocks.append(block)

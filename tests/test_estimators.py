@@ -143,6 +143,23 @@ def test_probabilities_sum_to_one_when_classes_share_a_key():
     assert sum(model.predict_proba_one({"x": 1}).values()) == pytest.approx(1)
 
 
+def test_nested_values_have_dotted_names_in_rows_and_frames(tmp_path):
+    rows = [{"card": {"age": row % 7}, "v": (row % 3, 1)} for row in range(300)]
+    flat = [{"card.age": row % 7, "v.0": row % 3, "v.1": 1} for row in range(300)]
+    labels = [row % 7 in (2, 5) for row in range(300)]
+    by_rows, by_frame, expected = (BoostedVHTClassifier(categorical=["card"]) for _ in range(3))
+    for row, label in zip(rows, labels, strict=True):
+        by_rows.learn_one(row, label)
+    by_frame.learn_many(pd.DataFrame(rows), labels)
+    expected.learn_many(pd.DataFrame(flat), labels)
+    by_frame.save(tmp_path / "model")
+    by_frame = BoostedVHTClassifier.load(tmp_path / "model")
+    assert by_frame.clone().categorical == ["card"]
+    chances = expected.predict_proba_one(flat[2])
+    assert by_rows.predict_proba_one(rows[2]) == by_frame.predict_proba_one(rows[2]) == chances
+    assert chances[True] > 0.9
+
+
 def test_a_parsed_date_is_its_text_and_a_frame_of_other_columns_gets_a_warning():
     model, days = BoostedVHTRegressor(), pd.DataFrame({"day": ["2026-01-01", "2026-01-02"] * 50})
     model.learn_many(days, [1, 9] * 50)
@@ -154,7 +171,7 @@ def test_a_parsed_date_is_its_text_and_a_frame_of_other_columns_gets_a_warning()
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [
-        (lambda model: model.learn_one({"x": [1]}, 1.0), "'x' is nested"),
+        (lambda model: model.learn_one({"x": [1], "x.0": 2}, 1.0), "two values are named 'x.0'"),
         (lambda model: model.learn_one([1.0], 1.0), "must be a dictionary"),
         (lambda model: model.learn_one({"x": 1}, "many"), "'many' is not a number"),
         (lambda model: model.learn_one({"x": 1}, 1.0, w=-1), "weight is not a number from 0"),

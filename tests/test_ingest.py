@@ -1,16 +1,20 @@
 import base64
 import json
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from streams.events.codec import decode
 from streams.events.public import DeadLetter, Instance, Prediction
-from streams.events.rows import RejectedRecord, RowBlock, source_of
-from streams.ingest import Ingest
-from streams.limits import MAX_BLOCK_BYTES, MAX_FEATURES, MAX_LABEL_BYTES, MAX_RECORD_BYTES
+from streams.events.rows import RejectedRecord, RowBlock, Tick, source_of
+from streams.limits import (
+    MAX_BLOCK_BYTES,
+    MAX_FEATURES,
+    MAX_LABEL_BYTES,
+    MAX_RECORD_BYTES,
+    MAX_ROW_BYTES,
+)
 from streams.sources.labels import class_name
 from streams.trees.aggregator import Aggregator
 from streams.trees.settings import LearnerSettings
@@ -90,11 +94,16 @@ def test_which_labels_count(label, meant):
         (b"", "not JSON"),
         (b"\xff\x00", "not JSON"),
         (b'{"features": {"x": 1', "not JSON"),
-        (b"[" * 100_000, "not JSON"),
+        (b"[" * 100_000, "nested over 64 deep"),
+        (b'{"features": %b1%b}' % (b"[" * 65, b"]" * 65), "nested over 64 deep"),
+        (b"\x00\x00\x00\x00\x01\x02", "setting schema_registry"),
         (b"[1, 2]", "not an object"),
         (b'{"amount": 3}', 'no "features" field'),
         (b'{"features": 3}', '"features" is not an object'),
-        (b'{"features": {"card": {"age": 3}}}', "feature 'card' is nested"),
+        (b'{"features": {"a": {"b": 3}, "a.b": 4}}', "two values are named 'a.b'"),
+        (b'{"features": {"%b": %b}}' % (b"n" * 100_000, str([1] * 9_000).encode()), "take over"),
+        (b'{"features": {"%b": %b}}' % (b"n" * 100, str([1] * 9_000).encode()), "take over"),
+        (b'{"features": %b}' % str([1] * (MAX_FEATURES + 1)).encode(), "more than"),
         (b'{"features": {}, "label": [1]}', "label is not a scalar"),
         (b'{"features": {}, "label": 1' + b"0" * 30 + b"}", "label is a number beyond 64 bits"),
         (b'{"features": {}, "label": "' + b"x" * 201 + b'"}', "label is longer"),
@@ -106,7 +115,6 @@ def test_which_labels_count(label, meant):
         (b'{"features": {}, "id": 1' + b"0" * 30 + b"}", "id is a number beyond 64 bits"),
         (b'{"features": {}, "id": "' + b"x" * 1_001 + b'"}', "id is longer"),
         (json.dumps({"features": dict.fromkeys(range(MAX_FEATURES + 1), 1)}).encode(), "more than"),
-        (b" " * (MAX_RECORD_BYTES + 1), "larger than"),
     ],
     ids=lambda each: str(each)[:30],
 )
@@ -135,8 +143,17 @@ def test_an_unusable_label_is_rejected_under_its_own_topic(value, reason):
     assert reason in rejected.reason
 
 
-def test_a_huge_record_gives_a_dead_letter_that_fits_and_comes_out_once():
-    [rejected] = ingested(b"\x01" * 5_000_000, key=b"\x01" * 100_000)
+@pytest.mark.parametrize(
+    ("value", "reason"),
+    [
+        (b"\x01" * (MAX_RECORD_BYTES + 1), "larger than"),
+        (b'{"features": {"text": "%b"}}' % (b"x" * MAX_ROW_BYTES), "take over"),
+    ],
+    ids=["record", "row"],
+)
+def test_a_huge_record_gives_a_dead_letter_that_fits_and_comes_out_once(value, reason):
+    [rejected] = ingested(value, key=b"\x01" * 100_000)
+    assert (rejected.kind, reason in rejected.reason) == ("too_large", True)
     aggregator = Aggregator(LearnerSettings(), 1)
     [letter] = aggregator.on_input(rejected)
     assert letter.truncated
@@ -144,10 +161,12 @@ def test_a_huge_record_gives_a_dead_letter_that_fits_and_comes_out_once():
     assert list(aggregator.on_input(rejected)) == []
 
 
-def test_tombstones_are_counted_and_skipped():
-    ingest = Ingest("m.instances", "m.labels")
-    assert list(ingest.on_records(np.zeros(1, np.int32), [Record(0, b"k", None)])) == []
-    assert ingest.tombstones == 1
+def test_tombstones_are_skipped_and_counted_once():
+    [block], aggregator = ingested(None, None, key=b"k"), Aggregator(LearnerSettings(), 1)
+    assert [*aggregator.on_input(block), *aggregator.on_input(block)] == []
+    assert aggregator.has_news_of_labels
+    [report] = aggregator.on_input(Tick(report=True))
+    assert (report.skipped, report.rows_predicted, report.waiting_rows) == (2, 0, 0)
 
 
 def test_blocks_of_the_widest_rows_fit_a_message():

@@ -1,6 +1,6 @@
 """The JSON events that users produce and consume. `schemas/` is generated from these."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -8,6 +8,7 @@ from streams.limits import MAX_WEIGHT
 
 Id = str | int | float
 Label = str | bool | int | float
+Features = dict[str, Any] | list[Any]
 
 
 def keys_of(ids: list[Id]) -> list[bytes]:
@@ -20,8 +21,9 @@ class Instance(BaseModel):
     id: Id | None = Field(
         default=None, description="Without it the Kafka key serves, and then `partition:offset`."
     )
-    features: dict[str, str | bool | float | None] = Field(
-        description="Values by column name. A null or absent value is missing."
+    features: Features = Field(
+        description="Values by column name. A null or absent value is missing. Nested objects and "
+        "arrays get dotted names."
     )
     label: Label | None = Field(default=None, description="A class, or in regression a number.")
     weight: float | None = Field(
@@ -39,7 +41,7 @@ class LabelEvent(BaseModel):
         default=None, description="The instance's id. Without it the Kafka key serves."
     )
     label: Label
-    features: dict[str, str | bool | float | None] | None = Field(
+    features: Features | None = Field(
         default=None, description="If given, these are learned, and no instance is needed."
     )
     weight: float | None = Field(
@@ -100,6 +102,7 @@ class LabelReport(BaseModel):
     unmatched: int = Field(description="Labels that gave up waiting for an instance.")
     expired: int = Field(description="Instances that gave up waiting for a label.")
     cut_short: int = Field(description="Of those two, the ones that left early for want of room.")
+    skipped: int = Field(description="Tombstones, deletes, and updates that set no label.")
     scored: int = Field(description="Labels that were held against the prediction sent.")
     accuracy: float | None = Field(default=None, description="Over those, in classification.")
     mae: float | None = Field(default=None, description="Over those, in regression.")
@@ -119,6 +122,7 @@ class DeadLetter(BaseModel):
     """A record on `<model>.dead-letters`: an input record that could not be used."""
 
     seq: int = Field(ge=0, description="Its place among the model's dead letters, from 0.")
+    kind: str = Field(description="The reason in one fixed word, such as `not_json`.")
     reason: str
     topic: str
     partition: int
@@ -127,6 +131,6 @@ class DeadLetter(BaseModel):
     value_base64: str
     value_preview: str = Field(description="The start of the value as text, for people to read.")
     truncated: bool = Field(
-        description="True if the key or value was too large to copy whole. "
+        description="True if the key or value was too large to copy whole, or was rebuilt. "
         "The original is still at `topic`, `partition` and `offset`."
     )

@@ -13,8 +13,8 @@ NO_LABEL = -1
 NO_SLOT = -1
 LOST_SLOT = -2  # the row was predicted, but too many others were waiting for that to be kept
 
-# An example is a label with features of its own.
-INSTANCE, LABEL, EXAMPLE = range(3)
+# An example is a label with features of its own. A skipped record travels only to be counted once.
+INSTANCE, LABEL, EXAMPLE, SKIPPED = range(4)
 ARRIVAL = np.dtype(
     [
         ("time_ms", "<i8"),
@@ -144,6 +144,7 @@ class RejectedRecord(NamedTuple):
     value_preview: str
     truncated: bool
     timestamp_ms: int
+    kind: str = "not_json"
 
 
 class Tick(NamedTuple):

@@ -49,6 +49,11 @@ class LabelJoin:
     def labels_seen(self) -> int:
         return self.count("records") - self._tables.instances.count("end")
 
+    @property
+    def spellings_of_labels(self) -> int:
+        """No more classes than this can be among the rows that wait."""
+        return len(self._labels)
+
     def count(self, name: str) -> int:
         return int(self._tables.tally[name][0])
 

@@ -25,53 +25,69 @@ from streams.limits import (
     MAX_WEIGHT,
 )
 from streams.sources.cells import NOT_TEXT, Cells, Tagged, pack_cells, tag_strings
+from streams.sources.flattening import SCALARS, IsIgnored, flattened, too_deep
+from streams.sources.flattening import Features as Features
 from streams.sources.labels import label_table, number_of
-
-Features = dict[str, Any]
-
-SCALARS = frozenset({float, int, bool, str, type(None)})
 
 _FEW_CELLS, _CACHED_CHARACTERS = 256, 100
 
 
-def parse_object(record: bytes | str) -> dict[str, Any]:
+def check_record_size(record: bytes | str) -> None:
     if len(record) > MAX_RECORD_BYTES:
-        raise UnusableRecordError(f"the record is larger than {MAX_RECORD_BYTES:,} bytes")
+        raise UnusableRecordError(
+            f"the record is larger than {MAX_RECORD_BYTES:,} bytes", "too_large"
+        )
+
+
+def parse_json(record: bytes | str) -> Any:
+    check_record_size(record)
     try:
-        parsed = from_json(record)
+        return from_json(record)
     except ValueError as error:
-        raise UnusableRecordError(f"not JSON: {error}") from None
-    if type(parsed) is not dict:
-        raise UnusableRecordError("JSON, but not an object")
+        if "recursion limit" in str(error):
+            raise too_deep() from None
+        raise UnusableRecordError(f"not JSON: {error}", "not_json") from None
+
+
+def parse_object(record: bytes | str) -> dict[str, Any]:
+    if type(parsed := parse_json(record)) is not dict:
+        raise UnusableRecordError("JSON, but not an object", "not_object")
     return parsed
 
 
-def checked_features(features: object) -> Features:
-    if type(features) is not dict:
-        problem = 'no "features" field' if features is None else '"features" is not an object'
-        raise UnusableRecordError(f'{problem}: expected {{"features": {{"name": value, ...}}}}')
-    if len(features) > MAX_FEATURES:
-        raise UnusableRecordError(f"more than {MAX_FEATURES:,} features")
-    if not SCALARS.issuperset(map(type, features.values())):
-        name = next(name for name, value in features.items() if type(value) not in SCALARS)
+def checked_features(features: object, is_ignored: IsIgnored | None = None) -> Features:
+    """Flat ones. They are the same object if nothing had to change."""
+    if type(features) is dict and SCALARS.issuperset(map(type, features.values())):
+        if is_ignored:
+            features = {name: value for name, value in features.items() if not is_ignored(name)}
+        if len(features) <= MAX_FEATURES:
+            return features
+    if type(features) is dict or type(features) is list:
+        return flattened(features, is_ignored)
+    if features is None:
         raise UnusableRecordError(
-            f"feature {name[:100]!r} is nested: send a string, a number, a boolean or null"
+            'no "features" field. For flat events, name their fields with the settings target and '
+            "id_field (RIPARIAN_TARGET, RIPARIAN_ID_FIELD)"
         )
-    return features
+    raise UnusableRecordError('"features" is not an object or an array')
 
 
 def checked_id(value: object) -> Id:
     if type(value) is str:
         if len(value) > MAX_ID_CHARACTERS:
-            raise UnusableRecordError(f"the id is longer than {MAX_ID_CHARACTERS:,} characters")
+            raise UnusableRecordError(
+                f"the id is longer than {MAX_ID_CHARACTERS:,} characters", "bad_id"
+            )
         return value
     if type(value) is int:
         if not -(2**63) <= value < 2**64:
-            raise UnusableRecordError("the id is a number beyond 64 bits; send it as a string")
+            raise UnusableRecordError(
+                "the id is a number beyond 64 bits; send it as a string", "bad_id"
+            )
         return value
     if type(value) is float and math.isfinite(value):
         return value
-    raise UnusableRecordError("the id is not a string or a finite number")
+    raise UnusableRecordError("the id is not a string or a finite number", "bad_id")
 
 
 def checked_weight(value: object) -> float:
@@ -79,7 +95,9 @@ def checked_weight(value: object) -> float:
         return 1.0
     number = number_of(value) if isinstance(value, str) else value
     if not (isinstance(number, int | float) and 0 <= number <= MAX_WEIGHT):
-        raise UnusableRecordError(f"the weight is not a number from 0 to {MAX_WEIGHT:g}")
+        raise UnusableRecordError(
+            f"the weight is not a number from 0 to {MAX_WEIGHT:g}", "bad_weight"
+        )
     return float(number)
 
 

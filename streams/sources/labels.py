@@ -26,22 +26,30 @@ def checked_label(value: object, must_be_number: bool = False) -> Label | None:
         if checked_label(value) is None or value.strip().lower() == "na":
             return None
         if math.isnan(number := number_of(value)):
-            raise UnusableRecordError(f"the label {value!r} is not a number, as regression needs")
+            raise UnusableRecordError(
+                f"the label {value!r} is not a number, as regression needs", "bad_label"
+            )
         return number if math.isfinite(number) else None
     if isinstance(value, str):
         # JSON takes at most six bytes for a character, so short labels need no measuring.
         if 6 * len(value) > MAX_LABEL_BYTES and len(orjson.dumps(value)) - 2 > MAX_LABEL_BYTES:
-            raise UnusableRecordError(f"the label is longer than {MAX_LABEL_BYTES} bytes")
+            raise UnusableRecordError(
+                f"the label is longer than {MAX_LABEL_BYTES} bytes", "bad_label"
+            )
         return None if value.strip().lower() in NO_VALUE_WORDS else value
     if isinstance(value, int):
         if not -(2**63) <= value < 2**64:
-            raise UnusableRecordError("the label is a number beyond 64 bits; send it as a string")
+            raise UnusableRecordError(
+                "the label is a number beyond 64 bits; send it as a string", "bad_label"
+            )
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if value is None:
         return None
-    raise UnusableRecordError("the label is not a scalar: a string, a number or a boolean")
+    raise UnusableRecordError(
+        "the label is not a scalar: a string, a number or a boolean", "bad_label"
+    )
 
 
 def label_of_text(text: str) -> Label:

@@ -10,15 +10,25 @@ from narwhals.exceptions import DuplicateError
 
 from streams.errors import RiparianError, UnusableRecordError
 from streams.events.rows import NO_LABEL, RowBlock
-from streams.limits import MAX_FEATURES
+from streams.limits import MAX_FEATURES, MAX_NESTING
 from streams.sources.cells import NOT_TEXT, Tagged, pack_cells
-from streams.sources.instances import SCALARS, Features, checked_features, tag_values
+from streams.sources.flattening import SCALARS, Features, too_deep
+from streams.sources.instances import checked_features, pack_rows, tag_values
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, depth: int = 0) -> Any:
     """As JSON would hold it. A date, or the like, is its text, as it would be in a file."""
-    if type(value) in SCALARS or isinstance(value, Mapping | list | tuple | set | np.ndarray):
+    if type(value) in SCALARS:
         return value
+    if depth > MAX_NESTING:
+        raise too_deep()
+    if isinstance(value, Mapping):
+        return {str(key): plain(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, np.ndarray):
+        return plain(value.tolist(), depth)
+    if isinstance(value, list | tuple | set):
+        items = sorted(value, key=str) if isinstance(value, set) else value
+        return [plain(each, depth + 1) for each in items]
     if isinstance(value, float | Decimal | np.floating):
         return float(value)
     if isinstance(value, np.bool_ | np.integer | np.str_):
@@ -75,8 +85,9 @@ def block_of(frame: nw.DataFrame[Any]) -> RowBlock:
             numbers[:, at] = column.cast(nw.Float64).to_numpy()
             continue
         values = list(map(plain, column.to_list()))
-        for nested in (each for each in values if type(each) not in SCALARS):
-            checked_features({names[at]: nested})
+        if not SCALARS.issuperset(map(type, values)):
+            flat = list(map(features_of, frame.iter_rows(named=True)))
+            return pack_rows(range(rows), [0] * rows, flat, [None] * rows)
         check_unicode(values)
         tagged = tag_values(values)
         numbers[:, at] = tagged.numbers

@@ -9,12 +9,14 @@ import numpy as np
 from streams.errors import RiparianError
 from streams.events.predictions import Effects, PredictionBlock
 from streams.events.public import DeadLetter, DriftReport, LabelReport
-from streams.events.rows import RejectedRecord, RowBlock, Tick
+from streams.events.rows import SKIPPED, RejectedRecord, RowBlock, Tick
 from streams.join.label_join import LabelJoin
 from streams.join.settings import JoinSettings
 from streams.state import Arrays, State
 from streams.trees.answer_queues import AnswerQueues
+from streams.trees.class_limit import within_class_limit
 from streams.trees.learner import Answers, Drift, ForEverySlice, ForOneSlice, Learner, Votes
+from streams.trees.meanings import interpreted
 from streams.trees.notices import Notice
 from streams.trees.presets import new_learner
 from streams.trees.sequence import SourceMarks
@@ -29,7 +31,15 @@ Output = ForOneSlice | ForEverySlice | PredictionBlock | DeadLetter | Metric | N
 _PROBABILITIES_PER_STEP = 1 << 18
 # Behind a backlog, a tick would be long in coming.
 _RECORDS_PER_REPORT = 200_000
-_COUNTS = ("inputs_taken", "rows_predicted", "dead_letters", "drifts", "metrics", "ticks")
+_COUNTS = (
+    "inputs_taken",
+    "rows_predicted",
+    "dead_letters",
+    "skipped",
+    "drifts",
+    "metrics",
+    "ticks",
+)
 
 
 class SavedModel(NamedTuple):
@@ -55,22 +65,24 @@ class Aggregator:
         slices: int,
         explain: int = 0,
         join: JoinSettings | None = None,
+        input_topics: tuple[str, str] = ("instances", "labels"),
     ) -> None:
         self.settings = settings
         self.vocabulary = Vocabulary(settings)
         self.learner: Learner = new_learner(settings, slices, self.vocabulary)
         self.join = LabelJoin(join or JoinSettings(), settings.task == "regression")
-        self.inputs_taken = self.rows_predicted = self.dead_letters = 0
+        self.inputs_taken = self.rows_predicted = self.dead_letters = self.skipped = 0
         self.drifts = self.metrics = self.ticks = 0
         self._explain = explain
+        self._input_topics = input_topics
 
         self._inputs: deque[Input] = deque()
         self._answers = AnswerQueues(slices)
         self._marks = SourceMarks({})
-        self._planned: Iterator[RowBlock] = iter(())  # what is left of the input in hand
+        self._planned: Iterator[RowBlock | RejectedRecord] = iter(())  # of the input in hand
         self._block: RowBlock | None = None
         self._next_row = 0
-        self._reported = [0, 0]  # the join's records, and the rows learned
+        self._reported = [0, 0, 0]  # the join's records, the rows learned, and those skipped
         self._wants_checkpoint = False
 
     @property
@@ -88,7 +100,11 @@ class Aggregator:
 
     @property
     def has_news_of_labels(self) -> bool:
-        return self._reported != [self.join.count("records"), self.learner.count("learned_rows")]
+        return self._reported != self._progress()
+
+    def as_taken(self, block: RowBlock) -> RowBlock:
+        """With the columns that the model sees. `on_input` does this itself."""
+        return interpreted(block, self.settings, self.vocabulary.notices)
 
     def on_input(self, event: Input) -> Iterator[Output]:
         self._inputs.append(event)
@@ -108,7 +124,7 @@ class Aggregator:
 
     def resume(self, state: State) -> None:
         for name in _COUNTS:
-            setattr(self, name, state.facts[name])
+            setattr(self, name, state.facts.get(name, 0))
         self._marks = SourceMarks(dict(state.facts["marks"]))
         self._reported = state.facts["reported"]
         self.vocabulary.restore(Words(state.facts["labels"], state.facts["features"]))
@@ -140,7 +156,9 @@ class Aggregator:
                 yield from self._step()
             elif self._block and self._next_row < self._block.rows:
                 yield from self._step()
-            elif block := next(self._planned, None):
+            elif isinstance(block := next(self._planned, None), RejectedRecord):
+                yield self._dead_letter(block)
+            elif block:
                 self._block, self._next_row = block, 0
                 self._translation = self.vocabulary.translate(block)
                 yield from self.learner.open(block, self._translation)
@@ -168,10 +186,35 @@ class Aggregator:
                 self._planned = self.join.on_tick()
         elif isinstance(event, RejectedRecord):
             if self._marks.is_new(event):
-                self.dead_letters += 1
-                yield DeadLetter(seq=self.dead_letters - 1, **event._asdict())
+                yield self._dead_letter(event)
         elif (block := self._marks.new_rows(event)).rows:
-            self._planned = iter([block]) if block.arrivals is None else self.join.on_block(block)
+            self._planned = self._plan(block)
+
+    def _plan(self, block: RowBlock) -> Iterator[RowBlock | RejectedRecord]:
+        if block.arrivals is None:
+            yield self.as_taken(block)
+            return
+        used = np.flatnonzero(block.arrivals["kind"] != SKIPPED)
+        self.skipped += block.rows - len(used)
+        if len(used) == 0:
+            return
+        block = block.subset(used)
+        parts: Iterable[RowBlock | RejectedRecord] = [block]
+        if self.settings.task == "classification":
+            classes, waiting = self.vocabulary.class_names, self.join.spellings_of_labels
+            parts = within_class_limit(block, classes, waiting, self._input_topics)
+        for part in parts:
+            if isinstance(part, RejectedRecord):
+                yield part
+            else:
+                yield from self.join.on_block(self.as_taken(part))
+
+    def _dead_letter(self, record: RejectedRecord) -> DeadLetter:
+        self.dead_letters += 1
+        return DeadLetter(seq=self.dead_letters - 1, **record._asdict())
+
+    def _progress(self) -> list[int]:
+        return [self.join.count("records"), self.learner.count("learned_rows"), self.skipped]
 
     def _step(self) -> list[Output]:
         assert self._block
@@ -219,12 +262,13 @@ class Aggregator:
         )
 
     def _report_labels(self) -> LabelReport:
-        self._reported = [self.join.count("records"), self.learner.count("learned_rows")]
+        self._reported = self._progress()
         self.metrics += 1
         return LabelReport(
             seq=self.metrics - 1,
             rows_predicted=self.rows_predicted,
             learned_rows=self.learner.count("learned_rows"),
+            skipped=self.skipped,
             **self.join.figures(),
         )
 

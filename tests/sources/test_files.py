@@ -138,7 +138,7 @@ BAD_FILES = {
     "empty.jsonl": ("\n", "has no rows"),
     "broken.jsonl": (FLAT + "\n{oops\n", "line 6: not JSON"),
     "array.json": (json.dumps(ROWS), "line 1: JSON, but not an object"),
-    "nested.jsonl": ('{"card": {"age": 3}, "y": 1}', "line 1: feature 'card' is nested"),
+    "nested.jsonl": ('{"a": {"b": 3}, "a.b": 4, "y": 1}', "line 1: two values are named 'a.b'"),
 }
 
 

@@ -10,6 +10,7 @@ from streams.events.codec import decode, encode
 from streams.events.predictions import PredictionBlock
 from streams.ingest import Ingest
 from streams.sources.instances import pack_rows
+from streams.sources.settings import FieldSettings
 from streams.trees.aggregator import Aggregator
 from streams.trees.learner import ForEverySlice, ForOneSlice
 from streams.trees.presets import LocalStatistics
@@ -28,9 +29,10 @@ class Record(NamedTuple):
     timestamp: int = 0
 
 
-def ingest_all(records, source=0):
+def ingest_all(records, source=0, schemas=None, **fields):
     sources = np.full(len(records), source, np.int32)
-    return list(Ingest("m.instances", "m.labels").on_records(sources, records))
+    ingest = Ingest("m.instances", "m.labels", False, FieldSettings(**fields), schemas)
+    return list(ingest.on_records(sources, records))
 
 
 def blocks_of(stream, batch_size=4096):

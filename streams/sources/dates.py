@@ -1,0 +1,148 @@
+"""Dates and times of day, as text or as epoch numbers. They are taken as written, in any zone."""
+
+import re
+from datetime import date
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streams.arrays import Booleans, Floats, Int32s
+from streams.trees.settings import DateOrder
+
+DAY_SECONDS = 86_400
+# Every spelling below has one of these, so that other texts cost one quick search.
+HINT = r"\d:\d\d|\d[-/.]\d\d?[-/.]\d|\d[-/ ]?[A-Za-z]{3,9}\.?,?[-/ ]?\d\d|\d, ?\d{4}|\d{8}T"
+HINT += r"|[A-Za-z]{3}\.?[-/ ]\d\d?[a-z]{0,2},?[-/ ]\d\d|\d[a-z]{2} [A-Za-z]{3}"
+
+_EPOCH = date(1970, 1, 1)
+_LONGEST_TEXT = 64
+_ZONE = r"(?: ?(?:z|utc|gmt|[a-z]{1,3}[sd]t|[cew]et))?(?: ?[+-]\d\d(?::?\d\d)?)?(?:\[[\w/+-]+\])?"
+_TIME = r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d|60)(?:[.,]\d+)?)?"
+_HALF = r"(?:[ \x{a0}\x{202f}]?(?P<half>[ap])\.?m\.?)?"
+_DATE_AND_TIME = rf"(?i)^(?P<date>.*?)(?:(?:^|,? +|,? at |[t:_]){_TIME}{_HALF}{_ZONE})?$"
+_COMPACT = r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6"
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_OF_WORD = {
+    word: number for number, name in enumerate(_MONTHS.split(), 1) for word in (name, name[:3])
+} | {"sept": 9}
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+_DAY, _WORD = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<month>[a-z]{3,9})\.?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_SPELLINGS = [
+    re.compile(pattern, re.ASCII)
+    for pattern in (
+        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?|[a-z]{3})\2(?P<day>\d\d?)",
+        # A short year needs padded numbers, or versions such as 1.2.10 would pass.
+        r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
+        r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
+        rf"{_WEEKDAY}{_DAY}[-/ ]?{_WORD},?[-/ ]?{_YEAR}",
+        rf"{_WEEKDAY}{_WORD}[-/ ]{_DAY}(?:, ?|[-/ ]){_YEAR}",
+    )
+]
+_EITHER_ORDER = re.compile(r"(\d\d?)(?:/(\d\d?)/(\d{4}|\d\d)|-(\d\d?)-(\d{4}))", re.ASCII)
+_LAST_SHORT_YEAR = 68  # as in POSIX: 69 is 1969
+
+
+class Times(NamedTuple):
+    """Either is NaN where a value does not tell it. A date alone is at its midnight."""
+
+    days: Floats  # since 1970
+    seconds: Floats  # since midnight
+
+
+class Spelled(NamedTuple):
+    """Texts, parted into what may be a date and a time of day."""
+
+    dates: list[str]  # the distinct ones
+    date_of_text: Int32s
+    seconds: Floats  # NaN for no time, and infinite for one that no clock shows
+
+
+def parted(texts: pa.Array) -> Spelled:
+    texts = pc.replace_substring_regex(texts, *_COMPACT)
+    parts = pc.extract_regex(texts, _DATE_AND_TIME)
+    hour, minute, second = (
+        pc.cast(pc.if_else(pc.equal(part, ""), None, part), pa.float64()).to_numpy(False)
+        for part in map(parts.field, ("hour", "minute", "second"))
+    )
+    half = pc.ascii_lower(parts.field("half"))
+    has_half, is_pm = pc.not_equal(half, "").to_numpy(False), pc.equal(half, "p").to_numpy(False)
+    is_wrong = np.where(has_half, (hour < 1) | (hour > 12), hour > 23)
+    hour = np.where(has_half, hour % 12 + 12 * is_pm, hour)
+    seconds = np.where(is_wrong, np.inf, 3_600 * hour + 60 * minute + np.nan_to_num(second))
+    dates = parts.field("date").dictionary_encode()
+    return Spelled(dates.dictionary.to_pylist(), dates.indices.to_numpy(), seconds)
+
+
+def may_be_times(texts: pa.Array) -> Booleans:
+    """For texts that may be null."""
+    is_short = pc.less_equal(pc.binary_length(texts), _LONGEST_TEXT)
+    is_one_line = pc.invert(pc.match_substring(texts, "\n"))
+    has_hint = pc.and_(pc.and_(is_short, is_one_line), pc.match_substring_regex(texts, HINT))
+    return np.asarray(has_hint.fill_null(False).to_numpy(False))
+
+
+def times_of_texts(texts: pa.Array, order: DateOrder | None) -> tuple[Times, Booleans]:
+    """Also which of them are dates that could be either of two. Those have no day."""
+    spelled = parted(texts)
+    choices = [days_meant_by(each) for each in spelled.dates]
+    in_doubt = [len(set(each.values())) > 1 and order is None for each in choices]
+    days = [
+        np.nan if doubt or not each else each.get(order, next(iter(each.values())))
+        for each, doubt in zip(choices, in_doubt, strict=True)
+    ]
+    places = spelled.date_of_text
+    has_clock = ~np.isinf(spelled.seconds)
+    is_date = np.array(list(map(bool, choices)))[places] & has_clock
+    is_clock_alone = np.array([not each for each in spelled.dates])[places] & has_clock
+    seconds = np.where(is_date, np.nan_to_num(spelled.seconds), np.nan)
+    return (
+        Times(
+            np.where(is_date, np.array(days, np.float64)[places], np.nan),
+            np.where(is_clock_alone, spelled.seconds, seconds),
+        ),
+        np.array(in_doubt)[places] & has_clock,
+    )
+
+
+def times_of_numbers(numbers: Floats) -> Times:
+    """Days, seconds, or milli-, micro- or nanoseconds since 1970, by their size; or 20260131."""
+    unit = np.searchsorted([1e5, 1e11, 1e14, 1e17], np.abs(numbers), "right")
+    seconds = np.floor(numbers / np.array([1 / DAY_SECONDS, 1, 1e3, 1e6, 1e9])[unit] + 1e-5)
+    days, seconds = np.divmod(np.where(np.abs(seconds) < 1e11, seconds, np.nan), DAY_SECONDS)
+    is_digits = (numbers >= 19_000_101) & (numbers < 21_000_000) & (numbers % 1 == 0)
+    distinct, places = np.unique(numbers[is_digits].astype(np.int64), return_inverse=True)
+    meant = [_day(each // 10_000, each // 100 % 100, each % 100) for each in distinct.tolist()]
+    days[is_digits], seconds[is_digits] = np.array(meant, np.float64)[places], 0.0
+    return Times(days, seconds)
+
+
+@lru_cache(maxsize=65_536)
+def days_meant_by(text: str) -> dict[DateOrder | None, int]:
+    """Days since 1970: under None if the spelling leaves no doubt, else under each valid order."""
+    days: dict[DateOrder | None, int | None] = {}
+    if either := _EITHER_ORDER.fullmatch(text):
+        first, second, year = filter(None, either.groups())
+        days["dmy"] = _day(_full_year(year), int(second), int(first))
+        days["mdy"] = _day(_full_year(year), int(first), int(second))
+    elif match := next(filter(None, (each.fullmatch(text.lower()) for each in _SPELLINGS)), None):
+        word = match["month"]
+        month = int(word) if word.isdigit() else _MONTH_OF_WORD.get(word, 0)
+        days[None] = _day(_full_year(match["year"]), month, int(match["day"]))
+    return {order: day for order, day in days.items() if day is not None}
+
+
+def _full_year(digits: str) -> int:
+    year = int(digits)
+    return year if len(digits) == 4 else year + (2000 if year <= _LAST_SHORT_YEAR else 1900)
+
+
+def _day(year: int, month: int, day: int) -> int | None:
+    try:
+        return (date(year, month, day) - _EPOCH).days
+    except ValueError:
+        return None

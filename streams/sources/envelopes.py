@@ -1,0 +1,110 @@
+"""What Kafka Connect and Debezium wrap around a record."""
+
+import base64
+from enum import Enum, auto
+from typing import Any
+
+from streams.errors import UnusableRecordError, quoted
+from streams.sources.instances import parse_object
+
+_DECIMAL = "org.apache.kafka.connect.data.Decimal"
+_VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
+_MOST_DECIMAL_BYTES = 1_000
+# What Debezium's ExtractNewRecordState adds to a row. None of it is a feature.
+_ADDED_FIELDS = ("__op", "__deleted", "__table", "__db", "__lsn", "__ts_ms", "__source_ts_ms")
+
+
+class Change(Enum):
+    PLAIN = auto()  # not a change event
+    INSERT = auto()
+    UPDATE = auto()
+    NO_ROW = auto()  # a delete, a truncate, or a message of the connector's own
+
+
+_CHANGES = {"c": Change.INSERT, "r": Change.INSERT, "u": Change.UPDATE, "d": Change.NO_ROW}
+
+
+def unwrapped(event: dict[str, Any]) -> tuple[Change, dict[str, Any]]:
+    """The record inside any envelopes, and what happened to it."""
+    if (record := payload_of(event)) is None:
+        return Change.NO_ROW, {}
+    if type(record) is not dict:
+        raise UnusableRecordError('the envelope\'s "payload" is not an object', "bad_envelope")
+    if type(operation := record.get("op")) is str:
+        if operation in _CHANGES and _has_row_images(record):
+            return _row_after(_CHANGES[operation], record.get("after"))
+        if operation in ("t", "m") and _is_from_debezium(record):
+            return Change.NO_ROW, {}
+    if "__op" in record or "__deleted" in record:
+        operation, deleted, *_ = [str(record.pop(name, "c")) for name in _ADDED_FIELDS]
+        is_gone = deleted.lower() == "true"
+        return Change.NO_ROW if is_gone else _CHANGES.get(operation, Change.NO_ROW), record
+    return Change.PLAIN, record
+
+
+def payload_of(event: dict[str, Any]) -> Any:
+    """The event itself, unless it is Connect's envelope."""
+    if (
+        len(event) == 2
+        and "payload" in event
+        and type(event.get("schema", 0)) in (dict, type(None))
+    ):
+        return _with_decimals(event["payload"], event["schema"])
+    return event
+
+
+def decimal_of(unscaled: bytes, scale: int) -> int | float:
+    """The number that JSON would give for it."""
+    if len(unscaled) > _MOST_DECIMAL_BYTES:
+        raise ValueError("it is too long")
+    digits = int.from_bytes(unscaled, "big", signed=True)
+    return digits if scale == 0 else float(f"{digits}e{-scale}")
+
+
+def _has_row_images(record: dict[str, Any]) -> bool:
+    """A flat record may well have fields named op, before and after."""
+    images = [record[name] for name in ("before", "after") if name in record]
+    return dict in map(type, images) or (bool(images) and _is_from_debezium(record))
+
+
+def _is_from_debezium(record: dict[str, Any]) -> bool:
+    return type(record.get("source")) is dict and "ts_ms" in record
+
+
+def _row_after(change: Change, after: object) -> tuple[Change, dict[str, Any]]:
+    if change is Change.NO_ROW:
+        return change, {}
+    row = parse_object(after) if type(after) is str else after  # MongoDB's is JSON in a string.
+    if type(row) is not dict:
+        raise UnusableRecordError('the change event has no row in "after"', "bad_envelope")
+    return change, row
+
+
+def _with_decimals(value: Any, schema: Any) -> Any:
+    if type(schema) is not dict or value is None:
+        return value
+    if (name := schema.get("name")) in (_DECIMAL, _VARIABLE_DECIMAL):
+        return _decoded(value, schema, name == _VARIABLE_DECIMAL)
+    if type(value) is list:
+        return [_with_decimals(each, schema.get("items")) for each in value]
+    if type(value) is dict and "values" in schema:
+        return {key: _with_decimals(each, schema["values"]) for key, each in value.items()}
+    if type(value) is dict and type(fields := schema.get("fields")) is list:
+        for field in fields:
+            if type(field) is dict and type(key := field.get("field")) is str and key in value:
+                value[key] = _with_decimals(value[key], field)
+    return value
+
+
+def _decoded(value: Any, schema: dict[str, Any], has_own_scale: bool) -> Any:
+    if type(value) in (int, float):  # Connect was set to write decimals as numbers.
+        return value
+    try:
+        text = value["value"] if has_own_scale else value
+        scale = (value if has_own_scale else schema["parameters"])["scale"]
+        return decimal_of(base64.b64decode(text, validate=True), int(scale))
+    except (ValueError, TypeError, KeyError, OverflowError):
+        raise UnusableRecordError(
+            f"field {quoted(str(schema.get('field')))} is not a base64 decimal with a scale",
+            "bad_envelope",
+        ) from None

@@ -1,0 +1,111 @@
+"""From a JSON object to a row, by one rule for topics and files."""
+
+import difflib
+from functools import lru_cache
+from typing import Any
+
+import orjson
+
+from streams.errors import UnusableRecordError
+from streams.events.public import Id, Label
+from streams.events.rows import EXAMPLE, INSTANCE, LABEL, SKIPPED
+from streams.limits import MAX_FEATURES, MAX_ROW_BYTES
+from streams.names import matcher_of
+from streams.sources.envelopes import Change, unwrapped
+from streams.sources.flattening import Features, pop_field, too_large_a_row
+from streams.sources.instances import checked_features, checked_id, checked_weight
+from streams.sources.labels import checked_label
+from streams.sources.settings import FieldSettings
+
+# Its kind of arrival, its id if it has one, its features, its label and its weight.
+Row = tuple[int, Id | None, Features, Label | None, float]
+
+NO_ROW: Row = (SKIPPED, 0, {}, None, 1.0)
+
+_BYTES_PER_CELL = 17  # in a block, besides its name and text
+_SURE_TO_FIT_BYTES = MAX_ROW_BYTES - _BYTES_PER_CELL * MAX_FEATURES
+_RECORDS_TO_DOUBT = 100
+
+
+class RecordReader:
+    def __init__(self, fields: FieldSettings, is_flat: bool, is_regression: bool) -> None:
+        """A flat record's features are all the fields that `fields` does not name."""
+        self._fields, self._is_flat, self._is_regression = fields, is_flat, is_regression
+        self._is_ignored = lru_cache(65_536)(matcher_of(fields.ignore)) if fields.ignore else None
+        self._weight_field = fields.weight_field or "weight"
+        self._doubted_records = 0
+        self.doubts: dict[str, str] = {}  # by setting
+
+    def row_of(self, event: dict[str, Any], json_bytes: int, is_label: bool = False) -> Row:
+        """It takes `event` apart. `is_label` says that it comes from a topic of labels.
+
+        The kind is INSTANCE, unless `is_label` or it is a change event: an update is a LABEL, and
+        one that has nothing to teach is SKIPPED.
+        """
+        change = Change.PLAIN
+        if self._is_flat or "features" not in event:
+            change, event = unwrapped(event)
+            if change is Change.NO_ROW:
+                return NO_ROW
+        is_late = is_label or change is Change.UPDATE
+        if self._is_flat:
+            id_, label, weight = self._pop_named_fields(event, is_label)
+            given = None if is_late else event
+        else:
+            id_, label, weight = event.get("id"), event.get("label"), event.get(self._weight_field)
+            given = event.get("features")
+            if change is Change.UPDATE and given is not None:
+                given = {}
+
+        features = {} if is_late and given is None else checked_features(given, self._is_ignored)
+        if features is not given or json_bytes > _SURE_TO_FIT_BYTES:
+            _check_size(features)
+        label = checked_label(label, self._is_regression)
+        weight = 1.0 if weight is None or change is Change.UPDATE else checked_weight(weight)
+        id_ = None if id_ is None else checked_id(id_)
+        if not is_late:
+            return INSTANCE, id_, features, label, weight
+        if label is None and change is not Change.PLAIN:
+            return NO_ROW
+        if label is None:
+            expected = f'"{self._fields.target or "label"}"'
+            raise UnusableRecordError(f"no label: expected a value for {expected}", "bad_label")
+        return EXAMPLE if features else LABEL, id_, features, label, weight
+
+    def _pop_named_fields(self, record: dict[str, Any], is_label: bool) -> tuple[Any, Any, Any]:
+        id_field, target, weight_field = (
+            self._fields.id_field,
+            self._fields.target,
+            self._fields.weight_field,
+        )
+        if self._doubted_records < _RECORDS_TO_DOUBT and not is_label:
+            self._doubted_records += 1
+            self._doubt_names(record)
+        id_ = None if id_field is None else pop_field(record, id_field)
+        label = None if target is None else pop_field(record, target)
+        if is_label:  # Labels often come from another system, or as plain label events.
+            id_ = record.get("id") if id_ is None else id_
+            return id_, record.get("label") if label is None else label, None
+        return id_, label, None if weight_field is None else pop_field(record, weight_field)
+
+    def _doubt_names(self, record: dict[str, Any]) -> None:
+        """Under a misspelt name, the target would be a feature and nothing would be learned."""
+        for setting in ("id_field", "target", "weight_field"):
+            name = getattr(self._fields, setting)
+            if name is None or setting in self.doubts or name in record:
+                continue
+            if (outer := name.split(".")[0]) not in record:
+                spellings = {key.lower(): key for key in list(record)[:1_000] if len(key) < 200}
+                for close in difflib.get_close_matches(outer.lower(), spellings, 1, 0.8):
+                    self.doubts[setting] = (
+                        f'The setting {setting} is "{name}", and a record has no such field, '
+                        f'but has "{spellings[close]}".'
+                    )
+
+
+def _check_size(features: Features) -> None:
+    """A row must fit a block."""
+    texts = list(filter(str.__instancecheck__, features.values()))
+    size = len(orjson.dumps([list(features), texts])) + _BYTES_PER_CELL * len(features)
+    if size > MAX_ROW_BYTES:
+        raise too_large_a_row()
