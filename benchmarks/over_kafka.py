@@ -79,7 +79,8 @@ def run_delay():
 @contextmanager
 def _running(broker, layout):
     with tempfile.TemporaryDirectory() as directory, Model(broker, Path(directory)) as model:
-        asyncio.run(ensure_topics([broker], Topics.of(model.name).public_specs()))
+        topics = Topics.of(model.name)
+        asyncio.run(ensure_topics(model.connection, topics.input_specs() + topics.output_specs()))
         if layout == BARE:
             model.start([sys.executable, Path(__file__).with_name("bare_loop.py")])
         else:

@@ -19,6 +19,8 @@ from streams.errors import RiparianError
 from streams.join.settings import JoinSettings
 from streams.sources.settings import FieldSettings
 from streams.trees.settings import ONLY_FOR_OZA, LearnerSettings
+from topologies.security_settings import SecuritySettings
+from topologies.topic_settings import TopicSettings
 
 RoleName = Literal["ingest", "aggregator", "statistics"]
 
@@ -32,7 +34,9 @@ _COUNTS = (
 _ADDRESS = re.compile(r"(?:kafka://)?((?:\[[0-9a-f:]+\]|[\w.-]+):(\d{1,5}))/?", re.IGNORECASE)
 
 
-class Settings(BaseSettings, LearnerSettings, JoinSettings, FieldSettings):
+class Settings(
+    BaseSettings, LearnerSettings, JoinSettings, FieldSettings, TopicSettings, SecuritySettings
+):
     model_config = SettingsConfigDict(
         env_prefix=_PREFIX, env_ignore_empty=True, enable_decoding=False, allow_inf_nan=False
     )
@@ -78,11 +82,15 @@ class Settings(BaseSettings, LearnerSettings, JoinSettings, FieldSettings):
     def doubts(self) -> list[str]:
         """What is set, but will not do what its user may think."""
         unused = [name for name in ONLY_FOR_OZA if name in self.model_fields_set]
-        return _misspelt_variables() + [
-            f"{name} has no effect, because only the oza preset uses it."
-            for name in unused
-            if self.preset != "oza" and not self.start_from
-        ]
+        return (
+            _misspelt_variables()
+            + self.exposures()
+            + [
+                f"{name} has no effect, because only the oza preset uses it."
+                for name in unused
+                if self.preset != "oza" and not self.start_from
+            ]
+        )
 
     @field_validator("explain", mode="before")
     @classmethod
@@ -122,6 +130,13 @@ class Settings(BaseSettings, LearnerSettings, JoinSettings, FieldSettings):
     @field_validator("broker")
     @classmethod
     def _plain_addresses(cls, addresses: tuple[str, ...]) -> tuple[str, ...]:
+        if any("@" in address for address in addresses):
+            raise ValueError(
+                "give the user and password as RIPARIAN_SASL_USERNAME and RIPARIAN_SASL_PASSWORD, "
+                "not in the address"
+            )
+        if any(re.match(r"(sasl_)?(ssl|plaintext)://", address) for address in addresses):
+            raise ValueError("give host:port, and the protocol as RIPARIAN_SECURITY_PROTOCOL")
         matches = [_ADDRESS.fullmatch(address) for address in addresses]
         plain = tuple(match[1] for match in matches if match and 0 < int(match[2]) < 65_536)
         if len(plain) < len(addresses):

@@ -1,22 +1,35 @@
-"""A model's topics."""
+"""A model's topics, and what its workers need of each."""
 
 from typing import NamedTuple
 
+from streams.errors import RiparianError
 from topologies.kafka.admin import TP, TopicSpec
 from topologies.kafka.snapshots import Home
+from topologies.security_settings import variable
+from topologies.topic_settings import NO_TOPIC, TopicSettings
 
-# Time must not expire what a replay needs, so workers trim these. A broker frees whole segments.
-_TRIMMED = {
-    "cleanup.policy": "delete",
-    "retention.ms": "-1",
-    "retention.bytes": "-1",
-    "segment.bytes": str(64 << 20),
+SETTING_OF_TOPIC = {
+    "instances": "input_topic",
+    "labels": "label_topic",
+    "predictions": "output_topic",
+    "dead_letters": "dead_letter_topic",
+    "metrics": "metrics_topic",
 }
+INPUTS, OUTPUTS = ("instances", "labels"), ("predictions", "dead_letters", "metrics")
+
+# Kafka's own defaults, which a cluster may have changed.
+_WRITTEN = {"cleanup.policy": "delete", "max.message.bytes": "1048588"}
+# Time must not expire what a replay needs, so workers trim these. A broker frees whole segments.
+_KEPT = _WRITTEN | {"retention.ms": "-1", "retention.bytes": "-1", "segment.bytes": str(64 << 20)}
+_TO_WRITE = ("Read", "Write", "DescribeConfigs")
+_TO_TRIM = (*_TO_WRITE, "Delete")
+_DEFAULT_NAMES = TopicSettings()
 
 
 class Topics(NamedTuple):
+    model: str
     instances: str
-    labels: str
+    labels: str  # NO_TOPIC for a model without one
     predictions: str
     dead_letters: str
     metrics: str
@@ -30,28 +43,67 @@ class Topics(NamedTuple):
     waiting: str
 
     @classmethod
-    def of(cls, model: str) -> "Topics":
-        return cls(*(f"{model}.{name.replace('_', '-')}" for name in cls._fields))
+    def of(cls, model: str, named: TopicSettings = _DEFAULT_NAMES) -> "Topics":
+        names = {kind: _default_name(model, kind) for kind in cls._fields[1:]}
+        for kind, setting in SETTING_OF_TOPIC.items():
+            names[kind] = getattr(named, setting) or names[kind]
+        for kind, setting in SETTING_OF_TOPIC.items():
+            others = [other for other in names if other != kind and names[other] == names[kind]]
+            if others and getattr(named, setting):
+                use = SETTING_OF_TOPIC.get(others[0], "internal_topic").replace("_", " ")
+                raise RiparianError(
+                    f"{variable(setting)} is {names[kind]}, which is also the model's {use}. "
+                    "Each needs a topic of its own."
+                )
+        return cls(model, **names)
 
-    def public_specs(self) -> list[TopicSpec]:
-        names = (self.instances, self.labels, self.predictions, self.dead_letters, self.metrics)
-        return list(map(TopicSpec, names))
+    @property
+    def group(self) -> str:
+        return f"riparian.{self.model}"
+
+    @property
+    def transactional_prefix(self) -> str:
+        return f"riparian.{self.snapshots}."
+
+    def is_named(self, kind: str) -> bool:
+        name: str = getattr(self, kind)
+        return name != _default_name(self.model, kind)
+
+    def input_specs(self) -> list[TopicSpec]:
+        specs = [self.spec_to_use("instances", "Read")]
+        if self.labels != NO_TOPIC:
+            way_out = f"For a model with no label topic, set {variable('label_topic')}={NO_TOPIC}."
+            specs.append(self.spec_to_use("labels", "Read")._replace(way_out=way_out))
+        return specs
+
+    def output_specs(self) -> list[TopicSpec]:
+        return [TopicSpec(getattr(self, kind), 1, _WRITTEN, _TO_WRITE) for kind in OUTPUTS]
 
     def internal_specs(self, slices: int) -> list[TopicSpec]:
-        single = (self.settings, self.start, self.sequenced, self.results, self.waiting)
+        single = (self.sequenced, self.results, self.waiting)
         return [
-            *(TopicSpec(name, 1, _TRIMMED) for name in single),
-            *(TopicSpec(name, slices, _TRIMMED) for name in (self.slices, self.control)),
-            TopicSpec(self.snapshots, 1 + slices, _TRIMMED),
+            *(TopicSpec(name, 1, _KEPT, _TO_WRITE) for name in (self.settings, self.start)),
+            *(TopicSpec(name, 1, _KEPT, _TO_TRIM) for name in single),
+            *(TopicSpec(name, slices, _KEPT, _TO_TRIM) for name in (self.slices, self.control)),
+            TopicSpec(self.snapshots, 1 + slices, _KEPT, _TO_TRIM),
         ]
+
+    def spec_to_use(self, kind: str, right: str) -> TopicSpec:
+        """For one that others fill or empty. If a user has named it, it must exist."""
+        named_by = variable(SETTING_OF_TOPIC[kind]) if self.is_named(kind) else None
+        config = _WRITTEN if kind in OUTPUTS else None
+        return TopicSpec(getattr(self, kind), 1, config, (right,), named_by)
 
     def home_of_aggregator(self) -> Home:
         inputs = (TP(self.sequenced, 0), TP(self.results, 0))
-        name = f"riparian.{self.snapshots}.aggregator"
+        name = f"{self.transactional_prefix}aggregator"
         return Home(name, inputs, TP(self.snapshots, 0), TP(self.waiting, 0))
 
     def home_of_slice(self, index: int) -> Home:
         inputs = (TP(self.slices, index), TP(self.control, index))
-        return Home(
-            f"riparian.{self.snapshots}.slice-{index}", inputs, TP(self.snapshots, 1 + index)
-        )
+        name = f"{self.transactional_prefix}slice-{index}"
+        return Home(name, inputs, TP(self.snapshots, 1 + index))
+
+
+def _default_name(model: str, kind: str) -> str:
+    return f"{model}.{kind.replace('_', '-')}"

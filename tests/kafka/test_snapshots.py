@@ -6,23 +6,24 @@ import numpy as np
 import pytest
 
 from streams.state import State
-from topologies.kafka.admin import StaleError, ensure_topics
+from topologies.kafka.admin import ensure_topics
 from topologies.kafka.checkpointer import Checkpointer
+from topologies.kafka.errors import StaleError
 from topologies.kafka.outbox import Outbox
 from topologies.topics import Topics
 
 
 class Owner:
     def __init__(self, model):
-        self.brokers, self.topics = [model.broker], Topics.of(model.name)
+        self.connection, self.topics = model.connection, Topics.of(model.name)
 
     async def __aenter__(self):
         await ensure_topics(
-            self.brokers, self.topics.public_specs() + self.topics.internal_specs(1)
+            self.connection, self.topics.output_specs() + self.topics.internal_specs(1)
         )
-        self.checkpointer = Checkpointer(self.brokers, self.topics.home_of_aggregator(), None)
+        self.checkpointer = Checkpointer(self.connection, self.topics.home_of_aggregator(), None)
         self.state = (await self.checkpointer.begin()).state
-        self.outbox = Outbox(self.brokers)
+        self.outbox = Outbox(self.connection)
         await self.outbox.start(owner=self.checkpointer.producer)
         return self
 

@@ -20,7 +20,8 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from streams.events.rows import holds_labels, partition_of
 from streams.trees.model_file import load_model
 from tests.support.late import as_records
-from topologies.kafka.admin import TopicSpec, connected, ensure_topics
+from topologies.kafka.admin import TopicSpec, ensure_topics
+from topologies.kafka.connection import Connection
 from topologies.kafka.logs import log_reader
 
 BIN = Path(sys.executable).parent
@@ -94,6 +95,7 @@ class Model:
 
     def __init__(self, broker, directory):
         self.broker = broker
+        self.connection = Connection([broker])
         self.directory = directory
         self.name = f"test-{uuid.uuid4().hex[:8]}"
         self.workers = []
@@ -124,7 +126,7 @@ class Model:
 
     def create_topics(self, **partitions):
         specs = [TopicSpec(f"{self.name}.{topic}", count) for topic, count in partitions.items()]
-        asyncio.run(ensure_topics([self.broker], specs))
+        asyncio.run(ensure_topics(self.connection, specs))
 
     def delete_topic(self, topic):
         self._administer(lambda admin: admin.delete_topics([f"{self.name}.{topic}"]))
@@ -135,7 +137,7 @@ class Model:
 
     def span(self, topic, partition=0):
         async def ask():
-            async with log_reader([self.broker]) as reader:
+            async with log_reader(self.connection) as reader:
                 return await reader.span(TopicPartition(f"{self.name}.{topic}", partition))
 
         return asyncio.run(ask())
@@ -156,7 +158,7 @@ class Model:
 
     def _administer(self, request):
         async def send():
-            async with connected(AIOKafkaAdminClient, [self.broker]) as admin:
+            async with self.connection.connected(AIOKafkaAdminClient) as admin:
                 return await request(admin)
 
         return asyncio.run(send())

@@ -23,6 +23,7 @@ from topologies.boosted_vht.stored_settings import StoredSettings
 from topologies.boosted_vht.ticker import Ticker
 from topologies.kafka.batch_transport import BatchConsumer
 from topologies.kafka.checkpointer import Checkpointer
+from topologies.kafka.connection import Connection
 from topologies.kafka.numbered_topic import NumberedTopic
 from topologies.kafka.outbox import Outbox
 from topologies.kafka.role import Bookmarks, events_of
@@ -35,16 +36,17 @@ log = logging.getLogger("riparian")
 class AggregatorRole:
     stored: StoredSettings  # is set before the worker joins
 
-    def __init__(self, topics: Topics, settings: Settings) -> None:
+    def __init__(self, connection: Connection, topics: Topics, settings: Settings) -> None:
         self.input_topics = [topics.sequenced, topics.results]
         self.next_offsets: dict[TP, int] = {}
+        self._connection = connection
         self._topics = topics
         self._settings = settings
         self._home = topics.home_of_aggregator()
-        self.outbox = outbox = Outbox(settings.broker)
-        self._predictions = NumberedTopic(settings.broker, outbox, topics.predictions)
-        self._dead_letters = NumberedTopic(settings.broker, outbox, topics.dead_letters)
-        self._metrics = NumberedTopic(settings.broker, outbox, topics.metrics)
+        self.outbox = outbox = Outbox(connection)
+        self._predictions, self._dead_letters, self._metrics = (
+            NumberedTopic(connection, outbox, spec, topics.model) for spec in topics.output_specs()
+        )
         self._checkpointer: Checkpointer | None = None
 
     async def take_over(self, partitions: set[TP], consumer: BatchConsumer) -> None:
@@ -108,7 +110,7 @@ class AggregatorRole:
 
     async def _start(self) -> None:
         settings, stored = self._settings, self.stored
-        self._checkpointer = Checkpointer(settings.broker, self._home, settings.snapshot_seconds)
+        self._checkpointer = Checkpointer(self._connection, self._home, settings.snapshot_seconds)
         start = await self._checkpointer.begin()
         await self.outbox.start(owner=self._checkpointer.producer)
         outputs = (self._predictions, self._dead_letters, self._metrics)
@@ -120,7 +122,7 @@ class AggregatorRole:
         if start.state:
             self._aggregator.resume(start.state)
         elif stored.start:
-            saved = await download(settings.broker, self._topics.start, stored.start)
+            saved = await download(self._connection, self._topics.start, stored.start)
             await self._send(self._aggregator.restore(saved))
         # Whether these are new is known only after the replay, so they are always sent.
         tick = Tick(join_settings=settings.join.model_dump())

@@ -5,15 +5,19 @@ import logging
 import time
 from contextlib import suppress
 
+from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 from faust.types import TP
 
 from streams.events.rows import source_of
 from streams.ingest import Ingest, SourceRecord
 from streams.merging import UNKNOWN_TIME, TimeMerger
+from topologies.boosted_vht.stored_inputs import StoredInputs
 from topologies.kafka.batch_transport import BatchConsumer
+from topologies.kafka.connection import Connection
 from topologies.kafka.outbox import Outbox
 from topologies.kafka.role import Bookmarks
+from topologies.kafka.topic_facts import describe
 from topologies.settings import Settings
 from topologies.topics import Topics
 
@@ -25,12 +29,15 @@ log = logging.getLogger("riparian")
 
 
 class IngestRole:
-    def __init__(self, topics: Topics, settings: Settings) -> None:
-        self.input_topics = [topics.instances, topics.labels]
+    stored: StoredInputs  # is set before the worker joins
+
+    def __init__(self, connection: Connection, topics: Topics, settings: Settings) -> None:
+        self.input_topics = [spec.name for spec in topics.input_specs()]
         self.next_offsets: dict[TP, int] = {}
         self.processor = Ingest(topics.instances, topics.labels)
+        self._connection = connection
         self._topics = topics
-        self.outbox = Outbox(settings.broker)
+        self.outbox = Outbox(connection)
         slack = max(_LEAST_SLACK_SECONDS, _SLACK_SHARE_OF_WAIT * settings.label_wait_seconds)
         self._merger = TimeMerger(round(1_000 * slack))
         self._elsewhere: dict[TP, int | None] = {}  # the next timestamp of other workers' sources
@@ -61,9 +68,8 @@ class IngestRole:
             self._looked_at = now
             with suppress(KafkaError, TimeoutError):
                 notes = await asyncio.wait_for(self._consumer.notes(set(self._elsewhere)), 1)
-                self._elsewhere |= {
-                    each: int(note) if note else None for each, note in notes.items()
-                }
+                times = {each: note.partition(" ")[2] for each, note in notes.items()}
+                self._elsewhere |= {each: int(ms) if ms else None for each, ms in times.items()}
         await self._release()
         if (
             self.processor.tombstones > self._tombstones_logged
@@ -81,7 +87,7 @@ class IngestRole:
             source = self._source(partition)
             held = self._merger.first_held_offset(source)
             next_time = self._merger.next_time(source, source in behind)
-            note = "" if next_time is None else str(next_time)
+            note = f"{self.stored.mark} {'' if next_time is None else next_time}"
             bookmarks[partition] = (next_offset if held is None else held, note)
         return bookmarks
 
@@ -112,12 +118,22 @@ class IngestRole:
 
     async def _first_offset(self, partition: TP) -> int:
         earliest = (await self._consumer.earliest_offsets(partition))[partition]
-        committed = await self._consumer.committed_offset(partition)
-        if committed is not None and committed < earliest:
+        wanted, note = await self._consumer.bookmark(partition) or (None, "")
+        # An offset with no note was set by hand, and stands.
+        if wanted is None or (note and not note.startswith(self.stored.mark)):
+            wanted = await self._beginning(partition)
+        if wanted is not None and wanted < earliest:
             log.warning(
                 "%s, partition %d, has lost offsets %d to %d before they were read.",
                 *partition,
-                committed,
+                wanted,
                 earliest - 1,
             )
-        return max(earliest, committed or 0)
+        return max(earliest, wanted or 0)
+
+    async def _beginning(self, partition: TP) -> int | None:
+        if not self.stored.beginnings:
+            return None
+        async with self._connection.connected(AIOKafkaAdminClient) as admin:
+            [facts] = (await describe(admin, [partition.topic])).values()
+        return self.stored.first_offset(partition, facts.id)

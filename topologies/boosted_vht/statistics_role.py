@@ -11,6 +11,7 @@ from streams.trees.learner import ForEverySlice, ForOneSlice
 from streams.trees.presets import LocalStatistics
 from topologies.kafka.batch_transport import BatchConsumer
 from topologies.kafka.checkpointer import Checkpointer
+from topologies.kafka.connection import Connection
 from topologies.kafka.outbox import Outbox
 from topologies.kafka.role import Bookmarks, events_of
 from topologies.settings import Settings
@@ -24,12 +25,13 @@ class _Slice(NamedTuple):
 
 
 class StatisticsRole:
-    def __init__(self, topics: Topics, settings: Settings) -> None:
+    def __init__(self, connection: Connection, topics: Topics, settings: Settings) -> None:
         self.input_topics = [topics.slices, topics.control]
         self.next_offsets: dict[TP, int] = {}
+        self._connection = connection
         self._topics = topics
         self._settings = settings
-        self.outbox = Outbox(settings.broker)  # Not fenced: a repeated answer counts once.
+        self.outbox = Outbox(connection)  # Not fenced: a repeated answer counts once.
         self._slices: dict[int, _Slice] = {}
 
     async def take_over(self, partitions: set[TP], consumer: BatchConsumer) -> None:
@@ -79,7 +81,7 @@ class StatisticsRole:
 
     async def _start(self, index: int) -> None:
         home, settings = self._topics.home_of_slice(index), self._settings
-        checkpointer = Checkpointer(settings.broker, home, settings.snapshot_seconds)
+        checkpointer = Checkpointer(self._connection, home, settings.snapshot_seconds)
         statistics = LocalStatistics(index, settings.slices)
         self._slices[index] = _Slice(home.inputs, statistics, checkpointer)
         start = await checkpointer.begin()

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import io
 import secrets
-from collections.abc import Sequence
 from pathlib import Path
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -15,7 +14,7 @@ from streams.limits import MAX_BLOCK_BYTES
 from streams.trees.aggregator import SavedModel
 from streams.trees.model_file import read_model
 from streams.trees.settings import LearnerSettings
-from topologies.kafka.admin import connected
+from topologies.kafka.connection import Connection
 from topologies.settings import Settings
 
 
@@ -28,21 +27,23 @@ def identify(path: Path) -> str:
     return hashlib.sha256(_content(path)).hexdigest()
 
 
-async def upload(settings: Settings, path: Path, topic: str) -> tuple[LearnerSettings, StoredModel]:
+async def upload(
+    connection: Connection, settings: Settings, path: Path, topic: str
+) -> tuple[LearnerSettings, StoredModel]:
     content = _content(path)
     learner = read_model(io.BytesIO(content), str(path)).settings
     settings.check_fit(learner, path)
     stored = StoredModel(sha256=hashlib.sha256(content).hexdigest(), key=secrets.token_hex(8))
-    async with connected(AIOKafkaProducer, settings.broker, enable_idempotence=True) as producer:
+    async with connection.connected(AIOKafkaProducer, enable_idempotence=True) as producer:
         for start in range(0, len(content), MAX_BLOCK_BYTES):
             piece = content[start : start + MAX_BLOCK_BYTES]
             await producer.send_and_wait(topic, piece, stored.key.encode(), partition=0)
     return learner, stored
 
 
-async def download(brokers: Sequence[str], topic: str, stored: StoredModel) -> SavedModel:
+async def download(connection: Connection, topic: str, stored: StoredModel) -> SavedModel:
     content, partition = io.BytesIO(), TopicPartition(topic, 0)
-    async with connected(AIOKafkaConsumer, brokers, auto_offset_reset="earliest") as consumer:
+    async with connection.connected(AIOKafkaConsumer, auto_offset_reset="earliest") as consumer:
         consumer.assign([partition])
         end = (await consumer.end_offsets([partition]))[partition]
         while await consumer.position(partition) < end:

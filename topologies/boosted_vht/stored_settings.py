@@ -1,18 +1,26 @@
-"""How a model started, which is fixed by the first record of its settings topic."""
+"""How a model learns and where it writes, which its first aggregator fixes."""
 
 from typing import Literal
 
-from aiokafka import AIOKafkaProducer
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from streams.errors import RiparianError, UnusableRecordError
 from streams.join.settings import JoinSettings
 from streams.sources.labels import checked_label
 from streams.trees.settings import LearnerSettings
+from topologies.boosted_vht.settings_topic import (
+    check_names,
+    first_record,
+    store_first,
+    unlike_the_model,
+)
 from topologies.boosted_vht.stored_model import StoredModel, identify, upload
-from topologies.kafka.admin import connected, end_records, ensure_topics
+from topologies.kafka.admin import last_records
+from topologies.kafka.connection import Connection
+from topologies.kafka.topic_facts import TopicFacts
+from topologies.security_settings import variable
 from topologies.settings import Settings
-from topologies.topics import Topics
+from topologies.topics import OUTPUTS, SETTING_OF_TOPIC, Topics
 
 
 class StoredSettings(BaseModel):
@@ -20,29 +28,34 @@ class StoredSettings(BaseModel):
     learner: LearnerSettings
     join: JoinSettings = JoinSettings()  # at first; ticks change them
     start: StoredModel | None = None
+    topics: dict[str, str] = {}  # its outputs
 
 
-async def store_or_compare(settings: Settings, topics: Topics) -> StoredSettings:
-    stored = await read_settings(settings, topics)
+async def read_settings(connection: Connection, topics: Topics) -> StoredSettings | None:
+    return await first_record(connection, topics, None, StoredSettings)
+
+
+async def store_or_compare(
+    connection: Connection, settings: Settings, topics: Topics, facts: dict[str, TopicFacts]
+) -> StoredSettings:
+    stored = await read_settings(connection, topics)
     if stored is None:
-        await _refuse_old_outputs(settings, topics)
-        own = StoredSettings(learner=settings.learner, join=settings.join)
+        await _refuse_old_outputs(connection, topics, facts)
+        learner, start = settings.learner, None
         if settings.start_from:
-            learner, start = await upload(settings, settings.start_from, topics.start)
-            own = StoredSettings(learner=learner, join=settings.join, start=start)
-        _check_expired_label(settings, own)
-        async with connected(AIOKafkaProducer, settings.broker, acks="all") as producer:
-            record = own.model_dump_json().encode()
-            await producer.send_and_wait(topics.settings, record, partition=0)
-        # Of two workers that start together, the first to write wins.
-        stored = await read_settings(settings, topics) or own
+            learner, start = await upload(connection, settings, settings.start_from, topics.start)
+        check_expired_label(settings, learner)
+        outputs = {kind: getattr(topics, kind) for kind in OUTPUTS}
+        own = StoredSettings(learner=learner, join=settings.join, start=start, topics=outputs)
+        stored = await store_first(connection, topics, None, own)
+    check_names(topics, stored.topics)
     _compare(settings, stored)
-    _check_expired_label(settings, stored)
+    check_expired_label(settings, stored.learner)
     return stored
 
 
-def _check_expired_label(settings: Settings, stored: StoredSettings) -> None:
-    label, is_regression = settings.expired_label, stored.learner.task == "regression"
+def check_expired_label(settings: Settings, learner: LearnerSettings) -> None:
+    label, is_regression = settings.expired_label, learner.task == "regression"
     try:
         if label is not None and checked_label(label, is_regression) is None:
             raise UnusableRecordError(f"{label!r} means no label")
@@ -59,29 +72,22 @@ def _compare(settings: Settings, stored: StoredSettings) -> None:
     elif path and stored.start and path.exists() and identify(path) != stored.start.sha256:
         differences = [f"another file than {path}"]
     if differences:
-        raise RiparianError(
-            f'Model "{settings.model}" was started with {" and ".join(differences)}, unlike this '
-            "worker. Use the same settings, or start a new model with another RIPARIAN_MODEL."
-        )
+        raise unlike_the_model(settings.model, differences)
 
 
-async def read_settings(settings: Settings, topics: Topics) -> StoredSettings | None:
-    oldest = await end_records(settings.broker, topics.settings, 1, newest=False)
-    try:
-        return StoredSettings.model_validate_json(oldest[0].value) if oldest else None
-    except ValidationError:
-        raise RiparianError(
-            f"{topics.settings} was written by a newer Riparian, or by something else."
-        ) from None
-
-
-async def _refuse_old_outputs(settings: Settings, topics: Topics) -> None:
+async def _refuse_old_outputs(
+    connection: Connection, topics: Topics, facts: dict[str, TopicFacts]
+) -> None:
     """A new model would take an earlier one's outputs for its own, and skip as many."""
-    partitions = await ensure_topics(settings.broker, topics.public_specs())
-    for topic in (topics.predictions, topics.dead_letters, topics.metrics):
-        is_used = await end_records(settings.broker, topic, partitions[topic], newest=True)
-        if is_used and await read_settings(settings, topics) is None:
+    for kind in OUTPUTS:
+        topic = getattr(topics, kind)
+        is_used = await last_records(connection, topic, facts[topic].partitions)
+        if is_used and await read_settings(connection, topics) is None:
+            advice = (
+                f"Set {variable(SETTING_OF_TOPIC[kind])} to a topic that only this model writes to."
+                if topics.is_named(kind)
+                else "Delete that topic, or choose another RIPARIAN_MODEL."
+            )
             raise RiparianError(
-                f'Model "{settings.model}" is new, but {topic} already has records. '
-                "Delete that topic, or choose another RIPARIAN_MODEL."
+                f'Model "{topics.model}" is new, but {topic} already has records. {advice}'
             )

@@ -1,14 +1,21 @@
-"""Putting a worker together, and what it checks before it joins the others."""
+"""Putting a worker together, and what it settles before it joins the others."""
 
 import asyncio
 
-from streams.errors import RiparianError
+from streams.trees.model_file import load_model
+from streams.trees.settings import LearnerSettings
 from topologies.boosted_vht.aggregator_role import AggregatorRole
 from topologies.boosted_vht.ingest_role import IngestRole
 from topologies.boosted_vht.statistics_role import StatisticsRole
-from topologies.boosted_vht.stored_settings import read_settings, store_or_compare
+from topologies.boosted_vht.stored_inputs import store_inputs
+from topologies.boosted_vht.stored_settings import (
+    check_expired_label,
+    read_settings,
+    store_or_compare,
+)
+from topologies.boosted_vht.topic_setup import set_up_topics
 from topologies.embedded import compile_worker_kernels
-from topologies.kafka.admin import ensure_topics
+from topologies.kafka.connection import Connection
 from topologies.kafka.role import Role
 from topologies.kafka.role_app import RoleApp, log
 from topologies.settings import Settings
@@ -16,21 +23,26 @@ from topologies.topics import Topics
 
 
 def build_app(settings: Settings) -> RoleApp:
-    topics = Topics.of(settings.model)
-    ingest, aggregator = IngestRole(topics, settings), AggregatorRole(topics, settings)
+    topics, connection = Topics.of(settings.model, settings), Connection(settings.broker, settings)
+    ingest = IngestRole(connection, topics, settings)
+    aggregator = AggregatorRole(connection, topics, settings)
     roles: dict[str, Role] = {
         "ingest": ingest,
         "aggregator": aggregator,
-        "statistics": StatisticsRole(topics, settings),
+        "statistics": StatisticsRole(connection, topics, settings),
     }
 
     async def prepare() -> None:
         for warning in settings.doubts():
             log.warning(warning)
-        await _create_topics(settings, topics)
+        if "aggregator" in settings.roles and settings.expired_label is not None:
+            check_expired_label(settings, _learner_if_new(settings))
+        facts = await set_up_topics(connection, settings, topics)
         if "aggregator" in settings.roles:
-            aggregator.stored = await store_or_compare(settings, topics)
-        stored = await read_settings(settings, topics)
+            aggregator.stored = await store_or_compare(connection, settings, topics, facts)
+        if "ingest" in settings.roles:
+            ingest.stored = await store_inputs(connection, topics, settings.start_at, facts)
+        stored = await read_settings(connection, topics)
         learner = stored.learner if stored else settings.learner
         ingest.processor.is_regression = learner.task == "regression"
         log.info("Loading the kernels. The first start compiles them, for a minute or two.")
@@ -38,21 +50,9 @@ def build_app(settings: Settings) -> RoleApp:
         await asyncio.to_thread(compile_worker_kernels, learner.preset)
 
     chosen = [role for name, role in roles.items() if name in settings.roles]
-    group = f"riparian.{settings.model}"
-    return RoleApp(group, settings.broker, chosen, prepare, settings.patience_seconds)
+    return RoleApp(topics.group, connection, chosen, prepare, settings.patience_seconds)
 
 
-async def _create_topics(settings: Settings, topics: Topics) -> None:
-    internal = topics.internal_specs(settings.slices)
-    partitions = await ensure_topics(settings.broker, topics.public_specs() + internal)
-    if partitions[topics.slices] == partitions[topics.control] != settings.slices:
-        raise RiparianError(
-            f'Model "{settings.model}" has {partitions[topics.slices]} slices, but this worker '
-            f"has RIPARIAN_SLICES={settings.slices}. Give every worker the model's number."
-        )
-    for spec in internal:
-        if partitions[spec.name] != spec.partitions:
-            raise RiparianError(
-                f"Topic {spec.name} has {partitions[spec.name]} partitions, "
-                f"and needs exactly {spec.partitions}."
-            )
+def _learner_if_new(settings: Settings) -> LearnerSettings:
+    path = settings.start_from
+    return load_model(path).settings if path and path.exists() else settings.learner

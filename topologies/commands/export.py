@@ -20,10 +20,12 @@ from streams.trees.model_file import write_model
 from streams.trees.presets import LocalStatistics
 from topologies.boosted_vht.stored_model import download
 from topologies.boosted_vht.stored_settings import StoredSettings, read_settings
-from topologies.kafka.admin import TP, connected
+from topologies.kafka.admin import TP, TopicSpec, check_rights
+from topologies.kafka.connection import Connection
 from topologies.kafka.logs import LogReader, RecordsGoneError, log_reader
 from topologies.kafka.role import events_of
 from topologies.kafka.snapshots import find_start
+from topologies.kafka.topic_facts import describe
 from topologies.settings import Settings
 from topologies.topics import Topics
 
@@ -39,29 +41,32 @@ def export_model(settings: Settings, path: Path) -> None:
 
 async def current_model(settings: Settings) -> SavedModel:
     topics = Topics.of(settings.model)
-    async with connected(AIOKafkaAdminClient, settings.broker) as admin:
-        exists = {topics.settings, topics.slices} <= set(await admin.list_topics())
-        stored = await read_settings(settings, topics) if exists else None
-        if stored is None:
-            raise RiparianError(
-                f'There is no model "{settings.model}" at {", ".join(settings.broker)}. '
-                "Check RIPARIAN_MODEL and RIPARIAN_BROKER."
-            )
-        [description] = await admin.describe_topics([topics.slices])
+    connection = Connection(settings.broker, settings)
+    specs = [TopicSpec(spec.name, rights=("Read",)) for spec in topics.internal_specs(1)]
+    async with connection.connected(AIOKafkaAdminClient) as admin:
+        facts = await describe(admin, [spec.name for spec in specs])
+    check_rights(specs, facts)
+    slices = facts[topics.slices].partitions
+    exists = slices and facts[topics.settings].partitions
+    stored = await read_settings(connection, topics) if exists else None
+    if stored is None:
+        raise RiparianError(
+            f'There is no model "{settings.model}" at {", ".join(settings.broker)}. '
+            "Check RIPARIAN_MODEL and RIPARIAN_BROKER."
+        )
     tries_left = _TRIES
     while True:
         try:
-            async with log_reader(settings.broker) as reader:
-                return await _replay(reader, settings, stored, len(description["partitions"]))
+            async with log_reader(connection) as reader:
+                return await _replay(connection, reader, topics, stored, slices)
         except RecordsGoneError:  # A worker may have trimmed them, after a newer snapshot.
             if not (tries_left := tries_left - 1):
                 raise
 
 
 async def _replay(
-    reader: LogReader, settings: Settings, stored: StoredSettings, slices: int
+    connection: Connection, reader: LogReader, topics: Topics, stored: StoredSettings, slices: int
 ) -> SavedModel:
-    topics = Topics.of(settings.model)
     homes = [topics.home_of_aggregator(), *map(topics.home_of_slice, range(slices))]
     first, *slice_starts = starts = [await find_start(reader, home) for home in homes]
     sequenced, results = homes[0].inputs
@@ -90,7 +95,7 @@ async def _replay(
     if first.state:
         aggregator.resume(first.state)
     elif stored.start:
-        saved = await download(settings.broker, topics.start, stored.start)
+        saved = await download(connection, topics.start, stored.start)
     model = InProcessModel(aggregator, lanes, saved)
     model.catch_up(answers)
     async for event in events(sequenced):

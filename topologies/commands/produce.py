@@ -10,21 +10,24 @@ from streams.limits import MAX_CLASSES
 from streams.sources.files import RowFile
 from streams.sources.labels import class_name
 from streams.sources.reading import Reading
+from topologies.commands.model_topic import spec_of
 from topologies.commands.terminal import progress_bar, warn
 from topologies.kafka.admin import TopicSpec, ensure_topics
+from topologies.kafka.connection import Connection
 from topologies.kafka.outbox import OUTAGE_SECONDS, Outbox, rows_by_partition
 from topologies.settings import Settings
-from topologies.topics import Topics
 
 _SENDS_PER_SECOND = 100
 _MAX_ROWS_PER_SEND = 4_096
 
 
 def produce_file(reading: Reading, settings: Settings, rate: float) -> None:
+    connection = Connection(settings.broker, settings)
+    # Before the file is checked, which takes long for a large one.
+    spec = asyncio.run(spec_of(connection, settings, "instances", "Write"))
     labelled_rows = _check_file(reading)
-    file = RowFile(reading)
-    topic = Topics.of(settings.model).instances
-    sent = asyncio.run(_send_file(file, settings, topic, rate))
+    file, topic = RowFile(reading), spec.name
+    sent = asyncio.run(_send_file(file, connection, spec, rate))
     labels = f'{labelled_rows:,} of them with a label from "{printable(file.target)}"'
     print(f"Sent {sent:,} instances to {topic}, {labels if labelled_rows else 'with no labels'}.")
 
@@ -49,9 +52,9 @@ def _check_file(reading: Reading) -> int:
     return labelled_rows
 
 
-async def _send_file(file: RowFile, settings: Settings, topic: str, rate: float) -> int:
-    partitions = (await ensure_topics(settings.broker, [TopicSpec(topic)]))[topic]
-    outbox = Outbox(settings.broker)
+async def _send_file(file: RowFile, connection: Connection, spec: TopicSpec, rate: float) -> int:
+    topic, outbox = spec.name, Outbox(connection)
+    partitions = (await ensure_topics(connection, [spec]))[topic].partitions
     await outbox.start()
     sent, started = 0, time.monotonic()
     try:

@@ -2,24 +2,25 @@
 
 import asyncio
 import sys
-from collections.abc import Sequence
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from topologies.kafka.admin import TopicSpec, connected, ensure_topics
+from topologies.commands.model_topic import spec_of
+from topologies.kafka.admin import ensure_topics
+from topologies.kafka.connection import Connection
 from topologies.settings import Settings
-from topologies.topics import Topics
 
 
 def print_events(settings: Settings, kind: str, new: bool, limit: int | None) -> None:
-    topic = getattr(Topics.of(settings.model), kind)
-    asyncio.run(_follow(settings.broker, topic, new, limit))
+    asyncio.run(_follow(settings, kind, new, limit))
 
 
-async def _follow(brokers: Sequence[str], topic: str, new: bool, left: int | None) -> None:
-    partitions = (await ensure_topics(brokers, [TopicSpec(topic)]))[topic]
+async def _follow(settings: Settings, kind: str, new: bool, left: int | None) -> None:
+    connection = Connection(settings.broker, settings)
+    spec = await spec_of(connection, settings, kind, "Read")
+    topic, partitions = spec.name, (await ensure_topics(connection, [spec]))[spec.name].partitions
     start = "latest" if new else "earliest"
-    async with connected(AIOKafkaConsumer, brokers, auto_offset_reset=start) as consumer:
+    async with connection.connected(AIOKafkaConsumer, auto_offset_reset=start) as consumer:
         consumer.assign([TopicPartition(topic, partition) for partition in range(partitions)])
         while left != 0:
             fetched = await consumer.getmany(timeout_ms=1_000, max_records=left)

@@ -1,17 +1,18 @@
-"""Connecting to a cluster, creating topics, and looking at the ends of them."""
+"""Creating topics, and looking at the ends of them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import Any, NamedTuple
+import difflib
+from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import TopicAlreadyExistsError, TopicAuthorizationFailedError, for_code
 
-from streams.errors import RiparianError
+from streams.errors import RiparianError, printable
+from topologies.kafka.connection import Connection
+from topologies.kafka.errors import DeniedError
+from topologies.kafka.topic_facts import TopicFacts, describe
 
-_CONNECT_SECONDS, _CLOSE_SECONDS = 10, 3
 _TOPICS_READY_SECONDS = 30
 READ_SECONDS = 30
 _CLUSTER_DEFAULT = -1
@@ -21,69 +22,73 @@ _CLUSTER_DEFAULT = -1
 TP = TopicPartition
 
 
-class BrokerError(RiparianError):
-    """Kafka does not answer just now. It may later."""
-
-
-class StaleError(RiparianError):
-    """What a role has in memory can no longer be trusted. What is in Kafka can."""
-
-
 class TopicSpec(NamedTuple):
     name: str
     partitions: int = 1
     config: dict[str, str] | None = None
+    rights: tuple[str, ...] = ()  # as kafka-acls.sh spells them
+    named_by: str | None = None  # the setting, for a user's own topic, which is never created
+    way_out: str = ""  # if it cannot be had
 
 
-async def connect(client: Any, brokers: Sequence[str]) -> None:
-    try:
-        await asyncio.wait_for(client.start(), _CONNECT_SECONDS)
-    except (KafkaError, TimeoutError):
-        await disconnect(client)
-        raise BrokerError(
-            f"No Kafka broker answers at {', '.join(brokers)}. "
-            "Set RIPARIAN_BROKER to the host:port of one."
-        ) from None
-
-
-async def disconnect(client: Any) -> None:
-    """With Kafka down, a client may hang here or raise anything, even a cancellation."""
-    closing = client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop()
-    with suppress(TimeoutError):
-        await asyncio.wait_for(asyncio.gather(closing, return_exceptions=True), _CLOSE_SECONDS)
-
-
-@asynccontextmanager
-async def connected(kind: Any, brokers: Sequence[str], **options: Any) -> AsyncIterator[Any]:
-    client = kind(bootstrap_servers=list(brokers), **options)
-    await connect(client, brokers)
-    try:
-        yield client
-    except (KafkaError, TimeoutError) as error:
-        raise BrokerError(f"A request to Kafka failed: {error!r}") from None
-    finally:
-        await disconnect(client)
-
-
-async def ensure_topics(brokers: Sequence[str], specs: list[TopicSpec]) -> dict[str, int]:
-    """Create the topics that are missing. Returns each one's actual number of partitions."""
+async def ensure_topics(connection: Connection, specs: list[TopicSpec]) -> dict[str, TopicFacts]:
+    """Create the topics that are missing, and check the rights to read and write."""
     names = [spec.name for spec in specs]
-    async with connected(AIOKafkaAdminClient, brokers) as admin:
-        existing = set(await admin.list_topics())
-        if missing := [_new_topic(spec) for spec in specs if spec.name not in existing]:
-            for name, code, *detail in (await admin.create_topics(missing)).topic_errors:
-                # Another worker may have been quicker.
-                if code not in (0, TopicAlreadyExistsError.errno):
-                    reason = next(filter(None, detail), for_code(code).__name__)
-                    raise RiparianError(f"Topic {name} cannot be created: {reason}")
+    async with connection.connected(AIOKafkaAdminClient) as admin:
+        facts = await describe(admin, names)
+        check_rights(specs, facts)
+        if missing := [spec for spec in specs if not facts[spec.name].partitions]:
+            await _create(admin, missing)
         for _ in range(10 * _TOPICS_READY_SECONDS):
-            # Listing creates nothing, while describing an absent topic can, with wrong partitions.
-            if set(names) <= set(await admin.list_topics()):
-                topics = await admin.describe_topics(names)
-                if all(topic["partitions"] for topic in topics):
-                    return {topic["topic"]: len(topic["partitions"]) for topic in topics}
+            if all(each.partitions for each in facts.values()):
+                check_rights(specs, facts)
+                return facts
             await asyncio.sleep(0.1)
+            facts = await describe(admin, names)
     raise RiparianError(f"Topics {', '.join(names)} are not ready after {_TOPICS_READY_SECONDS} s.")
+
+
+def check_rights(specs: list[TopicSpec], facts: dict[str, TopicFacts]) -> None:
+    if hidden := [spec for spec in specs if facts[spec.name].is_hidden]:
+        raise DeniedError(f"every right on {listed(hidden)}", _way_out(hidden))
+    for right in ("Read", "Write"):
+        if denied := lacking(right, specs, facts):
+            raise DeniedError(f"{right} on {listed(denied)}", _way_out(denied))
+
+
+def lacking(right: str, specs: list[TopicSpec], facts: dict[str, TopicFacts]) -> list[TopicSpec]:
+    existing = [spec for spec in specs if facts[spec.name].partitions]
+    return [spec for spec in existing if right in spec.rights and right in facts[spec.name].denied]
+
+
+def listed(specs: list[TopicSpec]) -> str:
+    return f"topic {specs[0].name}" + (f" and {len(specs) - 1} more" if specs[1:] else "")
+
+
+def _way_out(specs: list[TopicSpec]) -> str:
+    return specs[0].way_out if len(specs) == 1 else ""
+
+
+async def _create(admin: AIOKafkaAdminClient, missing: list[TopicSpec]) -> None:
+    for spec in missing:
+        if spec.named_by:
+            close = difflib.get_close_matches(spec.name, await admin.list_topics(), 1, 0.8)
+            advice = f"Did you mean {close[0]}?" if close else "Check the name, or create it first."
+            raise RiparianError(f"{spec.named_by} is {spec.name}, which does not exist. {advice}")
+    answer = await admin.create_topics(list(map(_new_topic, missing)))
+    refusals = {
+        name: (code, next(filter(None, detail), for_code(code).__name__))
+        for name, code, *detail in answer.topic_errors
+        if code not in (0, TopicAlreadyExistsError.errno)  # Another worker may have been quicker.
+    }
+    if refused := [spec for spec in missing if spec.name in refusals]:
+        code, reason = refusals[refused[0].name]
+        if code == TopicAuthorizationFailedError.errno:
+            reason = "this Kafka user may not create topics"
+        raise RiparianError(
+            f"Missing {listed(refused)} cannot be created: {printable(reason).rstrip('.')}. "
+            f"`riparian topics` prints what to create. {_way_out(refused)}".strip()
+        )
 
 
 def _new_topic(spec: TopicSpec) -> NewTopic:
@@ -92,18 +97,20 @@ def _new_topic(spec: TopicSpec) -> NewTopic:
     return topic
 
 
-async def end_records(
-    brokers: Sequence[str], topic: str, partitions: int, *, newest: bool
-) -> dict[int, ConsumerRecord]:
-    """The newest or oldest record of each partition that has any."""
-    records = {}
-    async with connected(AIOKafkaConsumer, brokers, fetch_max_wait_ms=20) as consumer:
+async def last_records(
+    connection: Connection, topic: str, partitions: int
+) -> dict[int, ConsumerRecord | None]:
+    """For each partition that is not empty. None if it ends in a transaction's marker."""
+    records: dict[int, ConsumerRecord | None] = {}
+    async with connection.connected(AIOKafkaConsumer, fetch_max_wait_ms=20) as consumer:
         assigned = [TopicPartition(topic, partition) for partition in range(partitions)]
         consumer.assign(assigned)
         starts = await consumer.beginning_offsets(assigned)
         for each, end in (await consumer.end_offsets(assigned)).items():
             if end > starts[each]:
-                consumer.seek(each, end - 1 if newest else starts[each])
-                reading = consumer.getone(each)
-                records[each.partition] = await asyncio.wait_for(reading, READ_SECONDS)
+                consumer.seek(each, end - 1)
+                async with asyncio.timeout(READ_SECONDS):
+                    while await consumer.position(each) < end:
+                        fetched = await consumer.getmany(each, timeout_ms=20, max_records=1)
+                        records[each.partition] = fetched.get(each, [None])[0]
     return records

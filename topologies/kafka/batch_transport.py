@@ -11,12 +11,14 @@ from typing import Any, NamedTuple, cast
 import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.consumer.fetcher import PartitionRecords
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
+from streams.errors import RiparianError
 from streams.ingest import SourceRecord
+from topologies.kafka.errors import DeniedError
 
 # One request fetches all of a broker's partitions, and a resumed one must wait for it to end.
 _FETCH_WAIT_MS = 50
@@ -94,9 +96,11 @@ class BatchConsumer(driver.Consumer):
             if each.metadata.startswith(prefix)
         }
 
-    async def committed_offset(self, partition: TP) -> int | None:
-        offset: int | None = await self._thread.call_thread(self._client.committed, partition)
-        return offset
+    async def bookmark(self, partition: TP) -> tuple[int, str] | None:
+        """The committed offset and its note, from any generation."""
+        fetch, plain = self._client._coordinator.fetch_committed_offsets, TopicPartition(*partition)
+        found = (await self._thread.call_thread(fetch, {plain})).get(plain)
+        return (found.offset, found.metadata.partition(":")[2]) if found else None
 
     async def try_commit(self, bookmarks: Mapping[TP, tuple[int, str]]) -> bool:
         """A commit that fails, as in a rebalance, only means that some records are read twice."""
@@ -191,7 +195,11 @@ class BatchConsumer(driver.Consumer):
 
     async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
         async with self._fetching:
-            fetched = await super()._getmany(active_partitions, timeout)
+            try:
+                fetched = await super()._getmany(active_partitions, timeout)
+            except TopicAuthorizationFailedError as error:
+                cast(BatchApp, self.app).on_denied(DeniedError(f"Read on topic {error.args[0]}"))
+                return {}
             places = {each: self._place_of(each) for each in self._fetch_from}
             self._caught_up = {
                 each for each, (at, end) in places.items() if end is not None and at >= end
@@ -244,6 +252,10 @@ class BatchApp(faust.App):
 
         Another worker may have had the `lost` ones since the last call, even if they are back.
         """
+        raise NotImplementedError
+
+    def on_denied(self, error: RiparianError) -> None:
+        """The right to read has been taken away."""
         raise NotImplementedError
 
     def _new_transport(self) -> _BatchTransport:

@@ -4,14 +4,16 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from aiokafka.errors import KafkaError
 
 from streams.errors import RiparianError
 from streams.state import State, packed
-from topologies.kafka.admin import TP, BrokerError, StaleError, disconnect
+from topologies.kafka.admin import TP
+from topologies.kafka.connection import Connection, disconnect
+from topologies.kafka.errors import BrokerError, DeniedError, StaleError, raise_if_denied
 from topologies.kafka.fencing import claim, owning_producer
 from topologies.kafka.logs import log_reader, trim
 from topologies.kafka.outbox import Outbox
@@ -32,9 +34,9 @@ log = logging.getLogger("riparian")
 
 
 class Checkpointer:
-    def __init__(self, brokers: Sequence[str], home: Home, work_seconds: float | None) -> None:
-        self.producer = owning_producer(brokers, home.name)
-        self._brokers = brokers
+    def __init__(self, connection: Connection, home: Home, work_seconds: float | None) -> None:
+        self.producer = owning_producer(connection, home.name)
+        self._connection = connection
         self._home = home
         self._chosen_seconds = work_seconds
         self._worked_seconds = self._packing_seconds = 0.0
@@ -45,8 +47,8 @@ class Checkpointer:
         self._task: asyncio.Task[None] | None = None
 
     async def begin(self) -> Start:
-        await claim(self.producer, self._brokers)
-        async with log_reader(self._brokers) as reader:
+        await claim(self.producer, self._connection)
+        async with log_reader(self._connection) as reader:
             start = await find_start(reader, self._home)
             if self._home.settled:
                 _, self._settled_end = await reader.span(self._home.settled)
@@ -125,6 +127,7 @@ class Checkpointer:
         except TimeoutError:
             raise RiparianError(f"Kafka does not accept a snapshot of {self._home.name}.") from None
         except Exception as error:
+            raise_if_denied(error, "Write")
             # A producer that has been fenced raises errors of many kinds, assertions among them.
             raise StaleError(f"{self._home.name} could not store a snapshot: {error!r}") from None
         older, self._newest = self._newest, stored
@@ -145,7 +148,9 @@ class Checkpointer:
             cuts |= self._trims.popleft()[1]
         try:
             if cuts:
-                await trim(self._brokers, cuts)
+                await trim(self._connection, cuts)
+        except DeniedError as error:
+            log.debug("Not trimmed, as the worker said at its start: %s", error)
         except (BrokerError, KafkaError) as error:
             log.warning("Internal topics were not trimmed, and will grow until they are: %s", error)
 

@@ -6,32 +6,30 @@ producer that borrows the same id and epoch. A partition that has had one of its
 older epochs too. The borrowing uses private hooks of aiokafka.
 """
 
-from collections.abc import Sequence
-
 from aiokafka import AIOKafkaProducer
 
-from topologies.kafka.admin import BrokerError, connect
+from topologies.kafka.connection import Connection
 
 _TRANSACTION_SECONDS = 600
 
 
-def owning_producer(brokers: Sequence[str], name: str) -> AIOKafkaProducer:
-    return AIOKafkaProducer(
-        bootstrap_servers=list(brokers),
+def owning_producer(connection: Connection, name: str) -> AIOKafkaProducer:
+    return connection.client(
+        AIOKafkaProducer,
         transactional_id=name,
         transaction_timeout_ms=1_000 * _TRANSACTION_SECONDS,
         retry_backoff_ms=20,
     )
 
 
-async def claim(owner: AIOKafkaProducer, brokers: Sequence[str]) -> None:
-    try:
-        await connect(owner, brokers)
-    except BrokerError:
-        raise BrokerError(
+async def claim(owner: AIOKafkaProducer, connection: Connection) -> None:
+    await connection.start(
+        owner,
+        if_brokers_answer=(
             "Kafka has no transaction coordinator, which snapshots need. With fewer than three "
             "brokers, set their transaction.state.log.replication.factor and min.isr to 1."
-        ) from None
+        ),
+    )
 
 
 def borrow_epoch(producer: AIOKafkaProducer, owner: AIOKafkaProducer) -> None:

@@ -8,7 +8,7 @@ from aiohttp import web
 from faust.types.settings import Settings as FaustSettings
 
 from streams.errors import RiparianError
-from topologies.kafka.admin import BrokerError
+from topologies.kafka.errors import BrokerError
 
 UNHEALTHY_SECONDS = 10
 

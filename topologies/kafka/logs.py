@@ -1,7 +1,7 @@
 """Reading and trimming stretches of internal topics, outside the consumer group."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -9,7 +9,8 @@ from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 from aiokafka.errors import OffsetOutOfRangeError
 
 from streams.errors import BrokenLogError
-from topologies.kafka.admin import READ_SECONDS, TP, connected
+from topologies.kafka.admin import READ_SECONDS, TP
+from topologies.kafka.connection import Connection
 
 
 class RecordsGoneError(BrokenLogError):
@@ -54,10 +55,9 @@ class LogReader:
 
 
 @asynccontextmanager
-async def log_reader(brokers: Sequence[str]) -> AsyncIterator[LogReader]:
-    async with connected(
+async def log_reader(connection: Connection) -> AsyncIterator[LogReader]:
+    async with connection.connected(
         AIOKafkaConsumer,
-        brokers,
         isolation_level="read_committed",
         auto_offset_reset="none",
         fetch_max_wait_ms=20,
@@ -66,7 +66,7 @@ async def log_reader(brokers: Sequence[str]) -> AsyncIterator[LogReader]:
         yield LogReader(consumer)
 
 
-async def trim(brokers: Sequence[str], first_kept: Mapping[TP, int]) -> None:
+async def trim(connection: Connection, first_kept: Mapping[TP, int]) -> None:
     cuts = {TopicPartition(*each): RecordsToDelete(offset) for each, offset in first_kept.items()}
-    async with connected(AIOKafkaAdminClient, brokers) as admin:
+    async with connection.connected(AIOKafkaAdminClient) as admin:
         await admin.delete_records(cuts)

@@ -4,24 +4,30 @@ from bisect import bisect_right
 from collections.abc import Sequence
 
 import orjson
+from aiokafka import ConsumerRecord
 
-from streams.errors import RiparianError
-from topologies.kafka.admin import TopicSpec, end_records, ensure_topics
+from streams.errors import RiparianError, printable
+from topologies.kafka.admin import TopicSpec, ensure_topics, last_records
+from topologies.kafka.connection import Connection
 from topologies.kafka.outbox import Outbox, rows_by_partition
+
+# On the last record of each write, which is all that a restart reads.
+_MODEL_HEADER = "riparian.model"
 
 
 class NumberedTopic:
-    def __init__(self, brokers: Sequence[str], outbox: Outbox, name: str) -> None:
-        self._brokers = brokers
+    def __init__(self, connection: Connection, outbox: Outbox, spec: TopicSpec, model: str) -> None:
+        self._connection = connection
         self._outbox = outbox
-        self._name = name
+        self._spec, self._name = spec, spec.name
+        self._model = model.encode()
         self._last_seqs: list[int] = []  # by partition
 
     async def find_ends(self) -> None:
-        partitions = (await ensure_topics(self._brokers, [TopicSpec(self._name)]))[self._name]
-        newest = await end_records(self._brokers, self._name, partitions, newest=True)
+        partitions = (await ensure_topics(self._connection, [self._spec]))[self._name].partitions
+        newest = await last_records(self._connection, self._name, partitions)
         self._last_seqs = [
-            self._seq_of(newest[partition].value) if partition in newest else -1
+            self._seq_of(newest[partition]) if partition in newest else -1
             for partition in range(partitions)
         ]
 
@@ -31,7 +37,7 @@ class NumberedTopic:
     async def write(self, first_seq: int, keys: list[bytes], values: list[bytes]) -> None:
         for partition, rows in rows_by_partition(keys, len(self._last_seqs)).items():
             written = bisect_right(rows, self._last_seqs[partition] - first_seq)
-            await self._outbox.send_rows(self._name, partition, rows[written:], keys, values)
+            await self._send(partition, rows[written:], keys, values)
             self._last_seqs[partition] = max(self._last_seqs[partition], first_seq + rows[-1])
 
     def last_seq_beside(self, key: bytes) -> int:
@@ -41,11 +47,23 @@ class NumberedTopic:
     async def write_unnumbered(self, key: bytes, value: bytes) -> None:
         """An event that no replay makes again. It must have `last_seq_beside` as `after_seq`."""
         [partition] = rows_by_partition([key], len(self._last_seqs))
-        await self._outbox.send_rows(self._name, partition, [0], [key], [value])
+        await self._send(partition, [0], [key], [value])
 
-    def _seq_of(self, value: bytes | None) -> int:
+    async def _send(
+        self, partition: int, rows: Sequence[int], keys: list[bytes], values: list[bytes]
+    ) -> None:
+        headers = [(_MODEL_HEADER, self._model)]
+        await self._outbox.send_rows(self._name, partition, rows, keys, values, headers)
+
+    def _seq_of(self, record: ConsumerRecord | None) -> int:
+        writer = dict(record.headers if record else ()).get(_MODEL_HEADER) or self._model
+        if writer != self._model:
+            raise RiparianError(
+                f'Model "{printable(writer.decode(errors="replace"))}" writes to {self._name} too, '
+                "so this one cannot tell where it left off. Models cannot share an output topic."
+            )
         try:
-            event = orjson.loads(value or b"")
+            event = orjson.loads(record.value if record else b"")
             return int(event["seq"] if "seq" in event else event["after_seq"])
         except (ValueError, TypeError, KeyError):
             raise RiparianError(

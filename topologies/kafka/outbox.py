@@ -14,15 +14,16 @@ from aiokafka.partitioner import DefaultPartitioner
 
 from streams.errors import RiparianError
 from streams.limits import MAX_BLOCK_BYTES
-from topologies.kafka.admin import StaleError, connect, disconnect
+from topologies.kafka.connection import Connection, disconnect
+from topologies.kafka.errors import StaleError, raise_if_denied
 from topologies.kafka.fencing import borrow_epoch
 
 OUTAGE_SECONDS = 60
 
 
 class Outbox:
-    def __init__(self, brokers: Sequence[str]) -> None:
-        self._brokers = brokers
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._failure: BaseException | None = None
         self._producer: AIOKafkaProducer = None
         self._deliveries: dict[asyncio.Future[object], float] = {}  # when each was queued
@@ -31,15 +32,15 @@ class Outbox:
         """Unless it is running. With an owner's producer, it is fenced whenever that is."""
         if self._producer:
             return
-        producer = AIOKafkaProducer(
-            bootstrap_servers=list(self._brokers),
+        producer = self._connection.client(
+            AIOKafkaProducer,
             enable_idempotence=True,
             max_batch_size=MAX_BLOCK_BYTES,
             request_timeout_ms=1_000 * OUTAGE_SECONDS,
         )
         if owner:
             borrow_epoch(producer, owner)
-        await connect(producer, self._brokers)
+        await self._connection.start(producer)
         self._producer, self._failure = producer, None
 
     async def stop(self) -> None:
@@ -62,14 +63,16 @@ class Outbox:
         rows: Sequence[int],
         keys: list[bytes],
         values: list[bytes],
+        last_headers: Sequence[tuple[str, bytes]] = (),
     ) -> None:
         """Fills batches directly, which is several times faster than a `send` for each record."""
-        now_ms = int(time.time() * 1000)
+        now_ms, last = int(time.time() * 1000), list(last_headers)
         while rows:
             self.raise_failure()
             batch = self._producer.create_batch()
             for row in rows:
-                if batch.append(timestamp=now_ms, key=keys[row], value=values[row]) is None:
+                key, value, headers = keys[row], values[row], last if row == rows[-1] else []
+                if batch.append(timestamp=now_ms, key=key, value=value, headers=headers) is None:
                     break
             rows = rows[batch.record_count() :]
             await self._track(topic, self._producer.send_batch(batch, topic, partition=partition))
@@ -110,6 +113,7 @@ class Outbox:
         if isinstance(self._failure, KafkaTimeoutError):
             raise RiparianError(f"Kafka has accepted no record for {OUTAGE_SECONDS} s.")
         if self._failure:
+            raise_if_denied(self._failure, "Write")
             raise RiparianError(f"Kafka did not accept a record: {self._failure!r}")
 
 

@@ -8,8 +8,8 @@ from faust.types import TP
 from streams.errors import BrokenLogError
 from streams.events.codec import Event, decode
 from streams.ingest import SourceRecord
-from topologies.kafka.admin import StaleError
 from topologies.kafka.batch_transport import BatchConsumer
+from topologies.kafka.errors import StaleError
 from topologies.kafka.outbox import Outbox
 
 Bookmarks = dict[TP, tuple[int, str]]  # an offset to commit, and a note for other workers

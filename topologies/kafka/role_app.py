@@ -7,17 +7,19 @@ import logging
 import sys
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
 import faust
 from aiokafka.errors import KafkaError
 from faust.types import TP
+from faust.types.auth import CredentialsT
 
 from streams.errors import RiparianError
-from topologies.kafka.admin import BrokerError, StaleError
 from topologies.kafka.batch_transport import Batch, BatchApp, batch_of
+from topologies.kafka.connection import Connection
+from topologies.kafka.errors import BrokerError, StaleError, raise_if_denied
 from topologies.kafka.health import Watchdog, serve_health
 from topologies.kafka.role import Bookmarks, Role
 from topologies.kafka.worker import Worker, exit_with
@@ -35,14 +37,15 @@ class RoleApp(BatchApp):
     def __init__(
         self,
         group: str,
-        brokers: Sequence[str],
+        connection: Connection,
         roles: list[Role],
         prepare: Callable[[], Awaitable[None]],
         patience_seconds: float,
     ) -> None:
         super().__init__(
             group,
-            broker=[f"kafka://{address}" for address in brokers],
+            broker=[f"kafka://{address}" for address in connection.brokers],
+            broker_credentials=_for_faust(connection.credentials()),
             # Without a prefix, variables such as BROKER_URL would override these settings.
             env_prefix="RIPARIAN_FAUST",
             key_serializer="raw",
@@ -134,6 +137,10 @@ class RoleApp(BatchApp):
         log.info("Reading %s", ", ".join(f"{t}[{p}]" for t, p in sorted(partitions)) or "nothing")
         return {each: at for role in self._roles for each, at in role.next_offsets.items()}
 
+    def on_denied(self, error: RiparianError) -> None:
+        self._has_ended = True
+        Worker.stop_because(error)
+
     async def _take_over_patiently(self, role: Role, partitions: set[TP]) -> None:
         """A broker that stalls is a common cause of a rebalance, and may not be well yet."""
         deadline = time.monotonic() + self._patience_seconds
@@ -141,6 +148,7 @@ class RoleApp(BatchApp):
             try:
                 return await role.take_over(partitions, self.batch_consumer)
             except (BrokerError, KafkaError) as error:
+                raise_if_denied(error)
                 if time.monotonic() > deadline:
                     raise BrokerError(
                         f"No progress for {self._patience_seconds:g} s. {error}"
@@ -251,3 +259,16 @@ class RoleApp(BatchApp):
         except Exception as error:
             self._has_ended = True
             await self.crash(error)
+
+
+def _for_faust(credentials: dict[str, Any]) -> CredentialsT | None:
+    tls = credentials["ssl_context"]
+    if "sasl_mechanism" not in credentials:
+        return faust.SSLCredentials(tls) if tls else None
+    # Given as an option of the app instead, the context would be ignored, and TLS with it.
+    return faust.SASLCredentials(
+        username=credentials["sasl_plain_username"],
+        password=credentials["sasl_plain_password"],
+        mechanism=credentials["sasl_mechanism"],
+        ssl_context=tls,
+    )

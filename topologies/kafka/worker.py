@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import faust
 
 from streams.errors import RiparianError
-from topologies.kafka.admin import BrokerError
+from topologies.kafka.errors import BrokerError
 
 _STOP_SECONDS = 20
 

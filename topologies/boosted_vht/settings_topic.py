@@ -1,0 +1,58 @@
+"""A model's settings topic, in which the first record of each key counts."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from aiokafka import AIOKafkaProducer
+from pydantic import BaseModel, ValidationError
+
+from streams.errors import RiparianError
+from topologies.kafka.admin import TP
+from topologies.kafka.connection import Connection
+from topologies.kafka.logs import log_reader
+from topologies.security_settings import variable
+from topologies.topics import SETTING_OF_TOPIC, Topics
+
+Record = TypeVar("Record", bound=BaseModel)
+
+
+async def first_record(
+    connection: Connection, topics: Topics, key: bytes | None, kind: type[Record]
+) -> Record | None:
+    partition = TP(topics.settings, 0)
+    async with log_reader(connection) as reader:
+        records = reader.read(partition, *await reader.span(partition))
+        values = [record.value async for record in records if record.key == key]
+    try:
+        return kind.model_validate_json(values[0] or b"") if values else None
+    except ValidationError:
+        raise RiparianError(
+            f"{topics.settings} was written by a newer Riparian, or by something else."
+        ) from None
+
+
+async def store_first(
+    connection: Connection, topics: Topics, key: bytes | None, own: Record
+) -> Record:
+    """Of two workers that start together, the first to write wins. Returns that one's."""
+    async with connection.connected(AIOKafkaProducer, acks="all") as producer:
+        await producer.send_and_wait(topics.settings, own.model_dump_json().encode(), key, 0)
+    return await first_record(connection, topics, key, type(own)) or own
+
+
+def check_names(topics: Topics, stored: Mapping[str, str]) -> None:
+    """Repeats are told by offsets and by each output's last `seq`, which other topics lack."""
+    differences = [
+        f"{variable(SETTING_OF_TOPIC[kind])}={name}"
+        for kind, name in stored.items()
+        if name != getattr(topics, kind)
+    ]
+    if differences:
+        raise unlike_the_model(topics.model, differences)
+
+
+def unlike_the_model(model: str, differences: list[str]) -> RiparianError:
+    return RiparianError(
+        f'Model "{model}" was started with {" and ".join(differences)}, unlike this worker. '
+        "Use the same settings, or start a new model with another RIPARIAN_MODEL."
+    )

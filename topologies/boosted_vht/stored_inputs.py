@@ -1,0 +1,83 @@
+"""Which topics a model reads and where it began, which its first ingest worker fixes."""
+
+import logging
+import secrets
+import time
+
+from aiokafka import AIOKafkaConsumer
+from pydantic import BaseModel
+
+from streams.errors import RiparianError
+from topologies.boosted_vht.settings_topic import check_names, first_record, store_first
+from topologies.kafka.admin import TP
+from topologies.kafka.connection import Connection
+from topologies.kafka.topic_facts import TopicFacts
+from topologies.topic_settings import StartAt
+from topologies.topics import INPUTS, Topics
+
+_KEY = b"inputs"
+_CLOCK_SLACK_MS = 60_000
+
+log = logging.getLogger("riparian")
+
+
+class Beginning(BaseModel):
+    topic_id: str
+    offsets: list[int]  # by partition
+
+
+class StoredInputs(BaseModel):
+    topics: dict[str, str]
+    start_at: StartAt
+    beginnings: dict[str, Beginning]  # by topic
+    # Beside each committed offset. An earlier model of this name may have left its own.
+    mark: str
+
+    def first_offset(self, partition: TP, topic_id: str) -> int:
+        """A partition or topic that is newer than the model is read whole."""
+        beginning = self.beginnings.get(partition.topic)
+        offsets = beginning.offsets if beginning and beginning.topic_id == topic_id else []
+        return offsets[partition.partition] if partition.partition < len(offsets) else 0
+
+
+async def read_inputs(connection: Connection, topics: Topics) -> StoredInputs | None:
+    return await first_record(connection, topics, _KEY, StoredInputs)
+
+
+async def store_inputs(
+    connection: Connection, topics: Topics, start_at: StartAt, facts: dict[str, TopicFacts]
+) -> StoredInputs:
+    stored = await read_inputs(connection, topics)
+    if stored is None:
+        names = [spec.name for spec in topics.input_specs() if start_at != "earliest"]
+        own = StoredInputs(
+            topics={kind: getattr(topics, kind) for kind in INPUTS},
+            start_at=start_at,
+            beginnings={
+                name: await _beginning(connection, name, facts[name], start_at) for name in names
+            },
+            mark=secrets.token_hex(4),
+        )
+        stored = await store_first(connection, topics, _KEY, own)
+    check_names(topics, stored.topics)
+    if start_at not in ("earliest", stored.start_at):
+        log.warning('RIPARIAN_START_AT has no effect, because "%s" is not new.', topics.model)
+    return stored
+
+
+async def _beginning(
+    connection: Connection, topic: str, facts: TopicFacts, start_at: StartAt
+) -> Beginning:
+    if isinstance(start_at, int) and start_at > 1_000 * time.time() + _CLOCK_SLACK_MS:
+        raise RiparianError(
+            "RIPARIAN_START_AT is in the future. A time that names no zone is taken as UTC."
+        )
+    partitions = [TP(topic, partition) for partition in range(facts.partitions)]
+    # The end of what is committed, so that a transaction that is still open is not passed over.
+    async with connection.connected(AIOKafkaConsumer, isolation_level="read_committed") as consumer:
+        # The ends come first: a record that arrives between the two questions lies beyond them.
+        offsets = await consumer.end_offsets(partitions)
+        if isinstance(start_at, int):
+            found = await consumer.offsets_for_times(dict.fromkeys(partitions, start_at))
+            offsets |= {each: first.offset for each, first in found.items() if first}
+    return Beginning(topic_id=facts.id, offsets=[offsets[each] for each in partitions])

@@ -1,0 +1,181 @@
+"""Finding out why no broker can be used.
+
+Kafka hangs up on most mistakes without a word. So a failed connection is followed by others that
+ask what the port does speak, and those never carry the password.
+"""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+from aiokafka.conn import AIOKafkaConnection
+from aiokafka.errors import IllegalSaslStateError, SaslAuthenticationFailed
+from aiokafka.protocol.admin import SaslHandShakeRequest
+from aiokafka.protocol.metadata import MetadataRequest
+
+from streams.errors import printable
+
+_ANSWER_SECONDS, _FOLLOW_UP_SECONDS = 5, 2
+_WRONG_HOST_CODES = (62, 64)  # OpenSSL's, for a name and for an IP address
+_SET_PROTOCOL = "Set RIPARIAN_SECURITY_PROTOCOL to"
+
+Credentials = dict[str, Any]
+
+
+class _Failure(NamedTuple):
+    address: str
+    error: Exception
+
+
+async def why_unreachable(brokers: Sequence[str], credentials: Credentials) -> str | None:
+    advertised, failures = await _ask_all(brokers, credentials)
+    if failures:
+        return await _explain(failures, credentials) or (
+            f"No Kafka broker answers at {', '.join(brokers)} ({_symptom(failures[0].error)}). "
+            "Set RIPARIAN_BROKER to the host:port of one."
+        )
+    # Clients only learn the cluster's own addresses from those given, and then use its own.
+    if not advertised or set(advertised) <= set(brokers):
+        return None
+    _, failures = await _ask_all(advertised, credentials)
+    if not failures:
+        return None
+    return await _explain(failures, credentials) or (
+        f"The cluster at {', '.join(brokers)} sends its clients to {printable(advertised[0])}, "
+        f"where no broker answers ({_symptom(failures[0].error)}). Check its advertised.listeners."
+    )
+
+
+async def _ask_all(
+    addresses: Sequence[str], credentials: Credentials
+) -> tuple[list[str], list[_Failure]]:
+    """The addresses that the first to answer advertises, or else how each has failed."""
+    attempts = [asyncio.create_task(_ask(address, credentials)) for address in addresses]
+    try:
+        for attempt in asyncio.as_completed(attempts):
+            if not isinstance(answer := await attempt, _Failure):
+                return answer, []
+    finally:
+        for each in attempts:
+            each.cancel()
+    return [], [failure for each in attempts if isinstance(failure := each.result(), _Failure)]
+
+
+async def _ask(address: str, credentials: Credentials) -> list[str] | _Failure:
+    try:
+        async with _opened(address, _ANSWER_SECONDS, credentials) as link:
+            metadata = await link.send(MetadataRequest([]))
+    except Exception as error:  # What is not Kafka can make its client raise anything.
+        return _Failure(address, error)
+    return [
+        f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        for _, host, port, *_ in metadata.brokers
+    ]
+
+
+@asynccontextmanager
+async def _opened(address: str, seconds: float, credentials: Credentials) -> AsyncIterator[Any]:
+    host, _, port = address.rpartition(":")
+    link = AIOKafkaConnection(host.strip("[]"), int(port), **credentials)
+    try:
+        async with asyncio.timeout(seconds):
+            await link.connect()
+            yield link
+    finally:
+        link.close()
+
+
+async def _explain(failures: list[_Failure], credentials: Credentials) -> str | None:
+    reasons = await asyncio.gather(*(_reason(*failure, credentials) for failure in failures))
+    return next(filter(None, reasons), None)
+
+
+async def _reason(address: str, error: Exception, credentials: Credentials) -> str | None:
+    """None if there is no sign of a broker."""
+    broker, tls = f"The broker at {printable(address)}", credentials["ssl_context"]
+    mechanism = credentials.get("sasl_mechanism")
+    if isinstance(error, ConnectionRefusedError | socket.gaierror):
+        return None
+    if isinstance(error, SaslAuthenticationFailed):
+        return (
+            f'{broker} refuses the password of "{printable(credentials["sasl_plain_username"])}" '
+            f"for {mechanism}. Check RIPARIAN_SASL_USERNAME and RIPARIAN_SASL_PASSWORD."
+        )
+    if isinstance(error, ssl.SSLCertVerificationError):
+        if error.verify_code in _WRONG_HOST_CODES:
+            return (
+                f"{broker} has a TLS certificate for another host name. "
+                "Use a name that the certificate lists."
+            )
+        return (
+            f"{broker} has a TLS certificate that is not trusted ({error.verify_message}). "
+            "Set RIPARIAN_SSL_CAFILE to the certificate of its authority."
+        )
+    in_the_clear, over_tls = await asyncio.gather(
+        _mechanisms_at(address, None), _mechanisms_at(address, tls or ssl.create_default_context())
+    )
+    offered = over_tls if tls else in_the_clear
+    if isinstance(offered, list):
+        return _sasl_mismatch(broker, offered, mechanism, "SSL" if tls else "PLAINTEXT")
+    if tls and isinstance(in_the_clear, list):
+        protocol = "SASL_PLAINTEXT" if in_the_clear else "PLAINTEXT"
+        return f"{broker} does not use TLS on that port. Use its TLS port, or else {protocol}."
+    if not tls and isinstance(over_tls, list | ssl.SSLCertVerificationError):
+        return f"{broker} expects TLS. {_SET_PROTOCOL} SASL_SSL{'' if mechanism else ' or SSL'}."
+    if tls and await _shakes_hands(address, tls, error):
+        return (
+            f"{broker} hangs up after the TLS handshake, as Kafka does without a client "
+            "certificate that it trusts. Check RIPARIAN_SSL_CERTFILE and RIPARIAN_SSL_KEYFILE."
+        )
+    return None
+
+
+def _sasl_mismatch(broker: str, offered: list[str], mechanism: str | None, base: str) -> str | None:
+    choices = printable(" or ".join(sorted(offered)))
+    if mechanism and not offered:
+        return f"{broker} does not use SASL on that port. Use its SASL port, or else {base}."
+    if offered and not mechanism:
+        return f"{broker} expects a SASL login, by {choices}. {_SET_PROTOCOL} SASL_{base}."
+    if offered and mechanism not in offered:
+        return f"{broker} does not offer {mechanism}. Set RIPARIAN_SASL_MECHANISM to {choices}."
+    return None
+
+
+async def _mechanisms_at(address: str, tls: ssl.SSLContext | None) -> list[str] | Exception:
+    """A broker lists its SASL mechanisms to whoever asks for one that it lacks."""
+    anonymous = {"security_protocol": "SSL" if tls else "PLAINTEXT", "ssl_context": tls}
+    try:
+        async with _opened(address, _FOLLOW_UP_SECONDS, anonymous) as link:
+            answer = await link.send(SaslHandShakeRequest(""))
+    except Exception as error:
+        return error
+    has_no_sasl = answer.error_code == IllegalSaslStateError.errno
+    return [] if has_no_sasl else list(answer.enabled_mechanisms)
+
+
+async def _shakes_hands(address: str, tls: ssl.SSLContext, first_error: Exception) -> bool:
+    """Whether the broker's side of TLS is in order. Its verdict on ours comes afterwards."""
+    if isinstance(first_error, TimeoutError):
+        return False
+    host, _, port = address.rpartition(":")
+    try:
+        async with asyncio.timeout(_FOLLOW_UP_SECONDS):
+            _, writer = await asyncio.open_connection(host.strip("[]"), int(port), ssl=tls)
+    except OSError as error:  # Up to TLS 1.2, the verdict is part of the handshake.
+        return "ALERT" in str(error) and "CERTIFICATE" in str(error)
+    writer.transport.abort()
+    return True
+
+
+def _symptom(error: Exception) -> str:
+    if isinstance(error, socket.gaierror):
+        return "unknown host"
+    if isinstance(error, TimeoutError):
+        return f"no reply in {_ANSWER_SECONDS} s"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS fails with {error.reason}"
+    is_hang_up = isinstance(error, ConnectionResetError) or not isinstance(error, OSError)
+    return "the other end hangs up" if is_hang_up else "no connection"
