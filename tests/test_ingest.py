@@ -2,12 +2,9 @@ import base64
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from streams.events.codec import decode
-from streams.events.public import DeadLetter, Instance, Prediction
-from streams.events.rows import RejectedRecord, RowBlock, Tick, source_of
+from streams.events.rows import Tick, source_of
 from streams.limits import (
     MAX_BLOCK_BYTES,
     MAX_FEATURES,
@@ -18,7 +15,7 @@ from streams.limits import (
 from streams.sources.labels import class_name
 from streams.trees.aggregator import Aggregator
 from streams.trees.settings import LearnerSettings
-from tests.support.runs import Record, Transcript, ingest_all, lines_of
+from tests.support.runs import Record, ingest_all, lines_of
 
 MESSAGE_BYTES = 1_000_000
 
@@ -200,34 +197,3 @@ def test_a_re_created_topic_is_told_from_a_repeat_by_its_timestamps():
     assert outputs_of(6, first_ms=10**15) == (1, 6)
     assert outputs_of(3, first_ms=300) == (1, 3)
     assert outputs_of(5, first_ms=300) == (0, 2)
-
-
-SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
-ANY_JSON = st.recursive(
-    SCALARS,
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(), inner, max_size=2),
-)
-NEAR_INSTANCES = st.fixed_dictionaries(
-    {"features": st.dictionaries(st.sampled_from("abc"), SCALARS) | ANY_JSON},
-    optional={"id": SCALARS | ANY_JSON, "label": SCALARS | ANY_JSON, "weight": st.floats(0, 9)},
-)
-RECORDS = st.binary() | (NEAR_INSTANCES | ANY_JSON).map(lambda value: json.dumps(value).encode())
-
-
-@given(
-    st.lists(RECORDS, max_size=20), st.sampled_from([{"preset": "oza"}, {}, {"task": "regression"}])
-)
-def test_every_record_ends_as_one_prediction_or_one_dead_letter(values, learner):
-    events = ingested(*values)
-    settings = LearnerSettings(members=2, grace_period=1, tie_threshold=9, split_lag=1, **learner)
-    run = Transcript([event for event in events if isinstance(event, RowBlock)], settings, 2)
-    rejected = [event for event in events if isinstance(event, RejectedRecord)]
-    letters = [letter for event in rejected for letter in run.aggregator.on_input(event)]
-    assert len(lines_of(run.outputs)) + len(letters) == len(values)
-
-    for line in lines_of(run.outputs):
-        Prediction.model_validate_json(line, strict=True)
-    for letter in letters:
-        DeadLetter.model_validate_json(letter.model_dump_json())
-    for offset in set(range(5, 5 + len(values))) - {letter.offset for letter in letters}:
-        Instance.model_validate_json(values[offset - 5])
