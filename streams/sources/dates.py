@@ -1,6 +1,7 @@
 """Dates and times of day, as text or as epoch numbers. They are taken as written, in any zone."""
 
 import re
+from contextlib import suppress
 from datetime import date
 from functools import lru_cache
 from typing import NamedTuple
@@ -23,6 +24,8 @@ _ZONE = r"(?: ?(?:z|utc|gmt|[a-z]{1,3}[sd]t|[cew]et))?(?: ?[+-]\d\d(?::?\d\d)?)?
 _TIME = r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d|60)(?:[.,]\d+)?)?"
 _HALF = r"(?:[ \x{a0}\x{202f}]?(?P<half>[ap])\.?m\.?)?"
 _DATE_AND_TIME = rf"(?i)^(?P<date>.*?)(?:(?:^|,? +|,? at |[t:_]){_TIME}{_HALF}{_ZONE})?$"
+# What machines write. Arrow reads it several times faster than the patterns above.
+_USUAL = r"^[1-9]\d{3}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?$"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6"
 
 _MONTHS = "january february march april may june july august september october november december"
@@ -88,6 +91,11 @@ def may_be_times(texts: pa.Array) -> Booleans:
 
 def times_of_texts(texts: pa.Array, order: DateOrder | None) -> tuple[Times, Booleans]:
     """Also which of them are dates that could be either of two. Those have no day."""
+    if pc.all(pc.match_substring_regex(texts, _USUAL)).as_py():
+        with suppress(pa.ArrowInvalid):  # such as for 30 February
+            moments = pc.utf8_slice_codeunits(texts, 0, 19).cast(pa.timestamp("s")).cast(pa.int64())
+            usual = Times(*np.divmod(moments.to_numpy().astype(np.float64), DAY_SECONDS))
+            return usual, np.zeros(len(texts), np.bool_)
     spelled = parted(texts)
     choices = [days_meant_by(each) for each in spelled.dates]
     in_doubt = [len(set(each.values())) > 1 and order is None for each in choices]

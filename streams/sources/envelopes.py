@@ -1,7 +1,6 @@
 """What Kafka Connect and Debezium wrap around a record."""
 
 import base64
-from enum import Enum, auto
 from typing import Any
 
 from streams.errors import UnusableRecordError, quoted
@@ -14,32 +13,28 @@ _MOST_DECIMAL_BYTES = 1_000
 _ADDED_FIELDS = ("__op", "__deleted", "__table", "__db", "__lsn", "__ts_ms", "__source_ts_ms")
 
 
-class Change(Enum):
-    PLAIN = auto()  # not a change event
-    INSERT = auto()
-    UPDATE = auto()
-    NO_ROW = auto()  # a delete, a truncate, or a message of the connector's own
+# What a record tells of a row. GONE is a delete, a truncate, or a message of the connector's own.
+PLAIN, INSERT, UPDATE, GONE = range(4)
+
+_CHANGES = {"c": INSERT, "r": INSERT, "u": UPDATE, "d": GONE}
 
 
-_CHANGES = {"c": Change.INSERT, "r": Change.INSERT, "u": Change.UPDATE, "d": Change.NO_ROW}
-
-
-def unwrapped(event: dict[str, Any]) -> tuple[Change, dict[str, Any]]:
+def unwrapped(event: dict[str, Any]) -> tuple[int, dict[str, Any]]:
     """The record inside any envelopes, and what happened to it."""
     if (record := payload_of(event)) is None:
-        return Change.NO_ROW, {}
+        return GONE, {}
     if type(record) is not dict:
         raise UnusableRecordError('the envelope\'s "payload" is not an object', "bad_envelope")
     if type(operation := record.get("op")) is str:
         if operation in _CHANGES and _has_row_images(record):
             return _row_after(_CHANGES[operation], record.get("after"))
         if operation in ("t", "m") and _is_from_debezium(record):
-            return Change.NO_ROW, {}
+            return GONE, {}
     if "__op" in record or "__deleted" in record:
         operation, deleted, *_ = [str(record.pop(name, "c")) for name in _ADDED_FIELDS]
         is_gone = deleted.lower() == "true"
-        return Change.NO_ROW if is_gone else _CHANGES.get(operation, Change.NO_ROW), record
-    return Change.PLAIN, record
+        return GONE if is_gone else _CHANGES.get(operation, GONE), record
+    return PLAIN, record
 
 
 def payload_of(event: dict[str, Any]) -> Any:
@@ -71,8 +66,8 @@ def _is_from_debezium(record: dict[str, Any]) -> bool:
     return type(record.get("source")) is dict and "ts_ms" in record
 
 
-def _row_after(change: Change, after: object) -> tuple[Change, dict[str, Any]]:
-    if change is Change.NO_ROW:
+def _row_after(change: int, after: object) -> tuple[int, dict[str, Any]]:
+    if change == GONE:
         return change, {}
     row = parse_object(after) if type(after) is str else after  # MongoDB's is JSON in a string.
     if type(row) is not dict:

@@ -32,25 +32,20 @@ from streams.sources.labels import label_table, number_of
 _FEW_CELLS, _CACHED_CHARACTERS = 256, 100
 
 
-def check_record_size(record: bytes | str) -> None:
+def too_large_a_record() -> UnusableRecordError:
+    return UnusableRecordError(f"the record is larger than {MAX_RECORD_BYTES:,} bytes", "too_large")
+
+
+def parse_object(record: bytes | str) -> dict[str, Any]:
     if len(record) > MAX_RECORD_BYTES:
-        raise UnusableRecordError(
-            f"the record is larger than {MAX_RECORD_BYTES:,} bytes", "too_large"
-        )
-
-
-def parse_json(record: bytes | str) -> Any:
-    check_record_size(record)
+        raise too_large_a_record()
     try:
-        return from_json(record)
+        parsed = from_json(record)
     except ValueError as error:
         if "recursion limit" in str(error):
             raise too_deep() from None
         raise UnusableRecordError(f"not JSON: {error}", "not_json") from None
-
-
-def parse_object(record: bytes | str) -> dict[str, Any]:
-    if type(parsed := parse_json(record)) is not dict:
+    if type(parsed) is not dict:
         raise UnusableRecordError("JSON, but not an object", "not_object")
     return parsed
 

@@ -11,7 +11,7 @@ from streams.events.public import Id, Label
 from streams.events.rows import EXAMPLE, INSTANCE, LABEL, SKIPPED
 from streams.limits import MAX_FEATURES, MAX_ROW_BYTES
 from streams.names import matcher_of
-from streams.sources.envelopes import Change, unwrapped
+from streams.sources.envelopes import GONE, PLAIN, UPDATE, unwrapped
 from streams.sources.flattening import Features, pop_field, too_large_a_row
 from streams.sources.instances import checked_features, checked_id, checked_weight
 from streams.sources.labels import checked_label
@@ -42,30 +42,30 @@ class RecordReader:
         The kind is INSTANCE, unless `is_label` or it is a change event: an update is a LABEL, and
         one that has nothing to teach is SKIPPED.
         """
-        change = Change.PLAIN
+        change = PLAIN
         if self._is_flat or "features" not in event:
             change, event = unwrapped(event)
-            if change is Change.NO_ROW:
+            if change == GONE:
                 return NO_ROW
-        is_late = is_label or change is Change.UPDATE
+        is_late = is_label or change == UPDATE
         if self._is_flat:
             id_, label, weight = self._pop_named_fields(event, is_label)
             given = None if is_late else event
         else:
             id_, label, weight = event.get("id"), event.get("label"), event.get(self._weight_field)
             given = event.get("features")
-            if change is Change.UPDATE and given is not None:
+            if change == UPDATE and given is not None:
                 given = {}
 
         features = {} if is_late and given is None else checked_features(given, self._is_ignored)
         if features is not given or json_bytes > _SURE_TO_FIT_BYTES:
             _check_size(features)
         label = checked_label(label, self._is_regression)
-        weight = 1.0 if weight is None or change is Change.UPDATE else checked_weight(weight)
+        weight = 1.0 if weight is None or change == UPDATE else checked_weight(weight)
         id_ = None if id_ is None else checked_id(id_)
         if not is_late:
             return INSTANCE, id_, features, label, weight
-        if label is None and change is not Change.PLAIN:
+        if label is None and change != PLAIN:
             return NO_ROW
         if label is None:
             expected = f'"{self._fields.target or "label"}"'

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from streams.errors import UnusableRecordError
-from streams.sources.instances import check_record_size, parse_json
+from streams.limits import MAX_RECORD_BYTES
+from streams.sources.instances import parse_object, too_large_a_record
 
 _PREFIX_BYTES = 5
 
@@ -29,7 +30,7 @@ class Schemas:
 
     def add(self, schema_id: int, kind: str, text: str, references: Sequence[str] = ()) -> None:
         """Each of `references` comes after those that it refers to."""
-        decoder: Callable[[bytes], Any] = parse_json
+        decoder: Callable[[bytes], Any] = parse_object
         if kind == "AVRO":
             from streams.sources.avro import AvroDecoder  # It needs the extra.
 
@@ -43,7 +44,8 @@ class Schemas:
 
     def decode(self, record: bytes) -> Any:
         """As JSON would hold it."""
-        check_record_size(record)
+        if len(record) > MAX_RECORD_BYTES:
+            raise too_large_a_record()
         if (schema_id := schema_id_of(record)) is None:
             raise UnusableRecordError("the record ends before its schema's id does", "bad_avro")
         if schema_id not in self._decoders:

@@ -88,6 +88,8 @@ def test_what_only_resembles_a_time_stays_a_category(text):
 @given(st.lists(st.datetimes(datetime(1000, 1, 1)), min_size=1, max_size=5))
 def test_parts_are_those_of_the_calendar(moments):
     rows = taken_as(*({"t": each.isoformat()} for each in moments))
+    # Beside an unusual spelling, they are read by another route.
+    assert taken_as({"t": "7:45"}, *({"t": each.isoformat()} for each in moments))[1:] == rows
     for row, at in zip(rows, moments, strict=True):
         assert (row["t.weekday"], row["t.day"], row["t.month"]) == (f"{at:%A}", at.day, at.month)
         assert row["t.hour"] == pytest.approx(at.hour + at.minute / 60 + at.second / 3_600)
