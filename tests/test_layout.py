@@ -48,12 +48,13 @@ print([each.__name__ for each in kernels if len(each.signatures) != 1])
 def test_kernels_stay_within_their_arrays(tmp_path):
     """They do not check, so a fault would read or write other memory in silence."""
     script = """
-from tests.support.data import drifting_stream, mixed_stream, numeric_stream
+from tests.support.data import drifting_stream, mixed_stream, numeric_stream, sparse_stream
 from tests.support.runs import prediction_lines
 from tests.support.simulator import simulate
 list(map(simulate, range(10)))
 narrow = [({"a": row % 7, "b": f"c{row % 300}"}, row % 7 * (row // 900)) for row in range(3_000)]
-for stream in (narrow, mixed_stream(3_000), drifting_stream(20_000, [18_000])):
+drifting = drifting_stream(20_000, [18_000])
+for stream in (narrow, mixed_stream(3_000), sparse_stream(2_000), drifting):
     for memory_mb in (1, 512):
         prediction_lines(stream, slices=3, explain=2, memory_mb=memory_mb)
 prediction_lines(numeric_stream(3_000), task="regression", explain=2)

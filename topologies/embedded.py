@@ -58,7 +58,8 @@ class _ThreadedLane(Lane):
 
 def _cells_to_visit(event: ForOneSlice | ForEverySlice) -> int:
     if isinstance(event, QuestionBlock):
-        return len(event.row_ages) * event.columns_to_try // 8
+        tries = event.columns_to_try + len(event.candidates) // max(1, len(event.questions))
+        return len(event.row_ages) * tries // 8
     return 0 if isinstance(event, ForEverySlice | StatePart) else len(event.cell_value)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from streams.arrays import Floats, Int32s, Records, UInt16s, UInt64s
 
 # The columns to try are `first_column` and those after it at steps of `column_step`, in a ring.
+# When rows are sparse, the question lists its `candidates` instead.
 QUESTION = np.dtype(
     [
         ("digest", "<u8"),  # a rolling hash of the aggregator's decisions so far
@@ -18,6 +19,7 @@ QUESTION = np.dtype(
         ("first_column", "<i4"),
         ("column_step", "<i4"),
         ("node", "<i4"),
+        ("candidates", "<i8"),
     ]
 )
 
@@ -43,7 +45,7 @@ class RowSlice(NamedTuple):
     first_row: int
     row_target: Floats  # a class, or the number to predict
     row_starts: Int32s
-    cell_column: UInt16s  # ascending within a row
+    cell_column: Int32s  # ascending within a row
     cell_value: Floats  # a number, or a category's place in its column
 
 
@@ -56,12 +58,13 @@ class QuestionBlock(NamedTuple):
     oldest_row: int  # no later question is about a row before this
     end_row: int
     classes: int  # 0 for regression
-    columns: int
+    columns: int  # in the ring, which is empty when rows are sparse
     columns_to_try: int
     category_words: int
-    text_columns: Int32s
+    text_columns: Int32s  # of the ring
     questions: Annotated[Records, QUESTION]
     row_ages: UInt16s  # for each question in turn, its rows, counted back from `end_row`
+    candidates: Int32s  # likewise its columns: each doubled, plus one if it holds categories
 
 
 class RankingBlock(NamedTuple):

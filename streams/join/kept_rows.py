@@ -52,6 +52,11 @@ class KeptRows:
         self._open: list[int] = []  # the newest, which are still small
 
     def add(self, numbers: Int64s, block: RowBlock) -> None:
+        if len(block.names) > 2 * _FULL_SIZE:
+            half = block.rows // 2
+            self.add(numbers[:half], block.cut(0, half))
+            self.add(numbers[half:], block.cut(half, block.rows))
+            return
         features = zip(block.names, block.texts, strict=True)
         spellings = [orjson.dumps(feature) + b"," for feature in features]
         segment = Segment(

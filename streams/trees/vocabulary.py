@@ -4,7 +4,8 @@ Only learned rows add to it, so any other row leaves no trace on the model. A na
 its texts are two columns to the trees, so no first value fixes a column's type for good.
 """
 
-from collections import Counter
+from array import array
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +15,11 @@ from streams.compiled import inlined, kernel
 from streams.events.predictions import NO_CLASS
 from streams.events.public import Label
 from streams.events.rows import RowBlock
-from streams.limits import (
-    MAX_CATEGORIES,
-    MAX_CATEGORIES_PER_COLUMN,
-    MAX_CLASSES,
-    MAX_COLUMNS,
-)
+from streams.limits import MAX_CLASSES, MAX_COLUMNS
 from streams.sources.labels import class_name, numbers_of
 from streams.trees.notices import Notices
+from streams.trees.repeats import TEXTS_OF_AN_ID, Repeats
+from streams.trees.room import Room
 from streams.trees.settings import LearnerSettings
 
 UNKNOWN = -1
@@ -35,8 +33,6 @@ FEATURE = np.dtype(
 )
 
 _NEVER = np.iinfo(np.int64).max
-_SHARE_OF_MEMORY = 0.1
-_BYTES_PER_FEATURE = 400  # besides its text, of which the check of spellings keeps a copy
 
 
 @inlined
@@ -69,14 +65,16 @@ class Vocabulary:
         self.column_names: list[str] = []
         self.is_text: Booleans = np.zeros(0, np.bool_)  # by column
         self.name_of_column: Int32s = np.zeros(0, np.int32)
-        self.numeric_columns: dict[str, int] = {}  # these two give a name's first feature
+        self.numeric_columns: dict[str, int] = {}  # these two give a name's column
         self.text_columns: dict[str, int] = {}
         self.notices = Notices()
         self._is_regression = settings.task == "regression"
         self._has_seen_words = False
-        self._bytes_left = int(_SHARE_OF_MEMORY * settings.memory_bytes)
         self._classes: dict[str, int] = {}
-        self._category_counts: Counter[str] = Counter()
+        self._room = Room(settings)
+        self._repeats = Repeats()
+        self._typed_columns = array("i")
+        self._new_features: list[tuple[int, int, int]] = []
 
     @property
     def typed_column_bound(self) -> int:
@@ -91,7 +89,12 @@ class Vocabulary:
             self._add_class(class_name(label), label)
         for name, text in words.features:
             self._add_feature(name, text)
-        self.notices.take()
+        self._extend_arrays()
+        for name, categories in self._room.categories.items():
+            self._repeats.resume(self.text_columns[name], categories)
+            if not self._room.takes_texts_for(name):
+                self.notices.columns_warned_of.add(name)
+        self.notices.forget_unsent()
 
     def translate(self, block: RowBlock) -> Translation:
         weights = np.ones(block.rows) if block.weights is None else block.weights
@@ -105,16 +108,17 @@ class Vocabulary:
             row_class = self._classes_of(block.labels, row_label)[row_label]
             row_target = row_class.astype(np.float64)
 
-        features = list(zip(block.names, block.texts, strict=True))
-        ids = [self.ids.get(feature, UNKNOWN) for feature in features]
+        features = zip(block.names, block.texts, strict=True)
+        ids = list(map(self.ids.get, features, repeat(UNKNOWN)))
+        id_of_feature, refusals = np.array(ids, np.int32), {}
         if UNKNOWN in ids:
-            first_rows = np.full(len(features), _NEVER)
-            _find_first_learned_rows(row_class, block.row_starts, block.cell_feature, first_rows)
-            new = np.flatnonzero((np.array(ids) == UNKNOWN) & (first_rows != _NEVER)).tolist()
-            # By name within a row, so that the order of a record's fields changes nothing.
-            for index in sorted(new, key=lambda index: (first_rows[index], block.names[index])):
-                ids[index] = self._add_feature(*features[index])
-        id_of_feature = np.array(ids, np.int32)
+            refusals = self._add_features_of(block, row_class, id_of_feature)
+        for column in self._repeats.count(block, row_class, id_of_feature, self.features):
+            self.notices.note_id(self.column_names[column], TEXTS_OF_AN_ID)
+        self.notices.release_lookalikes(self._has_repeats)
+        # Last, so that what is said of an id does not depend on the size of the block.
+        for name, message in refusals.items():
+            self.notices.add_for_column(name, message)
         return Translation(
             row_class, row_target, weights, id_of_feature, self.features, self.name_of_column
         )
@@ -150,62 +154,74 @@ class Vocabulary:
         self.labels.append(label)
         self.class_names.append(name)
 
+    def _add_features_of(
+        self, block: RowBlock, row_class: Int32s, id_of_feature: Int32s
+    ) -> dict[str, str]:
+        """Those of learned rows that there is room for. Returns why columns were refused texts."""
+        names, texts, room = block.names, block.texts, self._room
+        first_rows = np.full(len(names), _NEVER)
+        _find_first_learned_rows(row_class, block.row_starts, block.cell_feature, first_rows)
+        new = np.flatnonzero((id_of_feature == UNKNOWN) & (first_rows != _NEVER)).tolist()
+        if room.is_closed_to_columns:
+            new = [at for at in new if texts[at] is not None and names[at] in self.text_columns]
+        if room.closed_columns:
+            new = [at for at in new if texts[at] is None or names[at] not in room.closed_columns]
+        # By name within a row, so that the order of a record's fields changes nothing.
+        new.sort(key=names.__getitem__)
+        new = np.array(new, np.int64)[first_rows[new].argsort(kind="stable")].tolist()
+        refusals: dict[str, str] = {}
+        ids = []
+        for at in new:
+            name, text = names[at], texts[at]
+            is_new = name not in (self.numeric_columns if text is None else self.text_columns)
+            refusal = room.refusal(name, text, is_new)
+            ids.append(UNKNOWN if refusal else self._add_feature(name, text))
+            if refusal and is_new:
+                self.notices.add("columns", refusal)
+            elif refusal:
+                refusals.setdefault(name, refusal)
+        id_of_feature[new] = ids
+        self._extend_arrays()
+        return refusals
+
     def _add_feature(self, name: str, text: str | None) -> int:
+        """The arrays follow later, for many features at once."""
         columns = self.numeric_columns if text is None else self.text_columns
-        if not self._has_room(name, text, is_new_column=name not in columns):
-            return UNKNOWN
-        feature = self.ids[name, text] = len(self.ids)
-        self.features = grown(self.features, feature + 1)
-        if name in columns:
-            self.features[feature] = self.features[columns[name]]
-        else:
-            typed_column = 2 * len(columns) + (text is not None)
-            column = self._add_column(name, text is not None)
-            self.features[feature] = (column, typed_column, NOT_A_CATEGORY)
-            columns[name] = feature
+        if is_new_column := name not in columns:
+            self.notices.check_column(name)
+            self._typed_columns.append(2 * len(columns) + (text is not None))
+            columns[name] = len(self.column_names)
+            self.column_names.append(name)
+        column = columns[name]
+        category = NOT_A_CATEGORY if text is None else self._room.categories[name]
+        self._room.take(name, text, is_new_column)
         if text is not None:
             self.notices.check_category(name, text)
-            self.features["category"][feature] = self._category_counts[name]
-            self._category_counts[name] += 1
-        return feature
+        self._new_features.append((column, self._typed_columns[column], category))
+        return self.ids.setdefault((self.column_names[column], text), len(self.ids))
 
-    def _add_column(self, name: str, is_text: bool) -> int:
-        self.notices.check_column(name)
-        column = len(self.column_names)
-        self.column_names.append(name)
-        self.is_text = grown(self.is_text, column + 1)
-        self.is_text[column] = is_text
-        namesake = self.numeric_columns.get(name, self.text_columns.get(name))
-        self.name_of_column = grown(self.name_of_column, column + 1)
-        self.name_of_column[column] = (
-            column if namesake is None else self.features["column"][namesake]
-        )
-        return column
+    def _extend_arrays(self) -> None:
+        added, self._new_features = np.array(self._new_features, FEATURE), []
+        if not len(added):
+            return
+        self.features = grown(self.features, len(self.ids))
+        self.features[len(self.ids) - len(added) : len(self.ids)] = added
+        firsts = added[added["category"] <= 0]
+        columns, is_text = firsts["column"], firsts["category"] == 0
+        self.is_text = grown(self.is_text, len(self.column_names))
+        self.is_text[columns] = is_text
+        self.name_of_column = grown(self.name_of_column, len(self.column_names))
+        self.name_of_column[columns] = [
+            min(
+                self.numeric_columns.get(name, MAX_COLUMNS),
+                self.text_columns.get(name, MAX_COLUMNS),
+            )
+            for name in map(self.column_names.__getitem__, columns.tolist())
+        ]
+        self._repeats.watch(columns[is_text])
 
-    def _has_room(self, name: str, text: str | None, is_new_column: bool) -> bool:
-        needed_bytes = _BYTES_PER_FEATURE + 2 * len(f"{name}{text}".encode())
-        if is_new_column and len(self.column_names) == MAX_COLUMNS:
-            self.notices.add("columns", f"Past {MAX_COLUMNS:,} columns, new ones are ignored.")
-        elif text is not None and self._category_counts[name] == MAX_CATEGORIES_PER_COLUMN:
-            self.notices.add(
-                "categories",
-                f'Column "{name}" has over {MAX_CATEGORIES_PER_COLUMN:,} different texts, '
-                "and new ones count as missing. Is it an id?",
-            )
-        elif text is not None and len(self.ids) - len(self.numeric_columns) == MAX_CATEGORIES:
-            self.notices.add(
-                "categories", f"Past {MAX_CATEGORIES:,} texts, new ones count as missing."
-            )
-        elif needed_bytes > self._bytes_left:
-            self.notices.add(
-                "columns",
-                "Names of columns and categories have filled their share of memory_mb, "
-                "and new ones count as missing.",
-            )
-        else:
-            self._bytes_left -= needed_bytes
-            return True
-        return False
+    def _has_repeats(self, name: str) -> bool:
+        return self._repeats.are_common(self.text_columns[name])
 
 
 @kernel

@@ -78,6 +78,19 @@ def drifting_stream(rows, switches, seed=0):
     return stream
 
 
+def sparse_stream(rows, seed=0):
+    """A few of 20,000 words. Only a common word and a category together tell the label."""
+    rng, stream = random.Random(seed), []
+    for _ in range(rows):
+        features = {f"w{rng.randrange(20_000)}": rng.randint(1, 3) for _ in range(8)}
+        if rng.random() < 0.4:
+            features["good"] = rng.randint(1, 3)
+        if rng.random() < 0.6:
+            features["mood"] = rng.choice(["ironic", "ironic", "plain"])
+        stream.append((features, ("good" in features) != (features.get("mood") == "ironic")))
+    return stream
+
+
 def peer_accuracies():
     """By stream and learner, from the table that comes with the streams. Baselines are left out."""
     text = (SHARED / "data" / "PEERS.md").read_text().split("## Speed")[0]

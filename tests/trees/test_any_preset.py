@@ -5,7 +5,7 @@ from statistics import mean
 
 import pytest
 
-from streams.limits import MAX_CATEGORIES_PER_COLUMN, MAX_CLASSES, MAX_COLUMNS
+from streams.limits import MAX_CATEGORIES_PER_COLUMN, MAX_CLASSES, MAX_COLUMNS_FOR_OZA
 from streams.trees.notices import Notice
 from streams.trees.settings import LearnerSettings
 from tests.support.data import mixed_stream
@@ -19,8 +19,8 @@ def threshold_stream(rows, offset=0.0, scale=1.0):
     return [({"x": offset + scale * x, "noise": rng.random()}, x > 0.5) for x in values]
 
 
-def notices_of(blocks):
-    outputs = list(EmbeddedModel(LearnerSettings(members=2), 1).run(blocks))
+def notices_of(blocks, **settings):
+    outputs = list(EmbeddedModel(LearnerSettings(members=2, **settings), 1).run(blocks))
     return [each for each in outputs if isinstance(each, Notice)], outputs[-1]
 
 
@@ -107,9 +107,12 @@ def test_an_id_like_column_is_reported_once():
     assert '"order"' in reached.message
 
 
-def test_columns_past_the_limit_are_reported_once():
-    stream = [({f"c{row}.{i}": 1 for i in range(MAX_COLUMNS // 4)}, row % 2) for row in range(6)]
-    [reached], last = notices_of(blocks_of(stream, 1))
+@pytest.mark.parametrize("name", ["stacked", "oza"])
+def test_columns_past_the_limit_are_reported_once(name, monkeypatch):
+    monkeypatch.setattr("streams.trees.room.MAX_COLUMNS", 20_000 if name == "stacked" else 10**6)
+    width = MAX_COLUMNS_FOR_OZA // 4
+    stream = [({f"c{row}.{i}": 1 for i in range(width)}, row % 2) for row in range(6)]
+    [reached], last = notices_of(blocks_of(stream, 1), preset=name)
     assert (reached.subject, last.first_seq) == ("columns", 5)
 
 

@@ -21,6 +21,7 @@ from streams.trees.stacked.model import (
     SHORT_VOTE,
     Model,
     Rules,
+    column_of,
 )
 from streams.trees.stacked.row import CELLS, PATH, TERMS, Row
 from streams.trees.stacked.votes import SHARE_FLOOR
@@ -45,7 +46,7 @@ def name_effects(
     for step in range(row.counts[PATH]):
         if model.nodes[row.path[step]].left != IS_LEAF:
             note_effect(
-                votes, done, row.effect_of_column, names[model.nodes[row.path[step]].column]
+                votes, done, row.effect_of_column, names[column_of(model.nodes[row.path[step]])]
             )
 
 
@@ -65,7 +66,7 @@ def _add_values(
         node = model.nodes[row.path[step]]
         if node.left != IS_LEAF:
             value = model.mix[BOOSTED] * model.steps[row.path[child], label]
-            row.effect_of_column[names[node.column]] += scale * value
+            row.effect_of_column[names[column_of(node)]] += scale * value
             child += 1
 
 
@@ -83,7 +84,7 @@ def _add_shares(model: Model, row: Row, names: Int32s, label: Index, sign: float
         if model.nodes[index].left != IS_LEAF:
             change = model.shares[row.path[child], label] - model.shares[index, label]
             say = model.members[model.leaves[index].member].say
-            row.effect_of_column[names[model.nodes[index].column]] += scale * say * change
+            row.effect_of_column[names[column_of(model.nodes[index])]] += scale * say * change
             child += 1
 
 
@@ -95,5 +96,5 @@ def _add_means(model: Model, row: Row, names: Int32s) -> None:
         if model.nodes[index].left != IS_LEAF:
             change = model.leaves[row.path[child]].long_mean - model.leaves[index].long_mean
             say = model.members[model.leaves[index].member].say
-            row.effect_of_column[names[model.nodes[index].column]] += scale * say * change
+            row.effect_of_column[names[column_of(model.nodes[index])]] += scale * say * change
             child += 1

@@ -7,7 +7,7 @@ from streams.compiled import inlined, kernel
 from streams.lanes import FLOAT32_LANES, load, spread, store
 from streams.trees.draws import mix
 from streams.trees.stacked.kalman import start_node
-from streams.trees.stacked.model import IS_LEAF, NO_ROW, Model, Rules
+from streams.trees.stacked.model import IS_LEAF, IS_TEXT, NO_ROW, Model, Rules, column_of
 from streams.trees.stacked.row import goes_left
 from streams.trees.stacked.votes import LONG_DECAY, SHORT_DECAY
 from streams.trees.stacked.window import FIRST_ROW, Window, value_in
@@ -41,7 +41,7 @@ def _start_leaf(
 ) -> None:
     """With the rows at `places`, newest first. A root is its own parent, and inherits nothing."""
     node, leaf, above = model.nodes[index], model.leaves[index], model.leaves[parent]
-    node.left, node.column, node.is_text = IS_LEAF, 0, False
+    node.left, node.test = IS_LEAF, 0
     leaf.depth, leaf.member = (0, index) if index == parent else (above.depth + 1, above.member)
     leaf.newest_row = places[0] + window.marks[FIRST_ROW] if len(places) else NO_ROW
     leaf.rows, leaf.rows_until_try = len(places), rules.grace_rows - len(places)
@@ -134,16 +134,18 @@ def split(
     """Give children to a leaf whose node has its test. `places` has room for two windows."""
     clock, node, members = model.clock[0], model.nodes[index], len(model.members)
     member = model.leaves[index].member
-    for word in range(model.category_bits.shape[1] if node.is_text else 0):
+    for word in range(model.category_bits.shape[1] if node.test & IS_TEXT else 0):
         model.category_bits[index, word] = category_bits[word] if word < len(category_bits) else 0
     node.left = model.members[member].nodes * members + member
     model.members[member].nodes += 2
-    clock.digest = mix(mix(clock.digest, node.column), np.float64(node.threshold).view(np.uint64))
+    clock.digest = mix(
+        mix(clock.digest, column_of(node)), np.float64(node.threshold).view(np.uint64)
+    )
 
     count = list_rows(model, window, index, places, len(places))
     # A loop of its own, in which the CPU can wait for many rows at once.
     for at in range(count):
-        values[at] = value_in(window, window.rows[np.uint32(places[at])], node.column)
+        values[at] = value_in(window, window.rows[np.uint32(places[at])], column_of(node))
     lefts, rights = 0, count
     for at in range(count):
         place, is_left = places[at], goes_left(model, index, node, values[at])
@@ -165,7 +167,7 @@ def cut_back(nodes: Records, leaves: Records, members: Records, most_nodes: int)
             members[member].nodes = most_nodes
             for index in range(member, most_nodes * len(members), len(members)):
                 if nodes[index].left >= most_nodes * len(members):
-                    nodes[index].left, nodes[index].is_text = IS_LEAF, False
+                    nodes[index].left, nodes[index].test = IS_LEAF, 0
                     leaves[index].newest_row = NO_ROW
         largest = max(largest, members[member].nodes)
     return largest

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streams.arrays import Floats, Records, UInt16s
+from streams.arrays import Floats, Int32s, Records, UInt16s
 from streams.events.rounds import QUESTION, RANKING, QuestionBlock, RankingBlock, RowSlice
 from streams.events.rows import RowBlock
 from streams.lanes import FLOAT32_LANES
@@ -26,6 +26,7 @@ from streams.trees.vocabulary import Translation, Vocabulary
 
 _FEWEST_ROWS_PER_STEP = 256
 _EFFECTS_PER_ROW = 100
+_PARTS_OF_QUESTIONS = ("questions", "row_ages", "candidates")
 _NO_FLAGS, _NO_SLOTS = np.zeros(0, np.bool_), np.zeros(0, np.int32)
 
 
@@ -39,7 +40,9 @@ class StackedLearner:
         self._slices = slices
         self._sender = Sender(slices, 0)
         self._row = Row.sized(0, 0, 0, 0)
-        self._asked = self._unanswered(np.zeros(0, QUESTION), np.zeros(0, np.uint16))
+        self._asked = self._unanswered(
+            np.zeros(0, QUESTION), np.zeros(0, np.uint16), np.zeros(0, np.int32)
+        )
         self._slots = 0
         self._space = Space.empty()
         plant(self.model, self._rules, self.window, self._space.places)
@@ -102,7 +105,7 @@ class StackedLearner:
         return (
             by_name("model", self.model)
             | by_name("window", self.window.trimmed(self.count("oldest_row")))
-            | {"asked.questions": self._asked.questions, "asked.row_ages": self._asked.row_ages}
+            | {f"asked.{name}": getattr(self._asked, name) for name in _PARTS_OF_QUESTIONS}
         )
 
     def restore(self, arrays: Arrays) -> Iterator[ForOneSlice | ForEverySlice]:
@@ -145,7 +148,7 @@ class StackedLearner:
     def _load(self, arrays: Arrays) -> None:
         self.model = from_names("model", self.model, arrays)
         self.window = from_names("window", self.window, arrays)
-        self._asked = self._unanswered(arrays["asked.questions"], arrays["asked.row_ages"])
+        self._asked = self._unanswered(*(arrays[f"asked.{name}"] for name in _PARTS_OF_QUESTIONS))
 
     def _run(self, row: int, rows: int, votes: Votes) -> tuple[int, int]:
         return run_rows(
@@ -192,7 +195,7 @@ class StackedLearner:
             replaced = members if clock["is_rescaled"] else (members + 1) // 2
             events.append(Drift(int(clock["learned_rows"]), *errors, replaced))
         most_nodes = self._fit_nodes(self.model.lanes, 2 * len(self._asked.questions))
-        questions, ages = end_round(
+        questions, ages, candidates = end_round(
             self.model,
             self._rules,
             self.window,
@@ -202,13 +205,15 @@ class StackedLearner:
             self._space,
         )
         self._asked = self._unanswered(
-            self._space.questions[:questions].copy(), self._space.row_ages[:ages].copy()
+            self._space.questions[:questions].copy(),
+            self._space.row_ages[:ages].copy(),
+            self._space.candidates[:candidates].copy(),
         )
         return [*events, *self._send_round()]
 
-    def _unanswered(self, questions: Records, row_ages: UInt16s) -> Asked:
+    def _unanswered(self, questions: Records, row_ages: UInt16s, candidates: Int32s) -> Asked:
         bits = np.zeros((len(questions), self.model.category_words), np.uint64)
-        return Asked(questions, row_ages, np.zeros(len(questions), RANKING), bits)
+        return Asked(questions, row_ages, candidates, np.zeros(len(questions), RANKING), bits)
 
     def _send_round(self) -> Iterator[QuestionBlock | RowSlice]:
         is_text = self._vocabulary.is_text[: self.count("round_columns")]

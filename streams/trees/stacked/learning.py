@@ -7,6 +7,7 @@ from streams.compiled import inlined, kernel
 from streams.trees.stacked import classification, kalman, regression
 from streams.trees.stacked.drift import watch
 from streams.trees.stacked.model import CURRENT, Model, Rules
+from streams.trees.stacked.omitted_zeros import note_presence
 from streams.trees.stacked.rounds import stored_bytes
 from streams.trees.stacked.row import CELLS, Row, find_terms
 from streams.trees.stacked.scaling import track
@@ -102,6 +103,8 @@ def _keep(
             translation.features[np.uint32(row.feature_of_column[column])].category
             == NOT_A_CATEGORY
         ):
+            note_presence(model.scalers[column], clock.learned_rows, row.numbers[column])
+            clock.has_zero |= row.numbers[column] == 0.0
             track(model.scalers[column], row.numbers[column])
     kept = close_row(window, row.counts[CELLS], target)
     kept.weight, kept.error = weight, error

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.arrays import Float32s, Floats, Records, UInt64s, aligned_zeros, grown
+from streams.arrays import Float32s, Floats, Record, Records, UInt64s, aligned_zeros, grown
+from streams.compiled import inlined
 from streams.lanes import FLOAT32_LANES
 from streams.trees.settings import LearnerSettings
 from streams.trees.stacked.scaling import SCALER
@@ -32,7 +33,9 @@ def _record(**fields: str) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
 
 
-NODE = _record(threshold="f8", left="i4", column="u2", missing_left="?", is_text="?")
+# A node's `test` is its column and two flags, so that four nodes fit a cache line.
+NODE = _record(threshold="f8", left="i4", test="u4")
+MISSING_LEFT, IS_TEXT, FLAG_BITS = 1, 2, 2
 LEAF = _record(
     newest_row="i8",  # the window links each row to the one before it at the same leaf
     rows_until_try="i8",
@@ -59,6 +62,9 @@ CLOCK = _record(
     digest="u8",
     round_start_row="i8",
     round_columns="i8",  # as they were at that row
+    is_sparse="i8",  # at that row, the window's rows lacked most columns
+    omits_zeros="i8",  # and seemed to leave their zeros out
+    has_zero="i8",
     round_end_row="i8",
     round_bytes="i8",
     review_at_row="i8",
@@ -73,6 +79,11 @@ CLOCK = _record(
     is_rescaled="i8",  # the target has moved so far that no leaf or old row is of use
     is_half_done="i8",  # the next row is predicted, but not yet learned
 )
+
+
+@inlined
+def column_of(node: Record) -> np.uint32:
+    return np.uint32(node.test >> FLAG_BITS)
 
 
 class Rules(NamedTuple):

@@ -5,7 +5,7 @@ import numpy as np
 from streams.events.rows import NO_LABEL, RowBlock
 from streams.limits import MAX_CATEGORIES_PER_COLUMN
 from streams.trees.learner import Branch
-from streams.trees.stacked.model import IS_LEAF, Model
+from streams.trees.stacked.model import FLAG_BITS, IS_LEAF, IS_TEXT, MISSING_LEFT, Model
 from streams.trees.stacked.window import END_ROW, Window
 from streams.trees.vocabulary import NOT_A_CATEGORY, Vocabulary
 
@@ -13,7 +13,8 @@ _NEWEST_ROWS = 2_000
 
 
 def branch_at(model: Model, vocabulary: Vocabulary, index: int) -> Branch | None:
-    threshold, left, column, missing_left, is_text = model.nodes[index].item()
+    threshold, left, test = model.nodes[index].item()
+    column, is_text, missing_left = test >> FLAG_BITS, test & IS_TEXT, bool(test & MISSING_LEFT)
     if left == IS_LEAF:
         return None
     name, categories = vocabulary.column_names[column], []
@@ -30,12 +31,12 @@ def newest_rows(window: Window, oldest_row: int, vocabulary: Vocabulary) -> RowB
     window = window.trimmed(max(oldest_row, int(window.marks[END_ROW]) - _NEWEST_ROWS))
     features, rows = vocabulary.features[: len(vocabulary.ids)], len(window.rows)
     per_column = MAX_CATEGORIES_PER_COLUMN + 1
-    keys = features["column"] * per_column + features["category"]
+    keys = features["column"].astype(np.int64) * per_column + features["category"]
     is_text = vocabulary.is_text[window.cell_column]
     category = np.where(is_text, window.cell_value, NOT_A_CATEGORY).astype(np.int32)
     order = keys.argsort()
     places = keys.searchsorted(
-        window.cell_column.astype(np.int32) * per_column + category, sorter=order
+        window.cell_column.astype(np.int64) * per_column + category, sorter=order
     )
     return RowBlock(
         np.arange(rows),

@@ -13,8 +13,9 @@ from streams.arrays import Booleans, Floats, Int32s, Record, Records, UInt16s, U
 from streams.compiled import inlined, kernel
 from streams.events.rounds import QUESTION
 from streams.trees.draws import mix, uniform_of
+from streams.trees.stacked.candidates import BUCKETS, MOST_CANDIDATES, draw_candidates
 from streams.trees.stacked.growth import list_rows, split, start_member
-from streams.trees.stacked.model import IS_LEAF, Model, Rules
+from streams.trees.stacked.model import FLAG_BITS, IS_LEAF, IS_TEXT, MISSING_LEFT, Model, Rules
 from streams.trees.stacked.window import CELL_BYTES, FIRST_ROW, MAX_ROWS, ROW, Window, row_at
 
 MAX_SAMPLE = 512
@@ -32,7 +33,11 @@ _MOST_ROWS_PER_REVIEW_AT_LEAST = 8_000
 _REVIEWS_OF_GRACE = 3
 _SAY_PER_ERROR = 10.0
 _TRY_GROWTH = 0.5
+_TRIES_PER_ROOT = 2.5  # of the number of columns
 _FEWEST_ROWS_TO_SPLIT = 4
+# Shares of the window's cells that have a value. A row has a limit to its cells, so the first also
+# bounds a ring's list of text columns.
+_SPARSE_BELOW, _GAPPY_BELOW = 1 / 3, 0.75
 
 
 class Asked(NamedTuple):
@@ -40,6 +45,7 @@ class Asked(NamedTuple):
 
     questions: Records
     row_ages: UInt16s
+    candidates: Int32s
     best: Records
     category_bits: UInt64s
 
@@ -49,6 +55,8 @@ class Space(NamedTuple):
 
     questions: Records
     row_ages: UInt16s
+    candidates: Int32s
+    is_bucket_taken: Booleans  # all false between questions
     places: Int32s
     values: Floats
 
@@ -57,6 +65,8 @@ class Space(NamedTuple):
         return cls(
             np.empty(1 << 14, QUESTION),
             np.empty(1 << 19, np.uint16),
+            np.empty(1 << 18, np.int32),
+            np.zeros(BUCKETS, np.bool_),
             np.empty(4 * MAX_ROWS + 1, np.int32),
             np.empty(2 * MAX_ROWS),
         )
@@ -80,7 +90,7 @@ def round_is_over(model: Model, rules: Rules) -> bool:
 
 
 def columns_to_try(columns: int) -> int:
-    return min(columns, math.ceil(2.5 * math.sqrt(columns)))
+    return min(columns, math.ceil(_TRIES_PER_ROOT * math.sqrt(columns)))
 
 
 @kernel
@@ -92,8 +102,8 @@ def end_round(
     most_nodes: int,
     answered: Asked,
     space: Space,
-) -> tuple[int, int]:
-    """Returns how many questions and row ages it has written."""
+) -> tuple[int, int, int]:
+    """Returns how many questions, row ages and candidates it has written."""
     clock = model.clock[0]
     _drop_old_rows(model, rules, window)
     _replace_members(model, rules, window, space.places)
@@ -105,8 +115,8 @@ def end_round(
         )
         if best.gain > rules.least_gain and is_still_there and member.nodes + 2 <= most_nodes:
             node = model.nodes[index]
-            node.column, node.is_text = best.column, is_text[best.column]
-            node.threshold, node.missing_left = best.threshold, best.missing_left != 0
+            flags = IS_TEXT * is_text[best.column] + MISSING_LEFT * (best.missing_left != 0)
+            node.threshold, node.test = best.threshold, (best.column << FLAG_BITS) + flags
             split(
                 model, rules, window, index, answered.category_bits[at], space.places, space.values
             )
@@ -118,7 +128,18 @@ def end_round(
     rows = min(rows, _FIRST_ROUND_ROWS + clock.learned_rows // _ROWS_PER_ROW_OF_EARLY_ROUND)
     clock.round_start_row, clock.round_columns = clock.learned_rows, clock.columns
     clock.round_end_row, clock.round_bytes = clock.learned_rows + rows, 0
-    return _ask(model, rules, window, most_nodes, space)
+    filled = _share_filled(clock, window)
+    clock.is_sparse = filled < _SPARSE_BELOW
+    clock.omits_zeros = clock.is_sparse or (filled < _GAPPY_BELOW and not clock.has_zero)
+    return _ask(model, rules, window, is_text, most_nodes, space)
+
+
+@inlined
+def _share_filled(clock: Record, window: Window) -> float:
+    newest = row_at(window, clock.learned_rows - 1)
+    cells = newest.start + newest.cells - row_at(window, clock.oldest_row).start
+    rows = clock.learned_rows - clock.oldest_row
+    return float(cells / (rows * clock.columns)) if clock.columns else 1.0
 
 
 @inlined
@@ -180,12 +201,18 @@ def _ask(
     model: Model,
     rules: Rules,
     window: Window,
+    is_text: Booleans,
     most_nodes: int,
     space: Space,
-) -> tuple[int, int]:
+) -> tuple[int, int, int]:
     clock, members = model.clock[0], len(model.members)
-    questions, row_ages, places, _ = space
-    asked = ages = 0
+    questions, row_ages, candidates, is_bucket_taken, places, _ = space
+    tries = (
+        min(math.ceil(_TRIES_PER_ROOT * math.sqrt(clock.columns)), MOST_CANDIDATES)
+        if clock.is_sparse
+        else 0
+    )
+    asked = ages = listed = 0
     for member in range(members if clock.columns else 0):
         nodes = model.members[member].nodes
         splits_left = (most_nodes - nodes) // 2
@@ -193,16 +220,25 @@ def _ask(
             leaf = model.leaves[index]
             if leaf.rows_until_try > 0 or model.nodes[index].left != IS_LEAF:
                 continue
-            if splits_left == 0 or asked == len(questions) or ages + 2 * MAX_SAMPLE > len(row_ages):
+            is_full = ages + 2 * MAX_SAMPLE > len(row_ages) or listed + tries > len(candidates)
+            if splits_left == 0 or asked == len(questions) or is_full:
                 break
             leaf.rows_until_try = max(1, int(_TRY_GROWTH * leaf.rows))
             if leaf.depth >= rules.max_depth:
                 continue
             rows = _draw_rows(model, rules, window, index, row_ages[ages:], places)
             if rows:
-                _write_question(model, rules, questions[asked], index, rows)
+                question, sample = (
+                    questions[asked],
+                    (clock.learned_rows, row_ages[ages : ages + rows]),
+                )
+                draws = _write_question(model, rules, question, index, rows), tries
+                question.candidates = draw_candidates(
+                    window, is_text, sample, draws, is_bucket_taken, candidates[listed:]
+                )
+                listed += question.candidates
                 asked, ages, splits_left = asked + 1, ages + rows, splits_left - 1
-    return asked, ages
+    return asked, ages, listed
 
 
 @inlined
@@ -238,7 +274,10 @@ def _draw_rows(
 
 
 @inlined
-def _write_question(model: Model, rules: Rules, question: Record, index: int, rows: int) -> None:
+def _write_question(
+    model: Model, rules: Rules, question: Record, index: int, rows: int
+) -> np.uint64:
+    """Returns random bits for its other draws."""
     clock = model.clock[0]
     clock.digest = mix(mix(mix(clock.digest, clock.learned_rows), index), rows)
     bits = mix(mix(mix(np.uint64(1), rules.seed), clock.learned_rows), index)
@@ -248,6 +287,7 @@ def _write_question(model: Model, rules: Rules, question: Record, index: int, ro
     step %= clock.columns
     question.digest, question.rows, question.node = clock.digest, rows, index
     question.first_column, question.column_step = int(uniform_of(bits) * clock.columns), step
+    return mix(bits, 1)
 
 
 @kernel

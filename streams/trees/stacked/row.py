@@ -8,7 +8,16 @@ import numpy as np
 from streams.arrays import Float32s, Floats, Index, Int32s, Int64s, Record
 from streams.compiled import inlined
 from streams.limits import MAX_MAGNITUDE
-from streams.trees.stacked.model import HEADS, IS_LEAF, Model, Rules
+from streams.trees.stacked.model import (
+    HEADS,
+    IS_LEAF,
+    IS_TEXT,
+    MISSING_LEFT,
+    Model,
+    Rules,
+    column_of,
+)
+from streams.trees.stacked.omitted_zeros import counts_from_zero, from_zero
 from streams.trees.stacked.scaling import standardised
 from streams.trees.vocabulary import NOT_A_CATEGORY, UNKNOWN, Translation
 
@@ -115,10 +124,10 @@ def find_terms(model: Model, rules: Rules, row: Row, translation: Translation) -
         if category == NOT_A_CATEGORY:
             value = min(max(row.numbers[column], -MAX_MAGNITUDE), MAX_MAGNITUDE)
             scaler = model.scalers[column]
-            term = standardised(scaler, value, limit)
-            # A constant that most rows lack is a flag: being there is all that it says.
-            if 0 < 2 * scaler.rows < clock.learned_rows and scaler.inverse_spread == 0.0:
-                term = 1.0
+            if counts_from_zero(scaler, clock.omits_zeros):
+                term = from_zero(scaler, value, limit)
+            else:
+                term = standardised(scaler, value, limit)
         else:
             value, term = float(category), 1.0
         row.numbers[column] = value
@@ -140,9 +149,11 @@ def put_down(row: Row) -> None:
 
 @inlined
 def goes_left(model: Model, index: Index, node: Record, value: float) -> bool:
-    is_left: bool = (value <= node.threshold) | (math.isnan(value) & node.missing_left)
+    is_left: bool = (value <= node.threshold) | (
+        math.isnan(value) & (node.test & MISSING_LEFT != 0)
+    )
     # A text node's threshold is below every category.
-    if node.is_text and value < 64 * model.category_bits.shape[1]:
+    if node.test & IS_TEXT and value < 64 * model.category_bits.shape[1]:
         word = model.category_bits[index, np.uint32(int(value) >> 6)]
         is_left = (word >> np.uint64(int(value) & 63)) & np.uint64(1) != 0
     return is_left
@@ -158,7 +169,7 @@ def find_path(model: Model, row: Row) -> None:
     while at < end:
         index = np.uint32(row.path[np.uint64(at)])
         node = model.nodes[index]
-        is_left = goes_left(model, index, node, row.value_of_column[node.column])
+        is_left = goes_left(model, index, node, row.value_of_column[column_of(node)])
         row.path[np.uint64(end)] = node.left + row.child_offsets[np.uint8(is_left)]
         row.leaves[np.uint64(leaves)] = index
         end += node.left != IS_LEAF

@@ -11,6 +11,7 @@ SCALER = np.dtype(
     [("rows", "i8"), ("far_rows", "i4"), ("close_rows", "i4")]
     + [(name, "f8") for name in ("centre", "variance", "inverse_spread", "reach", "rate", "last")]
     + [("lowest", "f8"), ("highest", "f8")]  # since the last check
+    + [("next_row", "i8"), ("absence", "f4"), ("has_zero", "i4")]  # for `omitted_zeros.py`
 )
 
 _MEMORY_ROWS = 4_000

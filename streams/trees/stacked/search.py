@@ -7,12 +7,15 @@ import math
 
 import numpy as np
 
-from streams.arrays import Booleans, Record, Records, UInt16s, UInt64s
+from streams.arrays import Booleans, Int32s, Record, Records, UInt16s, UInt64s
 from streams.compiled import inlined, kernel
+from streams.trees.stacked.candidates import Found, find_candidates, spread_out
 from streams.trees.stacked.cuts import best_cut, move_half_way_up, refine_cut
 from streams.trees.stacked.sample import CUTS, MISSING, Scope, Search, take_rows, take_values
 from streams.trees.stacked.window import Window
 
+# A rarer candidate is left to the linear terms: it would use up a level of the tree on few rows.
+_MOST_ROWS_PER_CELL = 64
 _LEAN_PRIOR_ROWS = 3.0
 # The gain that a category brings by chance, and the more that it brings with few rows. The first
 # three are free, as a numeric column also gains by chance from its choice of cuts.
@@ -23,42 +26,57 @@ _CHANCE_GAIN, _SMALL_CATEGORY_GAIN, _FREE_GAIN = 0.32, 0.4, 1.1
 def rank_splits(
     window: Window,
     search: Search,
+    found: Found,
     scope: Scope,
     is_text: Booleans,
     questions: Records,
     row_ages: UInt16s,
+    candidates: Int32s,
     answers: Records,
     category_bits: UInt64s,
 ) -> None:
     """Fill in `answers` and `category_bits`, which start as zeros."""
-    start = 0
+    start = listed = 0
     for at in range(len(questions)):
         question, answer = questions[at], answers[at]
         answer.digest, rows = question.digest, question.rows
         groups = take_rows(window, search, scope, row_ages[start : start + rows])
-        start += rows
-        whole_columns, column = scope.columns, question.first_column
+        own = candidates[listed : listed + question.candidates]
+        start, listed = start + rows, listed + question.candidates
+        if len(own):
+            find_candidates(window, search.rows[:rows], (scope.slice, scope.slices), own, found)
+        whole_columns, next_column, won_on_text = scope.columns, question.first_column, False
         for place in range(rows):
             row = search.rows[place]
             whole_columns = min(whole_columns, 0 if row.gaps else row.cells)
-        for turn in range(scope.columns_to_try):
-            if column % scope.slices == scope.slice:
+        for turn in range(scope.columns_to_try + len(own)):
+            if len(own):
+                if found.counts[turn] < max(2, rows // _MOST_ROWS_PER_CELL):
+                    continue
+                column, holds_texts = own[turn] >> 1, own[turn] & 1 == 1
+                present = spread_out(found, turn, search.values[:rows])
+            else:
+                column = next_column
+                next_column += question.column_step
+                next_column -= scope.columns if next_column >= scope.columns else 0
+                if column % scope.slices != scope.slice:
+                    continue
+                holds_texts = is_text[column]
                 present = take_values(window, search, rows, column // scope.slices, whole_columns)
-                chance = 0.0
-                if is_text[column]:
-                    chance, present = _order_categories(search, rows), rows
-                # A little lower, so that the test below decides alone, whatever was best so far.
-                to_beat = 0.999 * (answer.gain + chance)
-                gain, cut, missing_left = best_cut(search, scope, (rows, present, groups), to_beat)
-                if gain - chance > answer.gain:
-                    answer.gain, answer.column, answer.turn = gain - chance, column, turn
-                    if is_text[column]:
-                        _choose_categories(search, rows, cut, answer, category_bits[at])
-                    else:
-                        answer.threshold, answer.missing_left = cut, missing_left
-            column += question.column_step
-            column -= scope.columns if column >= scope.columns else 0
-        if answer.gain > 0.0 and not is_text[answer.column]:
+            chance = 0.0
+            if holds_texts:
+                chance, present = _order_categories(search, rows), rows
+            # A little lower, so that the test below decides alone, whatever was best so far.
+            to_beat = 0.999 * (answer.gain + chance)
+            gain, cut, missing_left = best_cut(search, scope, (rows, present, groups), to_beat)
+            if gain - chance > answer.gain:
+                answer.gain, answer.column, answer.turn = gain - chance, column, turn
+                won_on_text = holds_texts
+                if holds_texts:
+                    _choose_categories(search, rows, cut, answer, category_bits[at])
+                else:
+                    answer.threshold, answer.missing_left = cut, missing_left
+        if answer.gain > 0.0 and not won_on_text:
             present = take_values(
                 window, search, rows, answer.column // scope.slices, whole_columns
             )

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streams.arrays import Booleans, Floats, Int32s, UInt16s
+from streams.arrays import Booleans, Floats, Int32s
 from streams.compiled import kernel
 from streams.events.rounds import RANKING, QuestionBlock, RowSlice
-from streams.limits import MAX_BLOCK_BYTES, MAX_COLUMNS
+from streams.limits import MAX_BLOCK_BYTES
 from streams.trees.stacked.model import Model, Rules
 from streams.trees.stacked.rounds import Asked, columns_to_try
 from streams.trees.stacked.window import CELL_BYTES, FIRST_ROW, Window, row_at
 
 _ROW_BYTES = 12
-_QUESTION_ROOM = MAX_BLOCK_BYTES - 4 * MAX_COLUMNS  # besides the list of text columns
 
 
 class Sender:
@@ -45,14 +44,20 @@ class Sender:
         self, model: Model, rules: Rules, is_text: Booleans, asked: Asked, row: int
     ) -> Iterator[QuestionBlock]:
         clock, words = model.clock[0], asked.category_bits.shape[1]
-        questions, row_ages = asked.questions, asked.row_ages
+        questions, row_ages, candidates = asked.questions, asked.row_ages, asked.candidates
+        ring = is_text[:0] if clock["is_sparse"] else is_text
+        text_columns = ring.nonzero()[0].astype(np.int32)
+        room = MAX_BLOCK_BYTES - text_columns.nbytes
         bytes_per_answer = RANKING.itemsize + 8 * words
         while True:
-            count, ages = len(questions), len(row_ages)
-            if count * bytes_per_answer + 2 * ages > _QUESTION_ROOM:
-                sizes = np.cumsum(bytes_per_answer + 2 * questions["rows"])
-                count = int(sizes.searchsorted(_QUESTION_ROOM))
+            count, ages, listed = len(questions), len(row_ages), len(candidates)
+            if count * bytes_per_answer + 2 * ages + 4 * listed > room:
+                sizes = np.cumsum(
+                    bytes_per_answer + 2 * questions["rows"] + 4 * questions["candidates"]
+                )
+                count = int(sizes.searchsorted(room))
                 ages = int(questions["rows"][:count].sum())
+                listed = int(questions["candidates"][:count].sum())
             yield QuestionBlock(
                 self._blocks_sent,
                 self.questions_sent,
@@ -60,16 +65,21 @@ class Sender:
                 int(clock["oldest_row"]) - self._origin,
                 row - self._origin,
                 0 if rules.is_regression else int(clock["classes"]),
-                len(is_text),
-                columns_to_try(len(is_text)),
+                len(ring),
+                columns_to_try(len(ring)),
                 words,
-                is_text.nonzero()[0].astype(np.int32),
+                text_columns,
                 questions[:count],
                 row_ages[:ages],
+                candidates[:listed],
             )
             self._blocks_sent += 1
             self.questions_sent += count
-            questions, row_ages = questions[count:], row_ages[ages:]
+            questions, row_ages, candidates = (
+                questions[count:],
+                row_ages[ages:],
+                candidates[listed:],
+            )
             if len(questions) == 0:
                 return
 
@@ -77,7 +87,7 @@ class Sender:
         rows, widest = end_row - self.next_row, -(-columns // self._slices)
         capacity = min(rows * widest, MAX_BLOCK_BYTES // CELL_BYTES)
         starts = np.empty((self._slices, rows + 1), np.int32)
-        cell_column = np.empty((self._slices, capacity), np.uint16)
+        cell_column = np.empty((self._slices, capacity), np.int32)
         cell_value = np.empty((self._slices, capacity))
         rows = _deal(window, self.next_row, widest, starts, cell_column, cell_value)
         first = self.next_row - int(window.marks[FIRST_ROW])
@@ -101,7 +111,7 @@ def _deal(
     first_row: int,
     widest: int,
     starts: Int32s,
-    cell_column: UInt16s,
+    cell_column: Int32s,
     cell_value: Floats,
 ) -> int:
     """Deal rows' cells out to the slices until one is full. Returns how many rows fit."""

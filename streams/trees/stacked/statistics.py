@@ -4,13 +4,14 @@ from collections import deque
 
 import numpy as np
 
-from streams.arrays import Floats, Int32s, UInt16s
+from streams.arrays import Floats, Int32s
 from streams.compiled import kernel
 from streams.errors import BrokenLogError
 from streams.events.rounds import RANKING, QuestionBlock, RankingBlock, RowSlice
 from streams.state import Arrays, State, by_name, from_names
 from streams.trees.sequence import DIVERGED, repeated_items
-from streams.trees.stacked.sample import Scope, Search
+from streams.trees.stacked.candidates import Found
+from streams.trees.stacked.sample import MOST_ROWS, Scope, Search
 from streams.trees.stacked.search import rank_splits
 from streams.trees.stacked.window import END_CELL, END_ROW, Window, close_row
 
@@ -27,6 +28,7 @@ class StackedStatistics:
         self._slices = slices
         self._window = Window.empty(members=0)
         self._search = Search.empty()
+        self._found = Found.empty(MOST_ROWS)
         self._rows_received = self._controls_received = 0
         self._oldest_row = self._last_digest = 0
 
@@ -95,10 +97,12 @@ class StackedStatistics:
         rank_splits(
             self._window,
             self._search,
+            self._found,
             scope,
             is_text,
             block.questions,
             block.row_ages,
+            block.candidates,
             answers,
             bits,
         )
@@ -107,7 +111,7 @@ class StackedStatistics:
 
 @kernel
 def _append(
-    window: Window, row_target: Floats, row_starts: Int32s, cell_column: UInt16s, cell_value: Floats
+    window: Window, row_target: Floats, row_starts: Int32s, cell_column: Int32s, cell_value: Floats
 ) -> None:
     start = window.marks[END_CELL]
     for cell in range(len(cell_value)):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.arrays import Floats, Int64s, Record, Records, UInt16s
+from streams.arrays import Floats, Int32s, Int64s, Record, Records, UInt16s
 from streams.compiled import inlined
 
 # Twice this, the window and a round after it, must fit the 16 bits of a link or an age.
@@ -27,7 +27,7 @@ ROW = np.dtype(
         ("gaps", "i4"),  # the columns that it lacks, below the last that it has
     ]
 )
-CELL_BYTES = 10
+CELL_BYTES = 12
 FIRST_ROW, END_ROW, END_CELL = range(3)
 
 _GROWTH = 4
@@ -38,7 +38,7 @@ class Window(NamedTuple):
     marks: Int64s  # the numbers of its first row and of the next, and the cells in use
     rows: Records
     links: UInt16s  # by member and row: how far back its leaf's previous row is, or 0
-    cell_column: UInt16s  # ascending within a row
+    cell_column: Int32s  # ascending within a row
     cell_value: Floats  # a number, or a category's place in its column
 
     @classmethod
@@ -47,7 +47,7 @@ class Window(NamedTuple):
             np.zeros(3, np.int64),
             np.zeros(0, ROW),
             np.zeros((members, 0), np.uint16),
-            np.zeros(0, np.uint16),
+            np.zeros(0, np.int32),
             np.zeros(0),
         )
 
@@ -122,10 +122,13 @@ def value_in(window: Window, row: Record, column: int) -> float:
     low, high = max(0, column - row.gaps), min(column, row.cells - 1)
     if row.gaps == 0:
         return window.cell_value[np.uint64(row.start + column)] if high == column else math.nan
-    while low <= high:
-        middle = (low + high + 1) >> 1
-        found = window.cell_column[row.start + middle]
-        if found == column:
-            return float(window.cell_value[row.start + middle])
-        low, high = (middle + 1, high) if found < column else (low, middle - 1)
-    return math.nan
+    if low > high:
+        return math.nan
+    # With no branch on what it finds, the CPU can search several rows at once.
+    cell, span = row.start + low, high - low + 1
+    while span > 1:
+        half = span >> 1
+        cell += half & ((window.cell_column[np.uint64(cell + half)] - column - 1) >> 63)
+        span -= half
+    is_there = window.cell_column[np.uint64(cell)] == column
+    return float(window.cell_value[np.uint64(cell)]) if is_there else math.nan

@@ -30,11 +30,13 @@ def answer_for(rows, targets, classes, text_columns=()):
     columns, values = zip(*(cell for row in cells for cell in row), strict=True)
     starts = np.cumsum([0, *map(len, cells)], dtype=np.int32)
     statistics, count, width = LocalStatistics(0, 1), len(rows), len(rows[0])
-    arrays = np.array(targets, float), starts, np.array(columns, np.uint16), np.array(values, float)
+    arrays = np.array(targets, float), starts, np.array(columns, np.int32), np.array(values, float)
     statistics.on_event(RowSlice(0, 0, *arrays))
-    question = np.array([(0, count, 0, 1, 0)], QUESTION)
+    question = np.array([(0, count, 0, 1, 0, 0)], QUESTION)
     ages, texts = np.arange(1, count + 1, dtype=np.uint16), np.array(text_columns, np.int32)
-    block = QuestionBlock(0, 0, 0, 0, count, classes, width, width, 2, texts, question, ages)
+    block = QuestionBlock(
+        0, 0, 0, 0, count, classes, width, width, 2, texts, question, ages, texts[:0]
+    )
     [ranking] = statistics.on_event(block)
     return ranking.answers[0], ranking.category_bits[0]
 

@@ -1,0 +1,90 @@
+"""How many columns and categories a model takes, so that no kind can crowd out another.
+
+Every rule depends only on what has been taken, so a restored model refuses the same.
+"""
+
+from collections import Counter
+
+from streams.limits import (
+    MAX_CATEGORIES,
+    MAX_CATEGORIES_FOR_OZA,
+    MAX_CATEGORIES_PER_COLUMN,
+    MAX_COLUMNS,
+    MAX_COLUMNS_FOR_OZA,
+)
+from streams.trees.settings import LearnerSettings
+
+_SHARE_OF_MEMORY = 0.1
+_BYTES_PER_FEATURE = 400  # besides its text, of which the check of spellings may keep a copy
+_SHARE_KEPT_FROM_COLUMNS = 0.05
+# Once half of the room is gone, a column grows only while so many times its categories are free.
+_FREE_PER_CATEGORY = 4
+
+_ADVICE = 'Raise memory_mb, or leave ids out with the "ignore" setting.'
+_OUT_OF_MEMORY = (
+    "Names of columns and categories have filled their share of memory_mb, "
+    f"and new ones count as missing. {_ADVICE}"
+)
+
+
+class Room:
+    def __init__(self, settings: LearnerSettings) -> None:
+        self.categories: Counter[str] = Counter()  # by column
+        # Room never comes back, so after one refusal these two spare the asking.
+        self.is_closed_to_columns = False
+        self.closed_columns: set[str] = set()
+        is_oza = settings.preset == "oza"
+        self._most_columns = MAX_COLUMNS_FOR_OZA if is_oza else MAX_COLUMNS
+        self._most_categories = MAX_CATEGORIES_FOR_OZA if is_oza else MAX_CATEGORIES
+        self._most_bytes = int(_SHARE_OF_MEMORY * settings.memory_bytes)
+        self._columns = self._categories = self._bytes = 0
+
+    def refusal(self, name: str, text: str | None, is_new_column: bool) -> str | None:
+        """Why a new feature cannot be taken."""
+        if is_new_column and self._columns == self._most_columns:
+            self.is_closed_to_columns = True
+            return f"Past {self._most_columns:,} columns, new ones are ignored."
+        if is_new_column and self._bytes > (1 - _SHARE_KEPT_FROM_COLUMNS) * self._most_bytes:
+            self.is_closed_to_columns = True
+            return _OUT_OF_MEMORY
+        if text is not None and not self.takes_texts_for(name):
+            if not is_new_column:
+                self.closed_columns.add(name)
+            return self._why_closed(name)
+        return _OUT_OF_MEMORY if self._bytes + _bytes_of(name, text) > self._most_bytes else None
+
+    def takes_texts_for(self, name: str) -> bool:
+        own = self.categories[name]
+        return (
+            own < MAX_CATEGORIES_PER_COLUMN
+            and _may_grow(own, self._categories, self._most_categories)
+            and _may_grow(own * _BYTES_PER_FEATURE, self._bytes, self._most_bytes)
+        )
+
+    def take(self, name: str, text: str | None, is_new_column: bool) -> None:
+        self._columns += is_new_column
+        self._bytes += _bytes_of(name, text)
+        if text is not None:
+            self._categories += 1
+            self.categories[name] += 1
+
+    def _why_closed(self, name: str) -> str:
+        if self.categories[name] == MAX_CATEGORIES_PER_COLUMN:
+            return (
+                f'Column "{name}" has over {MAX_CATEGORIES_PER_COLUMN:,} different texts, and new '
+                'ones count as missing. If it is an id, leave it out with the "ignore" setting.'
+            )
+        if _may_grow(self.categories[name], self._categories, self._most_categories):
+            return _OUT_OF_MEMORY
+        return (
+            f"The model nears its limit of {self._most_categories:,} texts, "
+            "and new ones count as missing in the columns that have most."
+        )
+
+
+def _may_grow(own: int, taken: int, most: int) -> bool:
+    return 2 * taken < most or _FREE_PER_CATEGORY * own < most - taken
+
+
+def _bytes_of(name: str, text: str | None) -> int:
+    return _BYTES_PER_FEATURE + 2 * len((name if text is None else name + text).encode())
