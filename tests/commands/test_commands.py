@@ -102,7 +102,7 @@ def test_an_id_column_gets_one_warning(tmp_path):
     (tmp_path / "ids.csv").write_text("id,y\n" + "".join(f"r{n},{n % 2}\n" for n in range(9_000)))
     result = riparian("evaluate", "ids.csv")
     [warning] = result.stderr.splitlines()
-    assert (result.returncode, warning.endswith("Is it an id?")) == (0, True)
+    assert (result.returncode, warning.endswith('with the "ignore" setting.')) == (0, True)
 
 
 def test_a_failed_run_leaves_earlier_predictions_alone(rows, tmp_path):

@@ -138,14 +138,13 @@ def split(
         model.category_bits[index, word] = category_bits[word] if word < len(category_bits) else 0
     node.left = model.members[member].nodes * members + member
     model.members[member].nodes += 2
-    clock.digest = mix(
-        mix(clock.digest, column_of(node)), np.float64(node.threshold).view(np.uint64)
-    )
+    column = int(column_of(node))
+    clock.digest = mix(mix(clock.digest, column), np.float64(node.threshold).view(np.uint64))
 
     count = list_rows(model, window, index, places, len(places))
     # A loop of its own, in which the CPU can wait for many rows at once.
     for at in range(count):
-        values[at] = value_in(window, window.rows[np.uint32(places[at])], column_of(node))
+        values[at] = value_in(window, window.rows[np.uint32(places[at])], column)
     lefts, rights = 0, count
     for at in range(count):
         place, is_left = places[at], goes_left(model, index, node, values[at])
