@@ -9,14 +9,16 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from streams.errors import RiparianError
-from streams.limits import MAX_FEATURES, MAX_RECORD_BYTES
+from streams.limits import MAX_FEATURES
 from streams.sources.cells import composed, tag_strings
 from streams.sources.reading import Reading
+from streams.sources.text_chunks import TextChunks
 
 _SEPARATORS = "\t;|,"  # On a tie the first wins: commas also occur in numbers and names.
 _SAMPLE_LINES = 60
-_JSON_START = re.compile(r'\[?\s*\{\s*"')
-_ARFF_START = re.compile(r"^@relation\s", re.IGNORECASE | re.MULTILINE)
+_SEPARATOR_LINE = re.compile(
+    r'"?sep=([\t -!#-/:-@^|~])"?\s*', re.IGNORECASE
+)  # Excel reads and writes it
 _NUMBERLIKE = re.compile(r"[-+(\u2212]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?[-)]?")
 
 
@@ -39,18 +41,20 @@ class _Row(NamedTuple):
         return {column for column, cell in enumerate(self.cells) if _NUMBERLIKE.fullmatch(cell)}
 
 
-def find_layout(reading: Reading) -> Layout:
+def find_layout(reading: Reading, text: TextChunks) -> Layout:
     skipped = (reading.header_line or 1) - 1
-    lines = _first_lines(reading, skipped + _SAMPLE_LINES)[skipped:]
-    _refuse_other_formats(reading, lines)
-    tables = {separator: _parse(lines, separator, skipped) for separator in _SEPARATORS}
+    lines = text.first_lines(skipped + _SAMPLE_LINES)
+    separators = _SEPARATORS
+    if lines and (declared := _SEPARATOR_LINE.fullmatch(lines[0])):
+        separators, skipped = declared[1], max(skipped, 1)
+    tables = {separator: _parse(lines[skipped:], separator, skipped) for separator in separators}
     separator = max(tables, key=lambda separator: _regularity(tables[separator]))
     rows = tables[separator]
     if not rows:
-        raise RiparianError(f"{reading.path} has no rows.")
+        raise RiparianError(f"{reading.name} has no rows.")
     if _regularity(rows) == 0 and reading.labelled:
         raise RiparianError(
-            f"{reading.path} has only one column. Separate its columns with commas, semicolons, "
+            f"{reading.name} has only one column. Separate its columns with commas, semicolons, "
             "tabs or bars."
         )
     header = rows[0] if reading.header_line else _find_header(reading, rows)
@@ -61,27 +65,6 @@ def find_layout(reading: Reading) -> Layout:
         if name and count > 1:
             raise reading.error_at(header.line, f'{count} columns are named "{name}". Rename them.')
     return Layout(separator, header.line, names)
-
-
-def _first_lines(reading: Reading, count: int) -> list[str]:
-    lines: list[str] = []
-    with reading.as_text(reading.open_raw()) as text:
-        while len(lines) < count and (line := text.readline(MAX_RECORD_BYTES + 1)):
-            lines.append(line)
-            if len(line) > MAX_RECORD_BYTES:
-                raise reading.error_at(len(lines), f"longer than {MAX_RECORD_BYTES:,} characters.")
-            if "\0" in line:
-                raise reading.encoding_error()
-    return lines
-
-
-def _refuse_other_formats(reading: Reading, lines: list[str]) -> None:
-    """These have commas too, and would pass for CSV."""
-    start = "".join(lines).lstrip()
-    if _JSON_START.match(start):
-        raise RiparianError(f"{reading.path} is JSON. If it is JSON Lines, name it .jsonl.")
-    if _ARFF_START.search(start):
-        raise RiparianError(f"{reading.path} is ARFF. Save it as CSV or JSON Lines.")
 
 
 def _parse(lines: list[str], separator: str, lines_before: int) -> list[_Row]:

@@ -3,9 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streams.errors import RiparianError
 from streams.sources.cells import NUMBER
-from streams.sources.reading import Reading
 
 _NUMBERLIKE = r"^[^\pL]*\p{Nd}[^\pL]*([eE][+-]?[0-9]+)?$"
 _SIGNS_AND_SYMBOLS = [
@@ -14,6 +12,7 @@ _SIGNS_AND_SYMBOLS = [
     (r"^\((.*)\)$", r"-\1"),
     (r"^([^-]*)-$", r"-\1"),
 ]
+_ADDRESS = r"^([12][0-9][0-9]|[0-9]{1,2})(\.[12][0-9][0-9]){3}$"
 _GROUP_MARKS = {".": "[, ']", ",": "[. ']"}
 _PATTERNS = {
     mark: rf"^[+-]?(([0-9]+|[1-9][0-9]{{0,2}}({groups}[0-9]{{3}})+)([{mark}][0-9]*)?"
@@ -22,13 +21,21 @@ _PATTERNS = {
 }
 
 
+class UnclearNumberError(Exception):
+    def __init__(self, index: int, text: str) -> None:
+        super().__init__(
+            f'the number "{text}", whose mark may be a decimal one or part thousands. '
+            'Pass --decimal "." or --decimal ",".'
+        )
+        self.index = index
+
+
 class NumberSpelling:
     """One file's spelling. Its decimal mark is settled by the first block that shows one."""
 
-    def __init__(self, reading: Reading, separator: str) -> None:
-        self._path = reading.path
+    def __init__(self, decimal: str | None, separator: str) -> None:
         self._separator = separator
-        self.decimal: str | None = reading.decimal
+        self.decimal = decimal
 
     def respell(self, strings: pa.Array) -> pa.Array:
         strings = pc.utf8_trim_whitespace(strings)
@@ -45,7 +52,7 @@ class NumberSpelling:
         cleaned = pc.utf8_normalize(originals, "NFKC")
         for pattern, replacement in _SIGNS_AND_SYMBOLS:
             cleaned = pc.replace_substring_regex(cleaned, pattern, replacement)
-        self.decimal = self.decimal or self._find_decimal_mark(cleaned)
+        self.decimal = self.decimal or self._find_decimal_mark(cleaned, suspects)
         mark = self.decimal or "."
         plain = pc.replace_substring(
             pc.replace_substring_regex(cleaned, _GROUP_MARKS[mark], ""), mark, "."
@@ -53,17 +60,16 @@ class NumberSpelling:
         is_number = pc.match_substring_regex(cleaned, _PATTERNS[mark])
         return pc.replace_with_mask(strings, suspects, pc.if_else(is_number, plain, originals))
 
-    def _find_decimal_mark(self, strings: pa.Array) -> str | None:
+    def _find_decimal_mark(self, strings: pa.Array, places: pa.Array) -> str | None:
         with_point, with_comma = (pc.match_substring_regex(strings, _PATTERNS[m]) for m in ".,")
+        # Addresses such as 192.168.100.200 say nothing of the decimal mark.
+        with_comma = pc.and_not(with_comma, pc.match_substring_regex(strings, _ADDRESS))
         only_point = pc.and_not(with_point, with_comma).true_count
         only_comma = pc.and_not(with_comma, with_point).true_count
         if only_point or only_comma:
             return "," if only_comma > only_point else "."
         # Decimal commas go with semicolons, so elsewhere 1.234 is taken as it stands.
         doubtful = pc.match_substring_regex(strings, "[.,]" if self._separator == ";" else ",")
-        if unclear := strings.filter(pc.and_(with_point, doubtful))[:1].to_pylist():
-            raise RiparianError(
-                f'{self._path} has the number "{unclear[0]}", whose mark may be a decimal one or '
-                'part thousands. Pass --decimal "." or --decimal ",".'
-            )
+        if (first := pc.index(pc.and_(with_point, doubtful), True).as_py()) >= 0:
+            raise UnclearNumberError(pc.indices_nonzero(places)[first].as_py(), str(strings[first]))
         return None

@@ -1,58 +1,81 @@
 """One way in for every command that reads a file."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 
 from streams.errors import RiparianError
 from streams.events.rows import RowBlock
-from streams.sources.csv_file import CsvFile
-from streams.sources.json_lines import JsonLinesFile
+from streams.names import matcher_of
+from streams.sources.date_order import FileDates
+from streams.sources.file_bytes import FileBytes, explaining_errors
+from streams.sources.formats import open_reader
 from streams.sources.reading import Reading
-
-_JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
 
 
 class RowFile:
-    """A file's rows, streamed as blocks. Their offsets are row numbers from 0."""
+    """A file's rows, streamed once as blocks. Their offsets are row numbers from 0."""
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        path = reading.path
-        if not path.is_file():
-            raise RiparianError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
-        if reading.weight is not None and reading.weight == reading.target:
-            raise RiparianError("--weight and --target name the same column.")
-        try:
-            "".encode(reading.encoding)
-        except LookupError:
-            raise RiparianError(f'"{reading.encoding}" is not a known text encoding.') from None
-        with self._explaining_errors():
-            self._size = path.stat().st_size
-            self._raw = reading.open_raw()
-            kind = JsonLinesFile if reading.format_suffix in _JSON_SUFFIXES else CsvFile
-            self._file: CsvFile | JsonLinesFile = kind(reading, self._raw)
-        self.target = self._file.target
+        _check_roles_differ(reading)
+        with explaining_errors(reading), ExitStack() as open_files:
+            self._source = FileBytes(reading, open_files)
+            self._reader = open_reader(reading, self._source)
+            self._check_ignored(self._reader.has_header)
+            self._open_files = open_files.pop_all()
+        self.target = self._reader.target
 
     @property
-    def share_read(self) -> float:
-        return 1.0 if self._raw.closed else int(self._raw.tell()) / self._size
+    def share_read(self) -> float | None:
+        return self._source.share_read
+
+    @property
+    def is_sparse(self) -> bool:
+        """If so, a column with no cells is all zeros."""
+        return self._reader.is_sparse
+
+    @property
+    def declared_categories(self) -> Mapping[str, Sequence[str]]:
+        """The values of each column that the file itself declares categorical."""
+        return self._reader.declared_categories
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        """They are known once all is read."""
+        return self._reader.warnings
 
     def blocks(self, batch_size: int) -> Iterator[RowBlock]:
         """Every multiple of `batch_size` ends a block."""
-        is_empty = True
-        with self._explaining_errors():
-            for block in self._file.blocks():
+        is_empty, dates = True, FileDates(self._reading.name, self._reading.learner)
+        with explaining_errors(self._reading), self._open_files:
+            for block in dates.settled(block for block in self._reader.blocks() if block.rows):
                 is_empty = False
                 for start in range(-(int(block.offsets[0]) % batch_size), block.rows, batch_size):
                     yield block.cut(max(start, 0), start + batch_size)
         if is_empty:
-            raise RiparianError(f"{self._reading.path} has no rows.")
+            raise RiparianError(f"{self._reading.name} has no rows.")
+        self._check_ignored(not self._reader.has_header)
 
-    @contextmanager
-    def _explaining_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except UnicodeError:
-            raise self._reading.encoding_error() from None
-        except OSError as error:
-            raise RiparianError(f"{self._reading.path} cannot be read: {error}") from None
+    def unknown_names(self, option: str, names: tuple[str, ...]) -> list[RiparianError]:
+        """Those that match no column. With no header, that is known only at the end."""
+        columns = self._reader.columns
+        return [
+            self._reading.no_such_column(option, name, columns)
+            for name in names
+            if not any(map(matcher_of((name,)), columns))
+            and not name.startswith(tuple(f"{column}." for column in self._reader.nested_columns))
+        ]
+
+    def _check_ignored(self, are_columns_known: bool) -> None:
+        if are_columns_known and not self._reading.may_lack_ignored:
+            for error in self.unknown_names("ignore", self._reading.ignore):
+                raise error
+
+
+def _check_roles_differ(reading: Reading) -> None:
+    options: dict[str, str] = {}
+    for option in ("target", "weight", "id"):
+        if (name := getattr(reading, option)) in options:
+            raise RiparianError(f"--{option} and --{options[name]} name the same column.")
+        if name is not None:
+            options[name] = option

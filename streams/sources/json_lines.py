@@ -1,94 +1,153 @@
-"""JSON Lines files: flat records, or instance events as they are on a topic."""
+"""JSON Lines files: flat records or instance events, read as they would be from a topic."""
 
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-import pyarrow as pa
-
 from streams.errors import UnusableRecordError
-from streams.events.public import Id, Label
-from streams.events.rows import RowBlock
-from streams.limits import MAX_RECORD_BYTES
-from streams.sources.instances import (
-    Features,
-    checked_features,
-    checked_id,
-    checked_weight,
-    pack_rows,
-    parse_object,
-)
-from streams.sources.labels import checked_label
+from streams.events.rows import INSTANCE, RowBlock
+from streams.limits import MAX_NESTING
+from streams.names import matcher_of
+from streams.sources.envelopes import payload_of, unwrapped
+from streams.sources.flattening import pop_field
+from streams.sources.instances import pack_rows, parse_object
+from streams.sources.reader import MAX_NAMES_KEPT, Reader
 from streams.sources.reading import Reading
+from streams.sources.records import RecordReader, Row
+from streams.sources.roles import default_target
+from streams.sources.settings import FieldSettings
+from streams.sources.text_chunks import ARRAY_ADVICE, Chunk, TextChunks
 
-_CHARACTERS_PER_BLOCK = 1 << 21
+Record = dict[str, Any]
 
 
-class JsonLinesFile:
-    def __init__(self, reading: Reading, raw: pa.NativeFile) -> None:
+class JsonLinesFile(Reader):
+    has_header = False
+
+    def __init__(self, reading: Reading, text: TextChunks) -> None:
         self._reading = reading
-        self._text = reading.as_text(raw)
-        self._line_number = self._characters = 0
-        records = self._read_records()
-        first = next(records, None)
-        self._records = records if first is None else chain([first], records)
-        self._holds_events = first is not None and isinstance(first.get("features"), dict)
-        self._weight = reading.weight or ("weight" if self._holds_events else None)
-        fields = [field for field in first or () if field != self._weight]
-        last_field = fields[-1] if fields and not self._holds_events else "label"
-        self.target = last_field if reading.target is None else reading.target
+        self._columns: dict[str, None] = {}
+        self._arrays: dict[str, None] = {}
+        self._passed_over = self._first_passed_over = 0
+        chunks = iter(text)
+        start = next(chunks, Chunk(1, b""))
+        self._chunks = chain([start], chunks)
+        first = next(filter(None, (self._inner_record(*line) for line in _lines(start))), {})
+        self._holds_events = isinstance(first.get("features"), dict)
+        names = [name for name, _ in _leaves(first)]
+        last = "label" if self._holds_events else default_target(reading, names)
+        self.target = (last or "label") if reading.target is None else reading.target
+
+        target = self.target if reading.labelled else None
+        self._named = {"label": target, "weight": reading.weight, "id": reading.id}
+        named = {"target": target, "weight_field": reading.weight, "id_field": reading.id}
+        fields = FieldSettings(ignore=reading.ignore, **({} if self._holds_events else named))
+        self._records = RecordReader(fields, not self._holds_events, reading.is_regression)
+        # Until each name has been seen, the fields of every record are noted.
+        self._sought = set(filter(None, (target and reading.target, reading.weight, reading.id)))
+        self._sought.update(() if reading.may_lack_ignored else reading.ignore)
+        self._note_columns(first)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self._columns)
 
     def blocks(self) -> Iterator[RowBlock]:
         first_row = 0
-        fields: dict[str, None] = {}
-        target_seen, weight_seen = not self._reading.labelled, self._reading.weight is None
-        while True:
-            ids: list[Id] = []
-            rows: list[Features] = []
-            labels: list[Label | None] = []
-            weights: list[float] = []
-            self._characters = 0
-            for record in self._records:
-                if not (target_seen and weight_seen):
-                    target_seen |= self.target in record
-                    fields.update(dict.fromkeys(record))
-                weight_seen |= self._weight in record
-                id_, features, label, weight = self._split(record, first_row + len(rows))
-                weights.append(weight)
-                ids.append(id_)
-                rows.append(features)
-                labels.append(label)
-                if self._characters > _CHARACTERS_PER_BLOCK:
-                    break
-            if not rows:
-                break
-            if not target_seen and self._reading.target is not None:
-                raise self._reading.no_such_column("target", list(fields))
-            if not weight_seen:
-                raise self._reading.no_such_column("weight", list(fields))
-            numbers = range(first_row, first_row + len(rows))
-            yield pack_rows(numbers, ids, rows, labels, weights)
-            first_row += len(rows)
-
-    def _split(self, record: dict[str, Any], row: int) -> tuple[Id, Features, Label | None, float]:
-        own_id = record.get("id") if self._holds_events and self._reading.keep_ids else None
-        try:
-            given = record.pop(self.target, None) if self._reading.labelled else None
-            label = checked_label(given, self._reading.is_regression)
-            weight = checked_weight(record.pop(self._weight, None)) if self._weight else 1.0
-            features = checked_features(record.get("features") if self._holds_events else record)
-            return row if own_id is None else checked_id(own_id), features, label, weight
-        except UnusableRecordError as error:
-            raise self._reading.error_at(self._line_number, f"{error}.") from None
-
-    def _read_records(self) -> Iterator[dict[str, Any]]:
-        while line := self._text.readline(MAX_RECORD_BYTES + 1):
-            self._line_number += 1
-            self._characters += len(line)
-            if line.isspace():
+        for chunk in self._chunks:
+            if not (rows := list(filter(None, (self._row(*line) for line in _lines(chunk))))):
                 continue
-            try:
-                yield parse_object(line)
-            except UnusableRecordError as error:
-                problem = f"{error}. JSON Lines has one whole object on each line."
-                raise self._reading.error_at(self._line_number, problem) from None
+            self._check_seen("target", "weight")
+            _, own_ids, features, labels, weights = zip(*rows, strict=True)
+            numbers = range(first_row, first_row + len(rows))
+            ids = [row if own is None else own for row, own in zip(numbers, own_ids, strict=True)]
+            block = pack_rows(numbers, ids, features, labels, weights)
+            if len(self._columns) < MAX_NAMES_KEPT:
+                self._columns.update(dict.fromkeys(block.names))
+            yield block
+            first_row += len(rows)
+        self.nested_columns = list(self._arrays)
+        if self._passed_over:
+            self.warnings = [
+                f"{self._reading.name} has {self._passed_over:,} change events that insert no row, "
+                f"the first on line {self._first_passed_over:,}. They are passed over: only a "
+                "worker takes the label of an update."
+            ]
+
+    def _row(self, number: int, line: bytes) -> Row | None:
+        if self._sought:
+            self._note_columns(self._inner_record(number, line))
+        record = self._parsed(number, line)
+        try:
+            if self._holds_events:
+                record = self._with_usual_names(record)
+            row = self._records.row_of(record, len(line))
+        except UnusableRecordError as error:
+            raise self._reading.error_at(number, f"{error}.") from None
+        if row[0] != INSTANCE:
+            self._passed_over += 1
+            self._first_passed_over = self._first_passed_over or number
+            return None
+        if row[1] is None and self._reading.id is not None:
+            self._check_seen("id")
+            raise self._reading.error_at(number, f'column "{self._reading.id}" has no id.')
+        return row
+
+    def _with_usual_names(self, event: Record) -> Record:
+        """An option may name a field of the event, or one of its features."""
+        if "features" not in event and type(payload := payload_of(event)) is dict:
+            event = payload
+        if type(features := event.get("features")) is not dict:
+            raise UnusableRecordError('no "features" object, although the first record has one')
+        for usual, name in self._named.items():
+            if name is not None and name != usual:
+                event[usual] = pop_field(event if name in event else features, name)
+        if not self._reading.labelled:
+            event.pop("label", None)
+        if not self._reading.keep_ids and self._reading.id is None:
+            event.pop("id", None)
+        return event
+
+    def _parsed(self, number: int, line: bytes) -> Record:
+        try:
+            return parse_object(line)
+        except UnusableRecordError as error:
+            advice = ARRAY_ADVICE * line.lstrip().startswith(b"[")
+            reason = str(error).replace("at line 1 column", "at column")
+            problem = f"{reason}. JSON Lines has one whole object on each line.{advice}"
+            raise self._reading.error_at(number, problem) from None
+
+    def _inner_record(self, number: int, line: bytes) -> Record:
+        record = self._parsed(number, line)
+        try:
+            return record if "features" in record else unwrapped(record)[1]
+        except UnusableRecordError as error:
+            raise self._reading.error_at(number, f"{error}.") from None
+
+    def _note_columns(self, record: Record) -> None:
+        if self._holds_events and type(features := record.get("features")) is dict:
+            record = features | {key: value for key, value in record.items() if key != "features"}
+        for name, value in _leaves(record):
+            if name not in self._columns and len(self._columns) < MAX_NAMES_KEPT:
+                self._columns[name] = None
+                self._sought = {each for each in self._sought if not matcher_of((each,))(name)}
+            if type(value) is list and len(self._arrays) < MAX_NAMES_KEPT:
+                self._arrays[name] = None
+
+    def _check_seen(self, *options: str) -> None:
+        for option in options:
+            if (name := getattr(self._reading, option)) in self._sought:
+                raise self._reading.no_such_column(option, name, self._columns)
+
+
+def _lines(chunk: Chunk) -> Iterator[tuple[int, bytes]]:
+    numbered = enumerate(chunk.data.split(b"\n"), chunk.first_line)
+    return (each for each in numbered if each[1] and not each[1].isspace())
+
+
+def _leaves(record: Record, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if type(value) is dict and value and depth < MAX_NESTING:
+            yield from _leaves(value, f"{prefix}{key}.", depth + 1)
+        else:
+            yield prefix + key, value

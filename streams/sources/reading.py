@@ -1,15 +1,18 @@
-"""What every file reader is told, and how it opens its file."""
+"""What every file reader is told, and how it words an error."""
 
-import codecs
 import difflib
-import io
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-import pyarrow as pa
+import numpy as np
 
+from streams.arrays import Booleans, Int64s
 from streams.errors import RiparianError
+from streams.trees.settings import LearnerSettings
+
+STANDARD_INPUT = Path("-")
 
 
 @dataclass(frozen=True)
@@ -17,49 +20,53 @@ class Reading:
     path: Path
     target: str | None = None  # the last column, if not given
     labelled: bool = True
-    encoding: str = "utf-8"
+    encoding: str | None = None
     decimal: Literal[".", ","] | None = None
     header_line: int | None = None
     keep_ids: bool = False  # those of instance events, rather than row numbers
     weight: str | None = None  # the column that holds weights
     is_regression: bool = False
+    id: str | None = None  # the column that holds ids
+    ignore: tuple[str, ...] = ()
+    may_lack_ignored: bool = False  # names from the settings need not all be in this file
+    format: str | None = None  # stands for the end of the name, as in "csv" or "csv.gz"
+    learner: LearnerSettings = field(default_factory=LearnerSettings)  # for the order of dates
+    copy: Path | None = None  # where the bytes of a pipe are kept
 
     @property
-    def is_gzipped(self) -> bool:
-        return self.path.suffix.lower() == ".gz"
+    def name(self) -> str:
+        return "standard input" if self.path == STANDARD_INPUT else str(self.path)
 
-    @property
-    def format_suffix(self) -> str:
-        return Path(self.path.stem if self.is_gzipped else self.path.name).suffix.lower()
+    def error_at(self, line: int, problem: str, unit: str = "line") -> RiparianError:
+        return RiparianError(f"{self.name}, {unit} {line:,}: {problem}")
 
-    def open_raw(self) -> pa.NativeFile:
-        return pa.OSFile(str(self.path))
-
-    def decompressed(self, raw: pa.NativeFile) -> pa.NativeFile:
-        return pa.input_stream(raw, compression="gzip" if self.is_gzipped else None)
-
-    def as_text(self, raw: pa.NativeFile) -> io.TextIOWrapper:
-        is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
-        return io.TextIOWrapper(self.decompressed(raw), "utf-8-sig" if is_utf8 else self.encoding)
-
-    def error_at(self, line: int, problem: str) -> RiparianError:
-        return RiparianError(f"{self.path}, line {line:,}: {problem}")
-
-    def encoding_error(self) -> RiparianError:
-        return RiparianError(
-            f"{self.path} is not {self.encoding} text. If it is CSV or JSON Lines, "
-            "name its encoding, as in --encoding cp1252 or --encoding utf-16. "
-            "If it is compressed, unpack it, or name a gzipped one .gz."
-        )
-
-    def no_such_column(
-        self, option: Literal["target", "weight"], columns: list[str]
-    ) -> RiparianError:
-        wanted = str(getattr(self, option))
+    def no_such_column(self, option: str, wanted: str, known: Iterable[str]) -> RiparianError:
+        columns = list(known)
         listed = ", ".join(columns if len(columns) <= 20 else [*columns[:15], "...", *columns[-4:]])
         by_lower_case = {column.lower(): column for column in columns}
         close = difflib.get_close_matches(wanted.lower(), by_lower_case, n=1)
         advice = f" Did you mean --{option} {by_lower_case[close[0]]}?" if close else ""
         return RiparianError(
-            f'{self.path} has no column "{wanted}". Its columns are: {listed}.{advice}'
+            f'{self.name} has no column "{wanted}". Its columns are: {listed}.{advice}'
         )
+
+
+class BadRowError(Exception):
+    """A row, counted from 0 among those in hand. The reader knows where it is in the file."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        self.row = row
+        self.problem = problem
+
+
+def refuse_first(
+    is_bad: Booleans, problem: Callable[[int], str], rows: Int64s | None = None
+) -> None:
+    """`is_bad` has an entry for each row, or else for each cell, whose rows are `rows`."""
+    if is_bad.any():
+        at = int(np.argmax(is_bad))
+        raise BadRowError(at if rows is None else int(rows[at]), problem(at))
+
+
+def bad_cell(column: str, value: object, problem: object) -> str:
+    return f'{str(value)[:40]!r} in column "{column}": {problem}.'

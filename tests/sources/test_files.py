@@ -6,7 +6,7 @@ import json
 import pytest
 
 from streams.errors import RiparianError
-from streams.limits import MAX_FEATURES, MAX_RECORD_BYTES
+from streams.limits import MAX_FEATURES, MAX_RECORD_BYTES, MAX_ROW_BYTES
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
 
@@ -22,17 +22,6 @@ FLAT = "".join(json.dumps(row["features"] | {"label": row.get("label")}) + "\n" 
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="rows.csv", batch_size=4096, **options):
-        path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        blocks = RowFile(Reading(path, **options)).blocks(batch_size)
-        return [json.loads(line) for block in blocks for line in block.to_json()]
-
-    return read
-
-
 SAME_TABLE = {
     "clean": CLEAN,
     "byte order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
@@ -45,6 +34,8 @@ SAME_TABLE = {
     "grouped with commas": CLEAN.replace("1234.5", '"1,234.50"'),
     "accounting": CLEAN.replace("-0.25", "($0.25)"),
     "separator line": "sep=;\n" + SEMICOLONS,
+    "separator line that names a colon": "sep=:\n" + CLEAN.replace(",", ":"),
+    "Unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "title": "Orders in May\n\n" + CLEAN,
     "padded title": "Orders in May,,\n,,\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,\n"),
@@ -73,7 +64,7 @@ def test_gzip(read, name, content):
     assert read(gzip.compress(content.encode()), name) == ROWS
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["cp1252", "mac-roman"])
 @pytest.mark.parametrize(
     ("name", "content"), [("rows.csv", CLEAN), ("rows.jsonl", FLAT.replace("\\u00f6", "ö"))]
 )
@@ -89,6 +80,88 @@ def test_any_column_can_be_the_target(read, name, content):
     assert read(content, name, target="shop")[0] == first
     with pytest.raises(RiparianError, match=r'no column "Shop".*Did you mean --target shop\?'):
         read(content, name, target="Shop")
+
+
+def test_utf_16_is_known_by_its_mark(read):
+    assert read(FLAT.encode("utf-16"), "rows.jsonl") == ROWS
+    assert read(CLEAN.encode("utf-16"), encoding="utf-16") == ROWS
+
+
+NAMED = "x,key,note,y,w\n1,17,a,yes,2\n2,007,b,no,\n"
+NAMED_FLAT = [
+    {"x": 1, "key": 17, "note": {"by": "a"}, "y": "yes", "w": 2},
+    {"x": 2, "key": "007", "y": "no"},
+]
+NAMED_FILES = {
+    "rows.csv": NAMED,
+    "flat.jsonl": "\n".join(map(json.dumps, NAMED_FLAT)),
+    "connect.jsonl": "\n".join(json.dumps({"schema": None, "payload": row}) for row in NAMED_FLAT),
+    "events.jsonl": "\n".join(
+        json.dumps({"features": {k: v for k, v in row.items() if k != "y"}, "label": row["y"]})
+        for row in NAMED_FLAT
+    ),
+    "rows.arff": "@relation r\n@attribute x real\n@attribute key string\n@attribute note real\n"
+    "@attribute y {yes,no}\n@attribute w real\n@data\n1,17,a,yes,2\n2,007,b,no,?\n",
+}
+
+
+@pytest.mark.parametrize("name", NAMED_FILES)
+def test_ids_weights_and_ignored_columns_are_no_features_and_not_the_target(read, name):
+    options = {"id": "key", "weight": "w", "ignore": ("no*",)}
+    assert read(NAMED_FILES[name], name, **options) == [
+        {"id": 17, "features": {"x": 1}, "label": "yes", "weight": 2},
+        {"id": "007", "features": {"x": 2}, "label": "no"},
+    ]
+    for wrong, advice in (({"id": "Key"}, "--id key"), ({"ignore": ("note", "X")}, "--ignore x")):
+        with pytest.raises(RiparianError, match=f"no column .*Did you mean {advice}"):
+            read(NAMED_FILES[name], name, **options | wrong)
+    assert read(NAMED_FILES[name], name, ignore=("note", "absent"), may_lack_ignored=True)
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "message"),
+    [
+        ("1,2,high", {"is_regression": True}, "'high' in column \"y\": it is not a number"),
+        ("1,2," + "a" * 201, {}, ".* the label is longer"),
+        ("1,-2,3", {"weight": "w"}, "'-2' in column \"w\": a weight must be"),
+        ("1,heavy,3", {"weight": "w"}, "'heavy' in column \"w\""),
+        ("1, ,3", {"id": "w"}, 'column "w" has no id'),
+        ('"1,234",2,3', {}, 'column "x" has the number "1,234"'),
+        ("1,2,3,4", {}, "4 cells"),
+    ],
+)
+def test_a_bad_cell_is_named_by_its_line_whatever_comes_before(read, cells, options, message):
+    before = 'Title\nx,w,y\n"two\nlines",1,1\n\n,,\n  \nx,w,y\n5" nail,1,1\n' + "0,1,2\n" * 60
+    with pytest.raises(RiparianError, match=f"line 70: {message}"):
+        read(f"{before}{cells}\n0,1,2\n", **options)
+
+
+def test_cells_that_span_lines_also_span_chunks(read):
+    note = "a\n" * 500 + "b"
+    rows = read("x,note,y\n" + "".join(f'{n},"{note}",c\n' for n in range(2_500)))
+    assert [row["features"] for row in rows] == [{"x": n, "note": note} for n in range(2_500)]
+
+
+def test_dates_and_addresses_are_not_taken_for_numbers(read):
+    [row] = read("day;x;y\n31.01.2026;1,5;a\n")
+    assert row["features"] == {"day": "31.01.2026", "x": 1.5}
+    [row] = read("host,x,y\n192.168.100.200,1.234,a\n")
+    assert row["features"] == {"host": "192.168.100.200", "x": 1.234}
+
+
+def test_the_order_of_day_and_month_is_settled_by_any_row(read):
+    rows = read("day,y\n01/02/2026,a\n13/02/2026,b\n")
+    assert [row["features"]["day"] for row in rows] == ["2026-02-01", "2026-02-13"]
+
+
+def test_change_events_that_insert_no_row_are_counted(tmp_path):
+    changes = [{"op": op, "before": None, "after": {"x": 1, "y": "a"}} for op in "dcuc"]
+    (tmp_path / "changes.jsonl").write_text("\n".join(map(json.dumps, changes)))
+    file = RowFile(Reading(tmp_path / "changes.jsonl"))
+    assert [(block.rows, block.names, block.labels) for block in file.blocks(9)] == [
+        (2, ["x"], ["a"])
+    ]
+    assert "2 change events that insert no row, the first on line 1" in file.warnings[0]
 
 
 def test_labels_keep_the_type_that_they_spell(read):
@@ -132,8 +205,17 @@ BAD_FILES = {
     "wide.csv": (",".join(f"c{n}" for n in range(MAX_FEATURES + 1)), "more than 20,000 columns"),
     "plain.csv.gz": (CLEAN, "cannot be read"),
     "cut.csv.gz": (gzip.compress(CLEAN.encode())[:-12], "cannot be read"),
-    "lines.txt": (FLAT, "name it .jsonl"),
-    "weka.arff": ("% Iris\n@RELATION iris\n@DATA\n1,a\n2,b\n", "is ARFF"),
+    "lines.csv": (FLAT, "Pass --format jsonl"),
+    "weka.csv": ("% Iris\n@RELATION iris\n@DATA\n1,a\n2,b\n", "Pass --format arff"),
+    "book.xlsx": (b"PK\3\4", "Save its sheet as CSV"),
+    "latin.csv": (CLEAN.encode("cp1252"), "line 2: not utf-8 text"),
+    "never-closed.csv": ('x,y\n"1\n",a\n1,a\n"2,b\n3,a\n', "line 5: a quote opens"),
+    "large-row.csv": (
+        "x,y\n" + "a,b\n" * 99 + "a" * MAX_ROW_BYTES + ",b",
+        "line 101: the features'",
+    ),
+    "pretty.json": (json.dumps(ROWS, indent=2), "line 1: .* jq -c"),
+    "mixed.jsonl": (EVENTS + FLAT, 'line 5: no "features" object'),
     "zipped.csv": (gzip.compress(CLEAN.encode()), "If it is compressed"),
     "empty.jsonl": ("\n", "has no rows"),
     "broken.jsonl": (FLAT + "\n{oops\n", "line 6: not JSON"),

@@ -34,7 +34,7 @@ class Evaluation(NamedTuple):
     ) -> tuple[Report, EmbeddedModel]:
         learner = self.start.settings if self.start else self.settings.learner
         is_regression = learner.task == "regression"
-        file = RowFile(replace(self.reading, is_regression=is_regression))
+        file = RowFile(replace(self.reading, is_regression=is_regression, learner=learner))
         scores = (RegressionScores if is_regression else ClassScores)(self.label_delay)
         with progress_bar() as progress:
             task = progress.add_task("Compiling kernels (first run only)", total=None)
@@ -48,7 +48,8 @@ class Evaluation(NamedTuple):
                     scores.add(output)
                     on_predictions(output, scores)
                     status = f"{scores.rows:,} rows"
-                    progress.update(task, total=1, completed=file.share_read, description=status)
+                    share = file.share_read
+                    progress.update(task, total=share and 1, completed=share, description=status)
                 elif isinstance(output, Notice):
                     _heed(output, file.target)
             speed = scores.rows / (time.perf_counter() - started)
@@ -57,6 +58,11 @@ class Evaluation(NamedTuple):
             scores.rows, scores.labelled_rows, file.target, scores.summary(), drifts, speed
         )
         self._check_target(report, model)
+        for warning in file.warnings:
+            warn(warning)
+        for option in ("categorical", "timestamps"):
+            for unknown in file.unknown_names(option, getattr(learner, option)):
+                warn(str(unknown))
         return report, model
 
     def _slices(self, preset: str) -> int:
@@ -65,7 +71,8 @@ class Evaluation(NamedTuple):
 
     def _blocks(self, file: RowFile) -> Iterator[RowBlock]:
         blocks = file.blocks(self.batch_size)
-        if self.start:  # Rows are numbered as if the file followed those that the model has seen.
+        if self.start and self.reading.id is None:
+            # Rows are numbered as if the file followed those that the model has seen.
             first_id = self.start.rows_predicted
             blocks = (each._replace(ids=(each.offsets + first_id).tolist()) for each in blocks)
         if self.shuffle_seed is not None:
@@ -75,7 +82,7 @@ class Evaluation(NamedTuple):
     def _check_target(self, report: Report, model: EmbeddedModel) -> None:
         if report.labelled_rows == 0:
             raise RiparianError(
-                f'Column "{report.target}" of {self.reading.path} has no values. '
+                f'Column "{report.target}" of {self.reading.name} has no values. '
                 "Name the column to predict with --target."
             )
         if self.label_delay >= report.rows or not model.aggregator.learner.count("learned_rows"):

@@ -2,22 +2,52 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from streams.errors import RiparianError
 from streams.limits import MAX_LABEL_DELAY
+from streams.sources.settings import FieldSettings
 from topologies.commands.terminal import settings_for_command, warn
+from topologies.settings import Settings
+
+if TYPE_CHECKING:
+    from streams.sources.reading import Reading
 
 File = Annotated[
-    Path, Argument(metavar="FILE", help="A CSV or JSON Lines (.jsonl) file, plain or gzipped.")
+    Path,
+    Argument(
+        metavar="FILE",
+        help="CSV, JSON Lines, Parquet, ARFF or LibSVM, compressed or not. - is standard input.",
+    ),
 ]
 Target = Annotated[
     str | None, Option(metavar="COL", help="The column to predict.  [default: the last]")
 ]
-Encoding = Annotated[str, Option(metavar="NAME", help="The file's text encoding.")]
+Id = Annotated[
+    str | None, Option("--id", metavar="COL", help="A column of ids, which is then no feature.")
+]
+Ignore = Annotated[
+    list[str] | None,
+    Option(metavar="COLS", help="Columns to leave out, with commas between. * matches anything."),
+]
+Format = Annotated[
+    str | None,
+    Option(
+        "--format",
+        metavar="NAME",
+        help="csv, jsonl, parquet, arff, libsvm, csv.gz...  [default: by name or content]",
+    ),
+]
+DateOrder = Annotated[
+    str | None, Option(metavar="dmy|mdy", help="Whether 01/02/2026 has its day or its month first.")
+]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="The file's text encoding.  [default: UTF-8]")
+]
 Decimal = Annotated[
     Literal[".", ","] | None, Option(help="A CSV file's decimal mark, if its numbers leave doubt.")
 ]
@@ -50,6 +80,37 @@ def _are_one_file(one: Path, other: Path) -> bool:
         return one.samefile(other)
     except OSError:
         return os.path.realpath(one) == os.path.realpath(other)
+
+
+def _joined(lists: list[str] | None) -> str | None:
+    """An option that names columns may be given several times."""
+    return ",".join(lists) if lists else None
+
+
+def _reading(
+    file: Path,
+    settings: Settings,
+    id_column: str | None,
+    ignore: list[str] | None,
+    file_format: str | None,
+    encoding: str | None,
+    decimal: Literal[".", ","] | None,
+    header_line: int | None,
+) -> "Reading":
+    """An option comes before its setting, and an empty one means none."""
+    from streams.sources.reading import Reading
+
+    return Reading(
+        file,
+        encoding=encoding,
+        decimal=decimal,
+        header_line=header_line,
+        id=(settings.id_field if id_column is None else id_column) or None,
+        ignore=FieldSettings(ignore=_joined(ignore)).ignore if ignore else settings.ignore,
+        may_lack_ignored=not ignore,
+        format=file_format,
+        learner=settings.learner,
+    )
 
 
 def demo() -> None:
@@ -100,7 +161,18 @@ def evaluate(
     batch_size: Annotated[
         int, Option(min=1, metavar="N", help="The most rows in a block. Changes speed only.")
     ] = 4_096,
-    encoding: Encoding = "utf-8",
+    categorical: Annotated[
+        list[str] | None,
+        Option(metavar="COLS", help="Columns whose numbers are codes, not quantities."),
+    ] = None,
+    timestamps: Annotated[
+        list[str] | None, Option(metavar="COLS", help="Columns whose numbers are times since 1970.")
+    ] = None,
+    id_column: Id = None,
+    ignore: Ignore = None,
+    date_order: DateOrder = None,
+    file_format: Format = None,
+    encoding: Encoding = None,
     decimal: Decimal = None,
     header_line: HeaderLine = None,
 ) -> None:
@@ -119,15 +191,18 @@ def evaluate(
         slices=slices,
         explain=explain,
         start_from=load,
+        categorical=_joined(categorical),
+        timestamps=_joined(timestamps),
+        date_order=date_order,
     )
     _refuse_overwriting("--predictions", predictions, file, settings.start_from, save)
     _refuse_overwriting("--save", save, file)
-    from streams.sources.reading import Reading
     from streams.trees.model_file import load_model
     from topologies.commands.evaluate import evaluate_file
     from topologies.commands.evaluation import Evaluation
 
-    start = None
+    start, target = None, settings.target if target is None else target
+    weight = settings.weight_field if weight is None else weight
     if settings.start_from:
         start = load_model(settings.start_from)
         settings.check_fit(start.settings, settings.start_from)
@@ -139,7 +214,10 @@ def evaluate(
         weight = start.weight if weight is None else weight
     if explain and not predictions:
         warn("--explain adds to the events that --predictions writes, and that is not given.")
-    reading = Reading(file, target, True, encoding, decimal, header_line, weight=weight or None)
+    reading = _reading(
+        file, settings, id_column, ignore, file_format, encoding, decimal, header_line
+    )
+    reading = replace(reading, target=target, weight=weight or None)
     evaluation = Evaluation(reading, settings, batch_size, start, label_delay, shuffle)
     report = evaluate_file(evaluation, predictions, save)
     print(report.to_json() if as_json else report.for_people())
@@ -152,7 +230,11 @@ def predict(
         Path | None, Option(metavar="OUT.jsonl", help="Write here.  [default: standard output]")
     ] = None,
     explain: Explain = None,
-    encoding: Encoding = "utf-8",
+    id_column: Id = None,
+    ignore: Ignore = None,
+    date_order: DateOrder = None,
+    file_format: Format = None,
+    encoding: Encoding = None,
     decimal: Decimal = None,
     header_line: HeaderLine = None,
 ) -> None:
@@ -160,14 +242,17 @@ def predict(
 
     Columns that the model does not know, such as the target, are passed over.
     """
-    settings = settings_for_command(explain=explain)
+    settings = settings_for_command(explain=explain, date_order=date_order)
     _refuse_overwriting("--output", output, file, model)
-    from streams.sources.reading import Reading
     from streams.trees.model_file import load_model
     from topologies.commands.predict import predict_file
 
-    reading = Reading(file, None, False, encoding, decimal, header_line, keep_ids=True)
-    predict_file(load_model(model), reading, settings.explain, output)
+    reading = _reading(
+        file, settings, id_column, ignore, file_format, encoding, decimal, header_line
+    )
+    predict_file(
+        load_model(model), replace(reading, labelled=False, keep_ids=True), settings.explain, output
+    )
 
 
 def explain(
@@ -198,7 +283,11 @@ def produce(
     unlabelled: Annotated[
         bool, Option("--unlabelled", help="The file has no labels: send every column as a feature.")
     ] = False,
-    encoding: Encoding = "utf-8",
+    id_column: Id = None,
+    ignore: Ignore = None,
+    date_order: DateOrder = None,
+    file_format: Format = None,
+    encoding: Encoding = None,
     decimal: Decimal = None,
     header_line: HeaderLine = None,
 ) -> None:
@@ -211,19 +300,17 @@ def produce(
         raise RiparianError("--rate must be above 0.")
     if unlabelled and target is not None:
         raise RiparianError("--unlabelled and --target cannot go together.")
-    from streams.sources.reading import Reading
+    from streams.sources.file_bytes import repeatable
     from topologies.commands.produce import produce_file
 
-    settings = settings_for_command(task=task)
-    reading = Reading(
-        file,
-        target,
-        not unlabelled,
-        encoding,
-        decimal,
-        header_line,
+    settings = settings_for_command(task=task, date_order=date_order)
+    reading = replace(
+        _reading(file, settings, id_column, ignore, file_format, encoding, decimal, header_line),
+        target=settings.target if target is None and not unlabelled else target,
+        labelled=not unlabelled,
         keep_ids=True,
-        weight=weight,
+        weight=(settings.weight_field if weight is None else weight) or None,
         is_regression=settings.task == "regression",
     )
-    produce_file(reading, settings, rate or float("inf"))
+    with repeatable(reading) as again:
+        produce_file(again, settings, rate or float("inf"))

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,22 +26,27 @@ def predict_file(saved: SavedModel, reading: Reading, explain: int, output: Path
     aggregator.restore(saved._replace(rows_predicted=0))
     known = dict.fromkeys(aggregator.vocabulary.column_names)
     unseen, strangers = dict(known), Strangers(aggregator.vocabulary)
+    date_order = reading.learner.date_order or saved.settings.date_order
+    file = RowFile(
+        replace(reading, learner=saved.settings.model_copy(update={"date_order": date_order}))
+    )
     with replacing(output) if output else nullcontext(sys.stdout.buffer) as lines:
-        for block in RowFile(reading).blocks(_BATCH_SIZE):
-            for name in block.names:
+        for block in file.blocks(_BATCH_SIZE):
+            taken = aggregator.as_taken(block)
+            for name in taken.names:
                 unseen.pop(name, None)
-            if known and block.names and len(unseen) == len(known):
+            if known and taken.names and len(unseen) == len(known):
                 raise RiparianError(
-                    f"{reading.path} has none of the model's columns: {_listed(list(known))}. "
+                    f"{reading.name} has none of the model's columns: {_listed(list(known))}. "
                     "Names must match exactly, in letter case too."
                 )
-            strangers.check(block)
+            strangers.check(taken)
             for each in aggregator.on_input(block._replace(weights=np.zeros(block.rows))):
                 if isinstance(each, PredictionBlock):
                     lines.write(each.to_json_lines())
-    if unseen:
-        warn(f"{reading.path} has no values for {_listed(list(unseen))}, which count as missing.")
-    for warning in strangers.warnings()[:_NAMES_SHOWN]:
+    if unseen and not file.is_sparse:
+        warn(f"{reading.name} has no values for {_listed(list(unseen))}, which count as missing.")
+    for warning in [*file.warnings, *strangers.warnings()[:_NAMES_SHOWN]]:
         warn(warning)
 
 

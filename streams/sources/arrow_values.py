@@ -1,0 +1,125 @@
+"""Arrow's typed and nested columns as the values and dotted names that JSON would give."""
+
+import uuid
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streams.arrays import Int64s
+from streams.limits import MAX_FEATURES
+from streams.sources.cells import composed, tag_strings
+from streams.sources.parts import Part, as_numbers, renumbered
+from streams.sources.reading import BadRowError, refuse_first
+
+_TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+def is_nested(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_nested(kind))
+
+
+def struct_fields(name: str, values: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    values = _unwrapped(values)
+    if not pa.types.is_struct(values.type):
+        yield composed(name), values
+        return
+    for field, inner in zip(values.type, values.flatten(), strict=True):
+        yield from struct_fields(f"{name}.{field.name}", inner)
+
+
+def parts_of(
+    values: pa.Array,
+    names: list[str],
+    rows: Int64s,
+    columns: Int64s,
+    is_wanted: Callable[[str], bool],
+) -> Iterator[Part]:
+    """Value `i` is in row `rows[i]`, and named `names[columns[i]]`."""
+    if not any(map(is_wanted, names)):
+        return
+    values = _unwrapped(values)
+    if pa.types.is_struct(values.type):
+        for suffix, inner in struct_fields("", values):
+            yield from parts_of(inner, [name + suffix for name in names], rows, columns, is_wanted)
+    elif is_nested(values.type):
+        items, owners, keys, key_of_item = _items(values, names[0], rows)
+        pairs, inner_columns = renumbered(columns[owners] * len(keys) + key_of_item)
+        inner_names = [
+            f"{names[pair // len(keys)]}.{keys[pair % len(keys)]}" for pair in pairs.tolist()
+        ]
+        yield from parts_of(items, inner_names, rows[owners], inner_columns, is_wanted)
+    elif pa.types.is_string((values := plain(values, names[0], rows)).type):
+        distinct = values.fill_null("").dictionary_encode()
+        tagged = tag_strings(distinct.dictionary).take(distinct.indices.to_numpy())
+        yield Part(names, rows, columns, tagged).only(is_wanted)
+    else:
+        numbers = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        yield Part(names, rows, columns, as_numbers(numbers)).only(is_wanted)
+
+
+def plain(values: pa.Array, name: str, rows: Int64s) -> pa.Array:
+    """Booleans, integers, 64-bit floats or strings."""
+    kind = values.type
+    if pa.types.is_dictionary(kind):
+        return plain(values.dictionary_decode(), name, rows)
+    if pa.types.is_boolean(kind) or pa.types.is_integer(kind):
+        return values
+    if pa.types.is_floating(kind) or pa.types.is_null(kind):
+        return values.cast(pa.float64())
+    if pa.types.is_decimal(kind):  # Through text, it rounds as the same digits do in CSV.
+        return values.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_duration(kind):
+        ticks = values.cast(pa.int64()).cast(pa.float64(), safe=False)
+        return pc.divide(ticks, _TICKS_PER_SECOND[kind.unit])
+    if pa.types.is_temporal(kind):
+        return _iso_texts(values)
+    if isinstance(kind, pa.UuidType):
+        ids = values.storage.to_pylist()
+        return pa.array([each and str(uuid.UUID(bytes=each)) for each in ids], pa.string())
+    return _texts(values, name, rows)
+
+
+def _unwrapped(values: pa.Array) -> pa.Array:
+    is_wrapped = isinstance(values, pa.ExtensionArray) and not isinstance(values.type, pa.UuidType)
+    return values.storage if is_wrapped else values
+
+
+def _items(values: pa.Array, name: str, rows: Int64s) -> tuple[pa.Array, Int64s, list[str], Int64s]:
+    """What lists or maps hold, which of them holds each item, and the items' keys."""
+    kind = values.type
+    if pa.types.is_map(kind):
+        values = values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+    lengths = pc.list_value_length(values).fill_null(0).to_numpy().astype(np.int64)
+    refuse_first(
+        lengths > MAX_FEATURES, lambda _: f'column "{name}" has over {MAX_FEATURES:,} items.', rows
+    )
+    owners, items = np.repeat(np.arange(len(values)), lengths), values.flatten()
+    if not pa.types.is_map(kind):
+        places = np.arange(len(owners)) - (lengths.cumsum() - lengths)[owners]
+        return items, owners, list(map(str, range(lengths.max(initial=0)))), places
+    keys, items = items.flatten()
+    distinct = plain(keys, name, rows[owners]).cast(pa.string()).dictionary_encode()
+    return items, owners, distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
+
+
+def _iso_texts(values: pa.Array) -> pa.Array:
+    if getattr(values.type, "tz", None):
+        values = pc.local_timestamp(values)
+    texts = pc.replace_substring(values.cast(pa.string()), " ", "T")
+    has_fraction = pc.match_substring(texts, ".")
+    return pc.if_else(has_fraction, pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), "."), texts)
+
+
+def _texts(values: pa.Array, name: str, rows: Int64s) -> pa.Array:
+    try:
+        return values.cast(pa.string())
+    except pa.ArrowInvalid:
+        first = next(at for at, each in enumerate(values.to_pylist()) if not _is_text(each))
+        problem = f'column "{name}" holds bytes that are not text. Pass --ignore {name}.'
+        raise BadRowError(int(rows[first]), problem) from None
+
+
+def _is_text(data: bytes | None) -> bool:
+    return data is None or data.decode(errors="ignore").encode() == data

@@ -1,0 +1,77 @@
+"""Which format a file has: by the end of its name, or else by how it starts."""
+
+import re
+
+from streams.errors import RiparianError
+from streams.sources.file_bytes import FileBytes
+from streams.sources.reader import Reader
+from streams.sources.reading import Reading
+from streams.sources.text_chunks import TextChunks
+
+_FORMAT_OF_SUFFIX = {
+    suffix: name
+    for name, suffixes in {
+        "csv": ".csv .tsv",
+        "jsonl": ".jsonl .ndjson .json",
+        "parquet": ".parquet .pq .parq",
+        "arff": ".arff",
+        "libsvm": ".libsvm .svm .svmlight",
+    }.items()
+    for suffix in suffixes.split()
+}
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
+_START_OF_FORMAT = {
+    "jsonl": re.compile(r'\s*+(\[\s*+)?\{\s*+"'),
+    "arff": re.compile(r"(\s*+%.*+)*+\s*+@(relation|attribute)\s", re.IGNORECASE),
+    "libsvm": re.compile(
+        r"(\s*+(#.*+|[-+.0-9]++(?=[ \t]*\n)))*+\s*+([-+.,0-9eE]++[ \t]++)?(qid:\w++[ \t]++)?"
+        r"([0-9]++:[-+.0-9eE]++[ \t]*+)++[#\n]"
+    ),
+}
+
+
+def open_reader(reading: Reading, source: FileBytes) -> Reader:
+    """Each is imported when it is needed, which keeps start-up short."""
+    named = _FORMAT_OF_SUFFIX.get(source.suffix)
+    if reading.format and not named:
+        raise RiparianError(
+            f"--format {reading.format} is not known. "
+            "Use csv, tsv, jsonl, parquet, arff or libsvm, with .gz or the like if it is packed."
+        )
+    if source.suffix in _WORKBOOKS:
+        raise RiparianError(f"{reading.name} is a workbook. Save its sheet as CSV.")
+    if named == "parquet" or (named is None and source.start.startswith(b"PAR1")):
+        from streams.sources.parquet_file import ParquetFile
+
+        return ParquetFile(reading, source.seekable())
+
+    text = TextChunks(reading, source)
+    match _text_format(reading, named, text):
+        case "jsonl":
+            from streams.sources.json_lines import JsonLinesFile
+
+            return JsonLinesFile(reading, text)
+        case "arff":
+            from streams.sources.arff_file import ArffFile
+
+            return ArffFile(reading, text)
+        case "libsvm":
+            from streams.sources.libsvm_file import LibsvmFile
+
+            return LibsvmFile(reading, text)
+        case _:
+            from streams.sources.csv_file import CsvFile
+
+            return CsvFile(reading, text)
+
+
+def _text_format(reading: Reading, named: str | None, text: TextChunks) -> str:
+    if named and (reading.format or named != "csv"):
+        return named
+    start = text.start()
+    found = next((name for name, sign in _START_OF_FORMAT.items() if sign.match(start)), "csv")
+    if named and found != named:  # With their commas, others would pass for CSV.
+        raise RiparianError(
+            f"{reading.name} looks like {found}, not CSV. Pass --format {found} or --format csv."
+        )
+    return found

@@ -1,0 +1,128 @@
+"""LibSVM files: on each line a label, and then `index:value` for the values that are not zero."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streams.errors import RiparianError
+from streams.events.public import Label
+from streams.events.rows import RowBlock
+from streams.sources.cells import NUMBER, tag_strings
+from streams.sources.parts import Part, mask_of, packed, refuse_repeats, renumbered
+from streams.sources.reader import MAX_NAMES_KEPT, Reader
+from streams.sources.reading import BadRowError, Reading, refuse_first
+from streams.sources.roles import Roles, spelled_label
+from streams.sources.text_chunks import TextChunks
+from streams.sources.words import (
+    UNKNOWN_VALUE,
+    Words,
+    column_of,
+    split_at_spaces,
+    spread,
+    whole_numbers,
+    with_line_ends,
+    words_of,
+)
+
+_LABEL, _QUERY = "label", "qid"
+_QUERY_INDEX = -1
+_NUMBER = NUMBER.strip("^$")
+_FIRST_WORD = rf"{_NUMBER}(,{_NUMBER})+|[^\s\v:,]+"
+_PAIR = rf"[0-9]{{1,18}}:({_NUMBER}|\?|(?i:[+-]?(nan|inf|infinity)))|{_QUERY}:[^\s\v:]+"
+_LINE = rf"^\s*(({_FIRST_WORD}|{_PAIR})(\s+({_PAIR}))*\s*)?$"
+_COMMENT = re.compile(rb"#.*")
+
+
+class LibsvmFile(Reader):
+    has_header = False
+    is_sparse = True
+
+    def __init__(self, reading: Reading, text: TextChunks) -> None:
+        self._reading = reading
+        self._text = text
+        self._roles = Roles(reading, [_LABEL])
+        self._columns = {_LABEL: None}
+        self.target = self._roles.target
+        for name in self._roles.columns - {_LABEL, _QUERY}:
+            if not re.fullmatch("0|[1-9][0-9]{0,17}", name):
+                raise RiparianError(
+                    f'{reading.name} has no column "{name}". Those of LibSVM are {_LABEL}, '
+                    f"{_QUERY}, and each index."
+                )
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self._columns)
+
+    def blocks(self) -> Iterator[RowBlock]:
+        for chunk in self._text:
+            data = _COMMENT.sub(b"", chunk.data) if b"#" in chunk.data else chunk.data
+            words = words_of(split_at_spaces(with_line_ends(data.replace(b":", b" "))))
+            try:
+                _check_lines(data)
+            except BadRowError as error:
+                raise self._reading.error_at(chunk.first_line + error.row, error.problem) from None
+            try:
+                yield self._pack(words)
+            except BadRowError as error:
+                line = chunk.first_line + int(words.lines[error.row])
+                raise self._reading.error_at(line, error.problem) from None
+        for option in ("target", "weight", "id"):
+            if (name := getattr(self._reading, option)) not in (None, *self._columns):
+                raise self._reading.no_such_column(option, name, self._columns)
+
+    def _pack(self, words: Words) -> RowBlock:
+        row_count = len(words.lines)
+        pair_counts, label_counts = np.divmod(words.row_ends - words.row_starts, 2)
+        rows, places = spread(pair_counts)
+        at = (words.row_starts + label_counts)[rows] + 2 * places
+        indices, codes = whole_numbers(words.distinct)[words.codes[at]], words.codes[at + 1]
+        refuse_repeats(rows, indices, _name_of)
+
+        def column(name: str) -> pa.Array:
+            if name == _LABEL:
+                given = np.flatnonzero(label_counts)
+                first_words = words.codes[words.row_starts[given]]
+                return column_of(words.distinct, row_count, given, first_words, None)
+            given = indices == (_QUERY_INDEX if name == _QUERY else int(name))
+            omitted = None if name == _QUERY else "0"
+            return column_of(words.distinct, row_count, rows[given], codes[given], omitted)
+
+        tagged = tag_strings(pa.concat_arrays([words.distinct, pa.array([UNKNOWN_VALUE])]))
+        is_missing = ~np.isfinite(tagged.numbers)[codes]
+        values = tagged.take(np.where(is_missing, np.int32(len(words.distinct)), codes))
+        is_zero = (values.numbers == 0) & ~is_missing
+        values.numbers[is_zero | (indices == _QUERY_INDEX)] = np.nan
+        used, columns = renumbered(indices)
+        part = Part(list(map(_name_of, used.tolist())), rows, columns, values)
+        is_full = len(self._columns) >= MAX_NAMES_KEPT
+        self._columns.update(
+            dict.fromkeys(self._roles.columns.intersection(part.names) if is_full else part.names)
+        )
+        cells = packed([part.only(self._roles.is_feature)], row_count)
+        return self._roles.block(cells, column, _label)
+
+
+def _name_of(index: int) -> str:
+    return _QUERY if index == _QUERY_INDEX else str(index)
+
+
+def _label(text: str) -> Label | None:
+    return spelled_label(text.removeprefix("+") if re.match(NUMBER, text) else text)
+
+
+def _check_lines(data: bytes) -> None:
+    lines = pc.split_pattern(pa.array([data], pa.binary()), b"\n").flatten().view(pa.string())
+
+    def problem(line: int) -> str:
+        text = lines[line].as_py()
+        words = pc.ascii_split_whitespace(pa.array([text.strip()])).flatten()
+        is_good = mask_of(pc.match_substring_regex(words, f"^({_PAIR})$")).copy()
+        is_good[0] |= bool(re.fullmatch(_FIRST_WORD, words[0].as_py()))
+        word = text if is_good.all() else words[int(np.argmin(is_good))].as_py()
+        return f"expected a label and then pairs such as 3:0.5, but found {word[:40]!r}."
+
+    refuse_first(~mask_of(pc.match_substring_regex(lines, _LINE)), problem)

@@ -1,0 +1,103 @@
+"""Parquet files, read by Arrow a batch at a time."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streams.errors import RiparianError
+from streams.events.rows import RowBlock
+from streams.sources.arrow_values import is_nested, parts_of, plain, struct_fields
+from streams.sources.labels import checked_label
+from streams.sources.parts import packed
+from streams.sources.reader import Reader
+from streams.sources.reading import BadRowError, Reading
+from streams.sources.roles import Roles
+
+_CELLS_PER_BATCH = 1 << 19
+_MAX_ROWS_PER_BATCH = 16_384
+_BUFFER_BYTES = 1 << 16  # for each column. With none, Arrow reads a whole row group at once.
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+
+class ParquetFile(Reader):
+    def __init__(self, reading: Reading, file: IO[bytes]) -> None:
+        self._reading = reading
+        try:
+            self._file = pq.ParquetFile(
+                file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+            )
+            schema = self._file.schema_arrow
+            index = (schema.pandas_metadata or {}).get("index_columns", [])
+            fields = _fields(pa.RecordBatch.from_pylist([], schema))
+        except (pa.ArrowException, ValueError) as error:
+            raise self._damaged(error) from None
+        self._columns = [name for name, _ in fields]
+        for name, count in Counter(self._columns).most_common(1):
+            if count > 1:
+                raise RiparianError(f'{reading.name} has {count} columns named "{name}".')
+        self.nested_columns = [name for name, values in fields if is_nested(values.type)]
+        # pandas puts its index last, where the target is looked for.
+        data = [name for name in self._columns if not _UNNAMED_INDEX.fullmatch(name)]
+        self._roles = Roles(reading, [name for name in data if name not in index])
+        self._roles.check(
+            [*data, *self._roles.columns.intersection(self._columns).difference(data)]
+        )
+        self._features = list(filter(self._roles.is_feature, data))
+        self.target = self._roles.target
+        self._roles.check_flat(self.nested_columns)
+
+    @property
+    def columns(self) -> list[str]:
+        return self._columns
+
+    def blocks(self) -> Iterator[RowBlock]:
+        rows_before = 0
+        try:
+            for batch in self._file.iter_batches(self._rows_per_batch(), use_threads=False):
+                batch.validate(full=True)
+                yield self._pack(batch)
+                rows_before += len(batch)
+        except BadRowError as error:
+            raise self._reading.error_at(
+                rows_before + error.row + 1, error.problem, "row"
+            ) from None
+        except pa.ArrowException as error:
+            raise self._damaged(error) from None
+
+    def _rows_per_batch(self) -> int:
+        if not self._file.num_row_groups:
+            return 1
+        group = self._file.metadata.row_group(0)
+        cells = sum(group.column(at).num_values for at in range(group.num_columns))
+        return int(
+            np.clip(_CELLS_PER_BATCH * group.num_rows // max(cells, 1), 16, _MAX_ROWS_PER_BATCH)
+        )
+
+    def _pack(self, batch: pa.RecordBatch) -> RowBlock:
+        fields, rows = dict(_fields(batch)), np.arange(len(batch))
+        columns = np.zeros(len(batch), np.int64)
+        parts = [
+            part
+            for name in self._features
+            for part in parts_of(fields[name], [name], rows, columns, self._roles.is_feature)
+        ]
+        return self._roles.block(
+            packed(parts, len(batch)),
+            lambda name: plain(fields[name], name, rows),
+            checked_label,
+            are_ids_spelled=False,
+        )
+
+    def _damaged(self, error: Exception) -> RiparianError:
+        reason = " ".join(str(error).split())[:200]
+        return RiparianError(f"{self._reading.name} cannot be read as Parquet: {reason}")
+
+
+def _fields(batch: pa.RecordBatch) -> list[tuple[str, pa.Array]]:
+    columns = zip(batch.schema.names, batch.columns, strict=True)
+    return [field for name, values in columns for field in struct_fields(name, values)]

@@ -1,0 +1,27 @@
+"""What `RowFile` asks of the reader of each format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+
+from streams.events.rows import RowBlock
+
+MAX_NAMES_KEPT = 200_000  # of a file with no header
+
+
+class Reader(ABC):
+    target: str
+    has_header = True  # Otherwise columns come to light as rows are read.
+    is_sparse = False
+    nested_columns: Sequence[str] = ()  # those that hold names of their own, such as `v.0`
+    declared_categories: Mapping[str, Sequence[str]] = MappingProxyType({})
+    warnings: Sequence[str] = ()  # once all is read
+
+    @property
+    @abstractmethod
+    def columns(self) -> list[str]:
+        """All that are known so far, whatever their role."""
+
+    @abstractmethod
+    def blocks(self) -> Iterator[RowBlock]:
+        """They have any number of rows."""

@@ -1,0 +1,64 @@
+"""Options and settings that say how a file is read."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from streams.errors import RiparianError
+from streams.sources.files import RowFile
+from streams.sources.outgoing import records_of
+from streams.sources.reading import Reading
+from streams.sources.records import RecordReader
+from streams.sources.settings import FieldSettings
+from streams.trees.model_file import load_model
+from streams.trees.settings import LearnerSettings
+from tests.support.cluster import BIN
+from tests.support.commands import output_of
+from topologies.commands.file_check import check_file
+
+TABLE = "y,key,code,day,note\n" + "".join(f"{n % 2},k{n},{n % 2},01/02/2026,a\n" for n in range(20))
+ARFF = """@relation r
+@attribute day {1,2}
+@attribute zone {EU,NA}
+@attribute y {0,1}
+@data
+1,EU,1,{2}
+"""
+
+
+def test_standard_input_with_options_and_then_a_file_with_settings():
+    flags = "--target y --id key --ignore note --categorical code,cod --date-order dmy --save m"
+    command = [BIN / "riparian", "evaluate", "-", *flags.split(), "--predictions", "out"]
+    result = subprocess.run(command, input=TABLE, text=True, capture_output=True, check=True)
+    [warning] = result.stderr.splitlines()
+    assert 'standard input has no column "cod"' in warning
+    ids = [f"k{n}" for n in range(20)]
+    assert [json.loads(line)["id"] for line in Path("out").read_text().splitlines()] == ids
+    features = load_model(Path("m")).words.features
+    assert {name.split(".")[0] for name, _ in features} == {"code", "day"}
+    assert {("code", "1"), ("day.weekday", "Sunday")} <= set(features)
+
+    Path("rows").write_text(TABLE)
+    lines = output_of("predict", "m", "rows", id_field="key", ignore="absent").splitlines()
+    assert [json.loads(line)["id"] for line in lines] == ids
+
+
+def test_produce_warns_of_declared_categories_that_json_cannot_carry():
+    (path := Path("rows.arff")).write_text(ARFF)
+    lost, numeric = check_file(Reading(path), FieldSettings()).warnings
+    assert lost.startswith('"NA" in column "zone"') and numeric.endswith("RIPARIAN_CATEGORICAL=day")
+    marked = Reading(path, learner=LearnerSettings(categorical="day"))
+    assert check_file(marked, FieldSettings()).warnings == [lost]
+    with pytest.raises(RiparianError, match="RIPARIAN_WEIGHT_FIELD"):
+        check_file(marked, FieldSettings(target="y"))
+
+
+@pytest.mark.parametrize("flat", [{}, {"id_field": "key", "target": "result.y"}])
+def test_produce_sends_what_a_worker_with_the_same_settings_reads(flat):
+    fields = FieldSettings(weight_field="w", **flat)
+    (path := Path("rows.arff")).write_text(ARFF)
+    [record] = records_of(next(RowFile(Reading(path)).blocks(9)), fields)
+    row = RecordReader(fields, fields.is_flat, False).row_of(json.loads(record), len(record))
+    assert row[1:] == (0, {"day": "1", "zone": "EU"}, 1, 2)
