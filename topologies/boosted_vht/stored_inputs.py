@@ -8,10 +8,10 @@ from aiokafka import AIOKafkaConsumer
 from pydantic import BaseModel
 
 from streams.errors import RiparianError
-from topologies.boosted_vht.settings_topic import check_names, first_record, store_first
 from topologies.kafka.admin import TP
 from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import TopicFacts
+from topologies.settings_topic import check_names, first_record, store_first
 from topologies.topic_settings import StartAt
 from topologies.topics import INPUTS, Topics
 

@@ -8,18 +8,18 @@ from streams.errors import RiparianError, UnusableRecordError
 from streams.join.settings import JoinSettings
 from streams.sources.labels import checked_label
 from streams.trees.settings import LearnerSettings
-from topologies.boosted_vht.settings_topic import (
-    check_names,
-    first_record,
-    store_first,
-    unlike_the_model,
-)
 from topologies.boosted_vht.stored_model import StoredModel, identify, upload
 from topologies.kafka.admin import last_records
 from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import TopicFacts
 from topologies.security_settings import variable
 from topologies.settings import Settings
+from topologies.settings_topic import (
+    check_names,
+    first_record,
+    store_first,
+    unlike_the_model,
+)
 from topologies.topics import OUTPUTS, SETTING_OF_TOPIC, Topics
 
 

@@ -1,16 +1,12 @@
 """Making sure of the topics and rights that a worker's roles need."""
 
-from aiokafka.admin import AIOKafkaAdminClient
-
 from streams.errors import RiparianError
-from topologies.boosted_vht.settings_topic import check_names
-from topologies.boosted_vht.stored_inputs import read_inputs
-from topologies.boosted_vht.stored_settings import read_settings
 from topologies.kafka.admin import ensure_topics
 from topologies.kafka.checks import check_configs, check_group, check_trimming
 from topologies.kafka.connection import Connection
-from topologies.kafka.topic_facts import TopicFacts, describe
+from topologies.kafka.topic_facts import TopicFacts
 from topologies.settings import Settings
+from topologies.settings_topic import check_names, stored_names
 from topologies.topics import INPUTS, OUTPUTS, Topics
 
 
@@ -29,18 +25,8 @@ async def set_up_topics(
     _check_partitions(settings.slices, topics, facts)
     await check_configs(connection, outputs + internal)
     await check_group(connection, topics.group)
-    check_trimming(internal, facts)
+    check_trimming(connection, internal, facts)
     return facts
-
-
-async def stored_names(connection: Connection, topics: Topics) -> dict[str, str]:
-    """Those of the model's public topics, if it has started and this user may look."""
-    async with connection.connected(AIOKafkaAdminClient) as admin:
-        [facts] = (await describe(admin, [topics.settings])).values()
-    if not facts.partitions or "Read" in facts.denied:
-        return {}
-    records = (await read_inputs(connection, topics), await read_settings(connection, topics))
-    return {kind: name for each in records if each for kind, name in each.topics.items()}
 
 
 def _check_partitions(slices: int, topics: Topics, facts: dict[str, TopicFacts]) -> None:

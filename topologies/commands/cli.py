@@ -3,7 +3,7 @@
 from typer import Typer
 
 from topologies.commands.file_arguments import demo, evaluate, explain, predict, produce
-from topologies.commands.topic_arguments import export, tail
+from topologies.commands.topic_arguments import dead_letters, export, tail, topics
 
 cli = Typer(
     help="Online machine learning on Kafka. A model runs there as a Faust worker:\n\n"
@@ -13,5 +13,5 @@ cli = Typer(
     rich_markup_mode=None,
 )
 
-for command in (demo, evaluate, predict, explain, export, produce, tail):
+for command in (demo, evaluate, predict, explain, export, produce, tail, dead_letters, topics):
     cli.command()(command)

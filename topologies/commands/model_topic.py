@@ -1,9 +1,9 @@
 """Finding the topic that a command is to read or write."""
 
-from topologies.boosted_vht.topic_setup import stored_names
 from topologies.kafka.admin import TopicSpec
 from topologies.kafka.connection import Connection
 from topologies.settings import Settings
+from topologies.settings_topic import stored_names
 from topologies.topics import SETTING_OF_TOPIC, Topics
 
 

@@ -39,3 +39,44 @@ def tail(
 
     kind = "dead_letters" if dead_letters else "metrics" if metrics else "predictions"
     print_events(settings_for_command(), kind, new, limit)
+
+
+def dead_letters(
+    kind: Annotated[
+        str | None, Option("--kind", metavar="KIND", help="List the dead letters of this kind.")
+    ] = None,
+    limit: Annotated[
+        int | None, Option(min=1, metavar="N", help="With --kind, stop after N.")
+    ] = None,
+    as_json: Annotated[
+        bool, Option("--json", help="Print one JSON object, or with --kind one for each.")
+    ] = False,
+) -> None:
+    """Count a model's dead letters by their kind of reason, most frequent first.
+
+    RIPARIAN_BROKER and RIPARIAN_MODEL say where.
+    """
+    if limit and kind is None:
+        raise RiparianError("--limit goes with --kind.")
+    from topologies.commands.dead_letters import print_kind, print_summary
+
+    if kind is None:
+        print_summary(settings_for_command(), as_json)
+    else:
+        print_kind(settings_for_command(), kind, limit, as_json)
+
+
+def topics(
+    principal: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Whom the ACLs are for.  [default: User:<sasl_username>]"),
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Print the topics and ACLs that a model needs, as a script for an administrator.
+
+    Give it the workers' settings. It needs no broker.
+    """
+    from topologies.commands.topics import print_topics
+
+    print_topics(settings_for_command(), principal, as_json)

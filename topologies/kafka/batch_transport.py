@@ -11,14 +11,14 @@ from typing import Any, NamedTuple, cast
 import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.consumer.fetcher import PartitionRecords
-from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
+from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, TopicAuthorizationFailedError
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
 from streams.errors import RiparianError
 from streams.ingest import SourceRecord
-from topologies.kafka.errors import DeniedError
+from topologies.kafka.errors import denial
 
 # One request fetches all of a broker's partitions, and a resumed one must wait for it to end.
 _FETCH_WAIT_MS = 50
@@ -197,8 +197,8 @@ class BatchConsumer(driver.Consumer):
         async with self._fetching:
             try:
                 fetched = await super()._getmany(active_partitions, timeout)
-            except TopicAuthorizationFailedError as error:
-                cast(BatchApp, self.app).on_denied(DeniedError(f"Read on topic {error.args[0]}"))
+            except (TopicAuthorizationFailedError, GroupAuthorizationFailedError) as error:
+                cast(BatchApp, self.app).on_denied(denial(error, "Read"))
                 return {}
             places = {each: self._place_of(each) for each in self._fetch_from}
             self._caught_up = {

@@ -149,8 +149,10 @@ class Checkpointer:
         try:
             if cuts:
                 await trim(self._connection, cuts)
-        except DeniedError as error:
-            log.debug("Not trimmed, as the worker said at its start: %s", error)
+        except DeniedError:
+            if not self._connection.is_trimming_denied:
+                log.warning(DeniedError("Delete on internal topics, which will grow untrimmed"))
+            self._connection.is_trimming_denied = True
         except (BrokerError, KafkaError) as error:
             log.warning("Internal topics were not trimmed, and will grow until they are: %s", error)
 

@@ -29,9 +29,12 @@ async def check_group(connection: Connection, group: str) -> None:
         raise DeniedError(f"Read on consumer group {group}")
 
 
-def check_trimming(specs: list[TopicSpec], facts: dict[str, TopicFacts]) -> None:
+def check_trimming(
+    connection: Connection, specs: list[TopicSpec], facts: dict[str, TopicFacts]
+) -> None:
     if denied := lacking("Delete", specs, facts):
         log.warning(DeniedError(f"Delete on {listed(denied)}, which will grow untrimmed"))
+        connection.is_trimming_denied = True
 
 
 async def check_configs(connection: Connection, specs: list[TopicSpec]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
-from topologies.kafka.diagnosis import why_unreachable
+from topologies.kafka.diagnosis import usable_brokers
 from topologies.kafka.errors import BrokerError, raise_if_denied
 from topologies.kafka.tls import tls_context
 from topologies.security_settings import SecuritySettings
@@ -25,9 +25,10 @@ logging.getLogger("aiokafka.conn").addFilter(lambda _: False)
 class Connection:
     def __init__(self, brokers: Sequence[str], security: SecuritySettings = _UNSECURED) -> None:
         self.brokers = list(brokers)
+        self.is_trimming_denied = False  # and the log has said so
         self._security = security
         self._tls = tls_context(security) if security.uses_tls else None
-        self._has_answered = False
+        self._usable: list[str] = []
 
     def credentials(self) -> dict[str, Any]:
         """By aiokafka's names. They hold the password, so they are for a client alone."""
@@ -42,17 +43,11 @@ class Connection:
         }
 
     def client(self, kind: Any, **options: Any) -> Any:
-        return kind(bootstrap_servers=self.brokers, **self.credentials(), **options)
+        return kind(bootstrap_servers=self._usable or self.brokers, **self.credentials(), **options)
 
     async def start(self, client: Any, if_brokers_answer: str | None = None) -> None:
-        """aiokafka only logs why it cannot connect, so the first start and a failed one ask."""
         try:
-            if not self._has_answered:
-                await self._check()
             await asyncio.wait_for(client.start(), _CONNECT_SECONDS)
-        except BrokerError:
-            await disconnect(client)
-            raise
         except (KafkaError, TimeoutError) as error:
             await disconnect(client)
             raise_if_denied(error, "Write")
@@ -61,6 +56,8 @@ class Connection:
 
     @asynccontextmanager
     async def connected(self, kind: Any, **options: Any) -> AsyncIterator[Any]:
+        if not self._usable:
+            await self._check()
         client = self.client(kind, **options)
         await self.start(client)
         try:
@@ -72,9 +69,8 @@ class Connection:
             await disconnect(client)
 
     async def _check(self) -> None:
-        if reason := await why_unreachable(self.brokers, self.credentials()):
-            raise BrokerError(reason) from None
-        self._has_answered = True
+        """aiokafka only logs why it cannot connect, so this asks at first and after a failure."""
+        self._usable = await usable_brokers(self.brokers, self.credentials())
 
 
 async def disconnect(client: Any) -> None:

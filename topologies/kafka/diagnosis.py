@@ -1,4 +1,4 @@
-"""Finding out why no broker can be used.
+"""Finding out which brokers can be used, or why none can.
 
 Kafka hangs up on most mistakes without a word. So a failed connection is followed by others that
 ask what the port does speak, and those never carry the password.
@@ -17,8 +17,10 @@ from aiokafka.protocol.admin import SaslHandShakeRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 from streams.errors import printable
+from topologies.kafka.errors import BrokerError
 
 _ANSWER_SECONDS, _FOLLOW_UP_SECONDS = 5, 2
+_PATIENCE_WITH_OTHERS_SECONDS = 1
 _WRONG_HOST_CODES = (62, 64)  # OpenSSL's, for a name and for an IP address
 _SET_PROTOCOL = "Set RIPARIAN_SECURITY_PROTOCOL to"
 
@@ -30,38 +32,48 @@ class _Failure(NamedTuple):
     error: Exception
 
 
-async def why_unreachable(brokers: Sequence[str], credentials: Credentials) -> str | None:
-    advertised, failures = await _ask_all(brokers, credentials)
-    if failures:
-        return await _explain(failures, credentials) or (
-            f"No Kafka broker answers at {', '.join(brokers)} ({_symptom(failures[0].error)}). "
+Answers = dict[str, list[str] | _Failure]  # by address: those that it advertises
+
+
+async def usable_brokers(brokers: Sequence[str], credentials: Credentials) -> list[str]:
+    """All but the silent ones, which would hold up a client that tries one after another."""
+    answers = await _ask_all(brokers, credentials, _PATIENCE_WITH_OTHERS_SECONDS)
+    if failures := _if_all_failed(answers):
+        raise BrokerError(
+            await _explain(failures, credentials)
+            or f"No Kafka broker answers at {', '.join(brokers)} ({_symptom(failures[0].error)}). "
             "Set RIPARIAN_BROKER to the host:port of one."
         )
     # Clients only learn the cluster's own addresses from those given, and then use its own.
-    if not advertised or set(advertised) <= set(brokers):
-        return None
-    _, failures = await _ask_all(advertised, credentials)
-    if not failures:
-        return None
-    return await _explain(failures, credentials) or (
-        f"The cluster at {', '.join(brokers)} sends its clients to {printable(advertised[0])}, "
-        f"where no broker answers ({_symptom(failures[0].error)}). Check its advertised.listeners."
-    )
+    advertised = next(each for each in answers.values() if isinstance(each, list))
+    untried = [] if any(isinstance(answers.get(each), list) for each in advertised) else advertised
+    if failures := _if_all_failed(await _ask_all(untried, credentials, 0)):
+        raise BrokerError(
+            await _explain(failures, credentials)
+            or f"The cluster at {', '.join(brokers)} sends its clients to "
+            f"{printable(failures[0].address)}, where no broker answers "
+            f"({_symptom(failures[0].error)}). Check its advertised.listeners."
+        )
+    return list(answers)
 
 
-async def _ask_all(
-    addresses: Sequence[str], credentials: Credentials
-) -> tuple[list[str], list[_Failure]]:
-    """The addresses that the first to answer advertises, or else how each has failed."""
-    attempts = [asyncio.create_task(_ask(address, credentials)) for address in addresses]
+async def _ask_all(addresses: Sequence[str], credentials: Credentials, patience: float) -> Answers:
+    """Once one has answered, the others get `patience` seconds more, or are left out."""
+    attempts = {each: asyncio.create_task(_ask(each, credentials)) for each in set(addresses)}
     try:
-        for attempt in asyncio.as_completed(attempts):
-            if not isinstance(answer := await attempt, _Failure):
-                return answer, []
+        for attempt in asyncio.as_completed(attempts.values()):
+            if isinstance(await attempt, list):
+                await asyncio.wait(attempts.values(), timeout=patience)
+                break
+        return {each: attempts[each].result() for each in addresses if attempts[each].done()}
     finally:
-        for each in attempts:
-            each.cancel()
-    return [], [failure for each in attempts if isinstance(failure := each.result(), _Failure)]
+        for task in attempts.values():
+            task.cancel()
+
+
+def _if_all_failed(answers: Answers) -> list[_Failure]:
+    failures = [each for each in answers.values() if isinstance(each, _Failure)]
+    return failures if len(failures) == len(answers) else []
 
 
 async def _ask(address: str, credentials: Credentials) -> list[str] | _Failure:
@@ -122,7 +134,7 @@ async def _reason(address: str, error: Exception, credentials: Credentials) -> s
         return _sasl_mismatch(broker, offered, mechanism, "SSL" if tls else "PLAINTEXT")
     if tls and isinstance(in_the_clear, list):
         protocol = "SASL_PLAINTEXT" if in_the_clear else "PLAINTEXT"
-        return f"{broker} does not use TLS on that port. Use its TLS port, or else {protocol}."
+        return f"{broker} does not use TLS. Use its TLS port. This one speaks {protocol}."
     if not tls and isinstance(over_tls, list | ssl.SSLCertVerificationError):
         return f"{broker} expects TLS. {_SET_PROTOCOL} SASL_SSL{'' if mechanism else ' or SSL'}."
     if tls and await _shakes_hands(address, tls, error):
@@ -136,7 +148,7 @@ async def _reason(address: str, error: Exception, credentials: Credentials) -> s
 def _sasl_mismatch(broker: str, offered: list[str], mechanism: str | None, base: str) -> str | None:
     choices = printable(" or ".join(sorted(offered)))
     if mechanism and not offered:
-        return f"{broker} does not use SASL on that port. Use its SASL port, or else {base}."
+        return f"{broker} does not use SASL. Use its SASL port. This one speaks {base}."
     if offered and not mechanism:
         return f"{broker} expects a SASL login, by {choices}. {_SET_PROTOCOL} SASL_{base}."
     if offered and mechanism not in offered:

@@ -35,7 +35,11 @@ class DeniedError(RiparianError):
 def raise_if_denied(error: BaseException | None, operation: str = "a right") -> None:
     if isinstance(error, ClusterAuthorizationFailedError):  # Only a producer's start can get it.
         raise DeniedError("Write on any topic, or IdempotentWrite on the cluster") from None
-    if error and (resource := _RESOURCES.get(type(error))):
-        names = error.args[0] if error.args else "of this model"
-        names = ", ".join(sorted(names)) if isinstance(names, set) else names
-        raise DeniedError(f"{operation} on {resource} {names}") from None
+    if error and type(error) in _RESOURCES:
+        raise denial(error, operation) from None
+
+
+def denial(error: BaseException, operation: str) -> DeniedError:
+    names = error.args[0] if error.args else "of this model"
+    names = ", ".join(sorted(names)) if isinstance(names, set) else names
+    return DeniedError(f"{operation} on {_RESOURCES[type(error)]} {names}")

@@ -53,6 +53,21 @@ class LogReader:
             elif clock() > deadline:
                 raise TimeoutError(f"reading {partition.topic}")
 
+    async def read_what_is_there(self, partition: TP) -> AsyncIterator[ConsumerRecord]:
+        """Up to its present end. Records that expire meanwhile are passed over."""
+        start, end = await self.span(partition)
+        while True:
+            try:
+                async for record in self.read(partition, start, end):
+                    start = record.offset + 1
+                    yield record
+                return
+            except RecordsGoneError:
+                first, _ = await self.span(partition)
+                if first <= start:
+                    return
+                start = first
+
 
 @asynccontextmanager
 async def log_reader(connection: Connection) -> AsyncIterator[LogReader]:

@@ -138,8 +138,9 @@ class RoleApp(BatchApp):
         return {each: at for role in self._roles for each, at in role.next_offsets.items()}
 
     def on_denied(self, error: RiparianError) -> None:
-        self._has_ended = True
-        Worker.stop_because(error)
+        if not self._has_ended:
+            self._has_ended = True
+            Worker.stop_because(error)
 
     async def _take_over_patiently(self, role: Role, partitions: set[TP]) -> None:
         """A broker that stalls is a common cause of a rebalance, and may not be well yet."""

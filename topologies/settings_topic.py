@@ -4,27 +4,54 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
 from pydantic import BaseModel, ValidationError
 
 from streams.errors import RiparianError
 from topologies.kafka.admin import TP
 from topologies.kafka.connection import Connection
 from topologies.kafka.logs import log_reader
+from topologies.kafka.topic_facts import describe
 from topologies.security_settings import variable
 from topologies.topics import SETTING_OF_TOPIC, Topics
 
 Record = TypeVar("Record", bound=BaseModel)
 
 
+class _Names(BaseModel):
+    topics: dict[str, str] = {}
+
+
 async def first_record(
     connection: Connection, topics: Topics, key: bytes | None, kind: type[Record]
 ) -> Record | None:
+    values = await _first_values(connection, topics)
+    return _parsed(values[key], kind, topics) if key in values else None
+
+
+async def stored_names(connection: Connection, topics: Topics) -> dict[str, str]:
+    """Those of the model's public topics, if it has started and this user may look."""
+    async with connection.connected(AIOKafkaAdminClient) as admin:
+        [facts] = (await describe(admin, [topics.settings])).values()
+    if not facts.partitions or "Read" in facts.denied:
+        return {}
+    values = (await _first_values(connection, topics)).values()
+    names = [_parsed(value, _Names, topics).topics for value in values]
+    return {kind: each[kind] for each in names for kind in SETTING_OF_TOPIC if kind in each}
+
+
+async def _first_values(connection: Connection, topics: Topics) -> dict[bytes | None, bytes]:
     partition = TP(topics.settings, 0)
+    values: dict[bytes | None, bytes] = {}
     async with log_reader(connection) as reader:
-        records = reader.read(partition, *await reader.span(partition))
-        values = [record.value async for record in records if record.key == key]
+        async for record in reader.read(partition, *await reader.span(partition)):
+            values.setdefault(record.key, record.value or b"")
+    return values
+
+
+def _parsed(value: bytes, kind: type[Record], topics: Topics) -> Record:
     try:
-        return kind.model_validate_json(values[0] or b"") if values else None
+        return kind.model_validate_json(value)
     except ValidationError:
         raise RiparianError(
             f"{topics.settings} was written by a newer Riparian, or by something else."

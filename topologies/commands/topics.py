@@ -1,0 +1,97 @@
+"""`riparian topics`: what an administrator must create for a model. It asks no broker."""
+
+import json
+import shlex
+from typing import NamedTuple
+
+from streams.errors import RiparianError
+from topologies.kafka.admin import TopicSpec
+from topologies.settings import Settings
+from topologies.topics import Topics
+
+_SOME_USER = "User:riparian"
+
+
+class Acl(NamedTuple):
+    resource: str  # as the options of kafka-acls.sh spell it
+    names: list[str]
+    operations: tuple[str, ...]
+    pattern: str = "literal"
+    needed_by: str = "workers"
+
+
+def print_topics(settings: Settings, principal: str | None, as_json: bool) -> None:
+    topics = Topics.of(settings.model, settings)
+    specs = topics.input_specs() + topics.output_specs() + topics.internal_specs(settings.slices)
+    acls = _acls(topics, specs)
+    principal = principal or (settings.sasl_username and f"User:{settings.sasl_username}")
+    if principal and not principal.isprintable():
+        raise RiparianError("The principal's name has a character that cannot be printed.")
+    if principal and ":" not in principal:
+        principal = f"User:{principal}"
+    if as_json:
+        listing = [_as_object(spec) for spec in specs]
+        acl_listing = [acl._asdict() for acl in acls]
+        print(json.dumps({"topics": listing, "principal": principal, "acls": acl_listing}))
+    else:
+        print("\n".join(_script(settings, specs, acls, principal)))
+
+
+def _acls(topics: Topics, specs: list[TopicSpec]) -> list[Acl]:
+    """One for each name, since a prefix would also cover another model's topics."""
+    by_rights: dict[tuple[str, ...], list[str]] = {}
+    for spec in specs:
+        by_rights.setdefault(spec.rights, []).append(spec.name)
+    acls = [
+        *(Acl("topic", names, rights) for rights, names in by_rights.items()),
+        Acl("group", [topics.group], ("Read",)),
+        Acl("transactional-id", [topics.transactional_prefix], ("Write",), "prefixed"),
+    ]
+    if not topics.is_named("instances"):
+        acls.append(Acl("topic", [topics.instances], ("Write",), needed_by="riparian produce"))
+    return acls
+
+
+def _as_object(spec: TopicSpec) -> dict[str, object]:
+    return {
+        "name": spec.name,
+        "create": spec.named_by is None,
+        "partitions": None if spec.named_by else spec.partitions,
+        "configs": spec.config or {},
+    }
+
+
+def _script(
+    settings: Settings, specs: list[TopicSpec], acls: list[Acl], principal: str | None
+) -> list[str]:
+    def command(tool: str, *arguments: str) -> str:
+        words = [tool, "--bootstrap-server", ",".join(settings.broker), *arguments]
+        return f'{shlex.join(words)} "$@"'
+
+    lines = [
+        f'# The topics and ACLs of model "{settings.model}", with {settings.slices} slices.',
+        "# Save this, and run it as an administrator: sh FILE --command-config admin.properties",
+        "set -e",
+        "",
+        "# Input and output topics may have more partitions. The others need exactly these.",
+    ]
+    for spec in specs:
+        if spec.named_by:
+            lines.append(f"# {spec.name} is yours ({spec.named_by}), and must exist.")
+            continue
+        create = ["--create", "--if-not-exists", "--topic", spec.name]
+        create += ["--partitions", str(spec.partitions)]
+        for key, value in (spec.config or {}).items():
+            create += ["--config", f"{key}={value}"]
+        lines.append(command("kafka-topics.sh", *create))
+    lines += ["", "# ACLs, if the cluster checks them. Delete is for trimming internal topics."]
+    if not principal:
+        lines.append(f"# {_SOME_USER} stands for the workers' principal, which --principal names.")
+    for acl in acls:
+        if acl.needed_by != "workers":
+            lines.append(f"# Only `{acl.needed_by}` needs this one.")
+        allow = ["--add", "--allow-principal", principal or _SOME_USER]
+        allow += [word for each in acl.operations for word in ("--operation", each)]
+        allow += [word for name in acl.names for word in (f"--{acl.resource}", name)]
+        lines.append(command("kafka-acls.sh", *allow, "--resource-pattern-type", acl.pattern))
+    return lines
