@@ -1,15 +1,25 @@
 """A worker that cannot go on says why, and exits."""
 
+import socket
+
 import pytest
 
 from tests.support.broker import unused_address
 from tests.support.cluster import Model, instance_records
 from tests.support.data import mixed_stream
+from topologies.kafka.connection import Connection
 
 
 def test_an_unreachable_broker_is_one_line(tmp_path):
     with unused_address() as address, Model(address, tmp_path) as model:
         assert f"No Kafka broker answers at {address}" in model.start_worker().last_words()
+
+
+def test_a_silent_broker_among_those_given_holds_up_no_client(model):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        model.connection = Connection([f"127.0.0.1:{silent.getsockname()[1]}", model.broker])
+        for _ in range(10):  # Each client tries them in a random order.
+            model.list_topics()
 
 
 def test_a_bad_setting_is_one_line(tmp_path):

@@ -14,17 +14,20 @@ from tests.support.data import ROOT
 class LocalBroker:
     """One from `scripts/kafka`, which a test may restart or stop."""
 
+    def __init__(self, *options):
+        self._options = options
+
     def __enter__(self):
         self._directory = tempfile.TemporaryDirectory()
-        self.address = self.run("start").splitlines()[-1]
+        self.address = self.run("start", *self._options).splitlines()[-1]
         return self
 
     def __exit__(self, *_):
         self.run("stop")
         self._directory.cleanup()
 
-    def run(self, command):
-        script = [sys.executable, ROOT / "scripts" / "kafka", command]
+    def run(self, *command):
+        script = [sys.executable, ROOT / "scripts" / "kafka", *command]
         environment = os.environ | {"KAFKA_DIR": self._directory.name}
         return subprocess.check_output(script, env=environment, text=True)
 

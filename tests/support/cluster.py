@@ -116,9 +116,9 @@ class Model:
         self.workers.append(Worker(command, self.environment(**settings), directory))
         return self.workers[-1]
 
-    def start_worker(self, faust=BIN / "faust", **settings):
+    def start_worker(self, faust=BIN / "faust", level="info", **settings):
         return self.start(
-            [faust, "-A", "topologies.boosted_vht", "worker", "-l", "info"], **settings
+            [faust, "-A", "topologies.boosted_vht", "worker", "-l", level], **settings
         )
 
     def wait_until_each_reads_one_slice(self, workers):
@@ -155,6 +155,19 @@ class Model:
         group, partition = f"riparian.{self.name}", TopicPartition(f"{self.name}.{topic}", 0)
         offsets = self._administer(lambda admin: admin.list_consumer_group_offsets(group))
         return offsets[partition].offset if partition in offsets else 0
+
+    def commit(self, topic, offset, note):
+        async def send():
+            partition = TopicPartition(f"{self.name}.{topic}", 0)
+            group = {"group_id": f"riparian.{self.name}", "enable_auto_commit": False}
+            async with self.consumer(**group) as consumer:
+                consumer.assign([partition])
+                await consumer.commit({partition: (offset, note)})
+
+        asyncio.run(send())
+
+    def list_topics(self):
+        return self._administer(lambda admin: admin.list_topics())
 
     def _administer(self, request):
         async def send():
