@@ -61,6 +61,7 @@ class FileDates:
         codes = set(filter(self._is_categorical, set(block.names)))
         is_code = np.fromiter(map(codes.__contains__, block.names), np.bool_)
         features = np.flatnonzero(may_be_times(texts) & starts & ~is_code)
+        features = features[~np.isinf(parted(texts.take(features)).seconds)]
         spelled, example = parted(texts.take(features)), None
         firsts = features[np.unique(spelled.date_of_text, return_index=True)[1]].tolist()
         choices = list(map(days_meant_by, spelled.dates))

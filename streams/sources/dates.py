@@ -19,13 +19,15 @@ HINT = r"\d:\d\d|\d[-/.]\d\d?[-/.]\d|\d[-/ ]?[A-Za-z]{3,9}\.?,?[-/ ]?\d\d|\d, ?\
 HINT += r"|[A-Za-z]{3}\.?[-/ ]\d\d?[a-z]{0,2},?[-/ ]\d\d|\d[a-z]{2} [A-Za-z]{3}"
 
 _EPOCH = date(1970, 1, 1)
-_LONGEST_TEXT = 64
-_ZONE = r"(?: ?(?:z|utc|gmt|[a-z]{1,3}[sd]t|[cew]et))?(?: ?[+-]\d\d(?::?\d\d)?)?(?:\[[\w/+-]+\])?"
-_TIME = r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d|60)(?:[.,]\d+)?)?"
+_LONGEST_TEXT = 128
+_ZONE = (
+    r"(?: ?(?:z|utc|gmt|[a-z]{1,3}[sd]t|[cew]et))?(?: ?[+-]\d\d(?::?\d\d)?)?(?:\[[\w/+-]{1,40}\])?"
+)
+_TIME = r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d|60)(?:[.,]\d{1,12})?)?"
 _HALF = r"(?:[ \x{a0}\x{202f}]?(?P<half>[ap])\.?m\.?)?"
-_DATE_AND_TIME = rf"(?i)^(?P<date>.*?)(?:(?:^|,? +|,? at |[t:_]){_TIME}{_HALF}{_ZONE})?$"
+_DATE_AND_TIME = rf"(?i)^(?P<date>.*?)(?:(?:^|,? {{1,3}}|,? at |[t:_]){_TIME}{_HALF}{_ZONE})?$"
 # What machines write. Arrow reads it several times faster than the patterns above.
-_USUAL = r"^[1-9]\d{3}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?$"
+_USUAL = r"^[1-9]\d{3}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,12})?(Z|[+-]\d\d:\d\d)?)?$"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6"
 
 _MONTHS = "january february march april may june july august september october november december"

@@ -152,6 +152,7 @@ def settled(texts, **settings):
 def test_a_later_date_of_a_file_shows_the_order_of_the_earlier_ones():
     texts = ["1/2/2026 10:00", "shop", "10-12-14", "13/2/26", "03-04-2026"]
     assert settled(texts) == ["2026-02-01 10:00", "shop", "10-12-14", "2026-02-13", "2026-04-03"]
+    assert settled(["1/31/26 25:00"]) == ["1/31/26 25:00"]
     assert settled(["1/2/2026", "1/13/2026"]) == ["2026-01-02", "2026-01-13"]
 
 
