@@ -7,7 +7,9 @@ import pytest
 
 from streams.events.codec import encode
 from streams.events.rounds import QuestionBlock
-from streams.limits import MAX_BLOCK_BYTES
+from streams.limits import MAX_BLOCK_BYTES, MAX_FEATURES
+from streams.state import State
+from streams.trees.aggregator import Aggregator
 from streams.trees.explanation import explain
 from streams.trees.settings import LearnerSettings
 from tests.support.data import sparse_stream
@@ -26,6 +28,18 @@ def test_slices_batches_and_a_restart_change_no_byte():
     first = EmbeddedModel(LearnerSettings(), 3)
     lines = lines_of(first.run(blocks[:40]))
     assert lines + lines_of(EmbeddedModel(first.snapshot(), 2).run(blocks[40:])) == expected
+
+
+def test_a_checkpoint_resumes_with_its_open_questions():
+    blocks = blocks_of(STREAM[:1_000], 500)
+    whole, half = (Transcript(each, LearnerSettings(), 1) for each in (blocks, blocks[:1]))
+    [state] = half.aggregator.on_checkpoint()
+    assert len(state.arrays["asked.candidates"])
+    resumed = Aggregator(LearnerSettings(), 1)
+    resumed.resume(State.unpacked(state.packed(), state.settled))
+    for answers in whole.answers:
+        list(resumed.on_answers(answers))
+    assert lines_of(resumed.on_input(blocks[1])) == lines_of(whole.outputs)[500:]
 
 
 def test_columns_beyond_16_bits_are_split_on_and_explained():
@@ -58,15 +72,14 @@ def test_many_questions_about_many_columns_are_cut_to_fit_a_message(cell):
 
 
 @pytest.mark.parametrize("kind", ["flags", "counts", "scaled"])
-@pytest.mark.parametrize(("columns", "filled"), [(100, 0.1)])
-def test_a_table_learns_as_well_with_its_zeros_left_out(kind, columns, filled):
+def test_a_table_learns_as_well_with_its_zeros_left_out(kind):
     rng = np.random.default_rng(0)
-    table = (rng.random((3_000, columns)) < filled) * 1.0
+    table = (rng.random((3_000, 100)) < 0.1) * 1.0
     if kind != "flags":
         table *= rng.geometric(0.6, table.shape)
     if kind == "scaled":
         table /= 1 + np.linalg.norm(table, axis=1, keepdims=True)
-    sums = table @ rng.normal(size=columns)
+    sums = table @ rng.normal(size=100)
     rows = [{f"c{at}": cell for at, cell in enumerate(row)} for row in table.tolist()]
     dense = list(zip(rows, (sums > np.median(sums)).tolist(), strict=True))
     sparse = [({name: x for name, x in row.items() if x}, label) for row, label in dense]
@@ -87,3 +100,13 @@ def test_a_time_that_few_rows_have_keeps_its_linear_term():
     rows = [(rng.randrange(10), rng.randrange(1_000)) for _ in range(4_000)]
     stream = [({f"at{column}": 1.7e12 + time}, time > 500) for column, time in rows]
     assert accuracy(stream, 1_000, max_leaves=1) > 0.9
+
+
+def test_the_widest_rows_of_texts_fit_the_messages_of_one_slice():
+    """Three kinds of row are the most that do not count as sparse."""
+    kinds = [{f"{kind}{at}": "text" for at in range(MAX_FEATURES)} for kind in "abc"]
+    stream = [(kinds[row % 3], row % 2) for row in range(9)]
+    run = Transcript(blocks_of(stream), LearnerSettings(), 1)
+    [asked] = [each for each in run.outputs if isinstance(each, QuestionBlock)]
+    assert len(asked.text_columns) == 3 * MAX_FEATURES
+    assert max(len(encode(each)) for each in run.inputs[0]) < MAX_BLOCK_BYTES + 1_000
