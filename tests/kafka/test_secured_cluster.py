@@ -37,8 +37,10 @@ def test_a_user_who_may_not_create_topics_runs_a_model_over_tls_and_sasl(tmp_pat
             "sasl_password": PASSWORD,
             "ssl_cafile": broker.files / "ca.pem",
         }
+        wrong = login | {"sasl_password": WRONG_PASSWORD, "sasl_mechanism": "PLAIN"}
+        doomed = model.start_worker(level="debug", **wrong)
         each_way_in_works_and_each_mistake_is_named(broker, login)
-        a_wrong_password_is_one_line(model, login)
+        a_wrong_password_is_one_line(doomed, wrong)
         administrator = Administrator(model.connection, output_of("topics", **login))
         missing_topics_point_to_the_command(administrator, login)
         each_missing_right_is_named(administrator, login, caplog)
@@ -106,9 +108,7 @@ def each_way_in_works_and_each_mistake_is_named(broker, login):
         assert words in refusal(mistake, list_topics)
 
 
-def a_wrong_password_is_one_line(model, login):
-    wrong = login | {"sasl_password": WRONG_PASSWORD, "sasl_mechanism": "PLAIN"}
-    worker = model.start_worker(level="debug", **wrong)
+def a_wrong_password_is_one_line(worker, wrong):
     assert "refuses the password" in error_of("tail", **wrong)
     assert "refuses the password" in worker.last_words()
     assert WRONG_PASSWORD not in worker.log

@@ -102,7 +102,10 @@ def secured_broker(directory):
         *(f"--property={key}={value}" for key, value in properties.items()),
         *(f"--scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)),
     ]
-    with LocalBroker(*options) as broker:
+    # It lives too briefly for Java's optimising compiler to pay.
+    with LocalBroker(
+        *options, JDK_JAVA_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+    ) as broker:
         yield SimpleNamespace(plain=broker.address, files=directory, **addresses)
 
 
@@ -158,10 +161,12 @@ class Administrator:
     def _send(self, request, acls):
         async def send():
             async with self._connection.connected(AIOKafkaAdminClient) as admin:
+                requests = []
                 for resource, name, pattern, principal, operation in acls:
                     where = (RESOURCES[resource], name, PATTERNS[pattern])
                     what = (principal, "*", OPERATIONS[operation], ALLOW)
-                    await admin._send_request(request(*where, *what))
+                    requests.append(admin._send_request(request(*where, *what)))
+                await asyncio.gather(*requests)
             await asyncio.sleep(0.2)  # for the broker to apply them
 
         asyncio.run(send())
