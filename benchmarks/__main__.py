@@ -11,9 +11,11 @@ from benchmarks import (
     oza_accuracy,
     oza_speed,
     rare_class,
+    reading,
     recovery,
     regression,
     slices,
+    sparse,
     speed,
     startup,
 )
@@ -28,6 +30,8 @@ BENCHMARKS = {
     "regression": regression.run,
     "speed": speed.run,
     "endurance": endurance.run,
+    "sparse": sparse.run,
+    "reading": reading.run,
     "oza-accuracy": oza_accuracy.run,
     "oza-speed": oza_speed.run,
     "kafka": over_kafka.run_throughput,
@@ -39,7 +43,7 @@ BENCHMARKS = {
     "slices": slices.run,
     "startup": startup.run,
 }
-NEED_NO_DATA = {"generators", "endurance", "waiting", "slices", "startup"}
+NEED_NO_DATA = {"generators", "endurance", "sparse", "waiting", "slices", "startup"}
 
 
 def main():
