@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -44,15 +43,11 @@ class Ingest:
         fields: FieldSettings | None = None,
         schemas: Schemas | None = None,
     ) -> None:
-        self.is_regression = is_regression
         self._topics = (instances_topic, labels_topic)
         self._fields = fields or FieldSettings()
         self._schemas = schemas
+        self.reader = RecordReader(self._fields, self._fields.is_flat, is_regression)
         self.tombstones = 0
-
-    @cached_property
-    def reader(self) -> RecordReader:
-        return RecordReader(self._fields, self._fields.is_flat, self.is_regression)
 
     def on_records(self, sources: Int32s, records: Sequence[SourceRecord]) -> Iterator[bytes]:
         places: list[int] = []

@@ -7,14 +7,14 @@ import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
-from pydantic import SecretStr
 
 from streams.errors import RiparianError
 from tests.support.broker import unused_address
-from tests.support.registry import PASSWORD, USER, Registry
+from tests.support.registry import PASSWORD, USER, Registry, settings_for
 from tests.support.runs import Record
 from tests.support.shapes import as_avro, orders
-from topologies.schema_registry import RegistryAccess, SchemaRegistry
+from topologies.schema_registry import SchemaRegistry
+from topologies.security_settings import SecuritySettings
 
 [ORDER] = orders(1)
 
@@ -26,7 +26,7 @@ def server():
 
 
 def client_of(url, password=PASSWORD, patience_seconds=30):
-    return SchemaRegistry(RegistryAccess(url, USER, SecretStr(password)), patience_seconds)
+    return SchemaRegistry(SecuritySettings(**settings_for(url, password)), patience_seconds)
 
 
 def fetch(registry, *values):

@@ -5,14 +5,12 @@ import logging
 import time
 from collections.abc import Sequence
 from itertools import chain
-from pathlib import Path
-from typing import Any, NamedTuple
-
-from pydantic import SecretStr
+from typing import Any
 
 from streams.errors import RiparianError
 from streams.ingest import SourceRecord
 from streams.sources.wire_format import Schemas
+from topologies.security_settings import SecuritySettings
 
 _REQUEST_SECONDS = 5
 # A bad id that thousands of records share costs one request.
@@ -22,13 +20,6 @@ _NOT_FOUND_CODES = (40401, 40402, 40403)  # subject, version, schema
 log = logging.getLogger("riparian")
 
 
-class RegistryAccess(NamedTuple):
-    url: str
-    username: str | None = None
-    password: SecretStr | None = None
-    cafile: Path | None = None
-
-
 class _OutageError(RiparianError):
     """The registry may answer later."""
 
@@ -36,7 +27,7 @@ class _OutageError(RiparianError):
 class SchemaRegistry:
     """A record is a dead letter only if the registry says that it has no such schema."""
 
-    def __init__(self, access: RegistryAccess, patience_seconds: float) -> None:
+    def __init__(self, settings: SecuritySettings, patience_seconds: float) -> None:
         try:
             import fastavro  # noqa: F401
             from confluent_kafka.schema_registry import SchemaRegistryClient
@@ -44,20 +35,19 @@ class SchemaRegistry:
             raise RiparianError(
                 'A schema registry needs the extra "avro". In the clone, run: pip install ".[avro]"'
             ) from None
-        options: dict[str, Any] = {"url": access.url, "timeout": _REQUEST_SECONDS, "max.retries": 0}
-        if access.username and access.password:
-            options["basic.auth.user.info"] = (
-                f"{access.username}:{access.password.get_secret_value()}"
-            )
-        if access.cafile:
-            options["ssl.ca.location"] = str(access.cafile)
+        self._url, self._patience_seconds = settings.schema_registry, patience_seconds
+        options: dict[str, Any] = {"url": self._url, "timeout": _REQUEST_SECONDS, "max.retries": 0}
+        if password := settings.schema_registry_password:
+            user = settings.schema_registry_username
+            options["basic.auth.user.info"] = f"{user}:{password.get_secret_value()}"
+        if settings.schema_registry_cafile:
+            options["ssl.ca.location"] = str(settings.schema_registry_cafile)
         try:
             self._client = SchemaRegistryClient(options)
         except (OSError, ValueError) as error:
             raise RiparianError(f"The schema registry's settings cannot be used: {error}") from None
         self.schemas = Schemas()
         self.problem: str | None = None
-        self._url, self._patience_seconds = access.url, patience_seconds
         self._absent_until: dict[int, float] = {}
 
     async def check(self) -> None:
@@ -101,7 +91,7 @@ class SchemaRegistry:
             if status in (401, 403):
                 raise RiparianError(
                     f"The schema registry at {self._url} refuses this user (HTTP {status}). "
-                    "Check schema_registry_username and schema_registry_password."
+                    "Check RIPARIAN_SCHEMA_REGISTRY_USERNAME and RIPARIAN_SCHEMA_REGISTRY_PASSWORD."
                 ) from None
             raise _OutageError(f"The schema registry at {self._url} gives HTTP {status}.") from None
         except Exception as error:  # The client passes on those of whichever HTTP library it has.

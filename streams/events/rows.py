@@ -144,7 +144,7 @@ class RejectedRecord(NamedTuple):
     value_preview: str
     truncated: bool
     timestamp_ms: int
-    kind: str = "not_json"
+    kind: str
 
 
 class Tick(NamedTuple):

@@ -124,7 +124,7 @@ class Aggregator:
 
     def resume(self, state: State) -> None:
         for name in _COUNTS:
-            setattr(self, name, state.facts.get(name, 0))
+            setattr(self, name, state.facts[name])
         self._marks = SourceMarks(dict(state.facts["marks"]))
         self._reported = state.facts["reported"]
         self.vocabulary.restore(Words(state.facts["labels"], state.facts["features"]))

@@ -25,6 +25,14 @@ _ROUTES = {
 }
 
 
+def settings_for(url, password=PASSWORD):
+    return {
+        "schema_registry": url,
+        "schema_registry_username": USER,
+        "schema_registry_password": password,
+    }
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         path = urlsplit(self.path).path

@@ -116,8 +116,9 @@ class AggregatorRole:
         outputs = (self._predictions, self._dead_letters, self._metrics)
         await asyncio.gather(*(topic.find_ends() for topic in outputs))
 
+        inputs = (self._topics.instances, self._topics.labels)
         self._aggregator = Aggregator(
-            stored.learner, settings.slices, settings.explain, stored.join
+            stored.learner, settings.slices, settings.explain, stored.join, inputs
         )
         if start.state:
             self._aggregator.resume(start.state)

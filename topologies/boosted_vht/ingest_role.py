@@ -9,6 +9,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 from faust.types import TP
 
+from streams.errors import printable
 from streams.events.rows import source_of
 from streams.ingest import Ingest, SourceRecord
 from streams.merging import UNKNOWN_TIME, TimeMerger
@@ -18,6 +19,7 @@ from topologies.kafka.connection import Connection
 from topologies.kafka.outbox import Outbox
 from topologies.kafka.role import Bookmarks
 from topologies.kafka.topic_facts import describe
+from topologies.schema_registry import SchemaRegistry
 from topologies.settings import Settings
 from topologies.topics import Topics
 
@@ -29,20 +31,35 @@ log = logging.getLogger("riparian")
 
 
 class IngestRole:
-    stored: StoredInputs  # is set before the worker joins
-
     def __init__(self, connection: Connection, topics: Topics, settings: Settings) -> None:
         self.input_topics = [spec.name for spec in topics.input_specs()]
         self.next_offsets: dict[TP, int] = {}
-        self.processor = Ingest(topics.instances, topics.labels)
         self._connection = connection
         self._topics = topics
+        self._settings = settings
+        self._registry: SchemaRegistry | None = None
         self.outbox = Outbox(connection)
         slack = max(_LEAST_SLACK_SECONDS, _SLACK_SHARE_OF_WAIT * settings.label_wait_seconds)
         self._merger = TimeMerger(round(1_000 * slack))
         self._elsewhere: dict[TP, int | None] = {}  # the next timestamp of other workers' sources
         self._looked_at = self._logged_at = 0.0
-        self._tombstones_logged = 0
+        self._tombstones_logged = self._doubts_logged = 0
+
+    async def check_registry(self) -> None:
+        if self._settings.schema_registry:
+            self._registry = SchemaRegistry(self._settings, self._settings.patience_seconds)
+            await self._registry.check()
+
+    def prepare(self, stored: StoredInputs, is_regression: bool) -> None:
+        """Before the worker joins."""
+        self._stored = stored
+        self._ingest = Ingest(
+            self._topics.instances,
+            self._topics.labels,
+            is_regression,
+            self._settings.fields,
+            self._registry.schemas if self._registry else None,
+        )
 
     async def take_over(self, partitions: set[TP], consumer: BatchConsumer) -> None:
         self._consumer = consumer
@@ -58,6 +75,8 @@ class IngestRole:
         self._elsewhere = dict.fromkeys(others, UNKNOWN_TIME)
 
     async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
+        if self._registry:
+            await self._registry.fetch_for(records)
         self._merger.add(self._source(partition), records)
         self.next_offsets[partition] = records[-1].offset + 1
         await self._release()
@@ -71,12 +90,7 @@ class IngestRole:
                 times = {each: note.partition(" ")[2] for each, note in notes.items()}
                 self._elsewhere |= {each: int(ms) if ms else None for each, ms in times.items()}
         await self._release()
-        if (
-            self.processor.tombstones > self._tombstones_logged
-            and now > self._logged_at + _LOG_SECONDS
-        ):
-            self._tombstones_logged, self._logged_at = self.processor.tombstones, now
-            log.info("%d tombstones skipped", self.processor.tombstones)
+        self._log_news(now)
 
     def is_full(self, partition: TP) -> bool:
         return self._merger.is_full(self._source(partition))
@@ -87,7 +101,7 @@ class IngestRole:
             source = self._source(partition)
             held = self._merger.first_held_offset(source)
             next_time = self._merger.next_time(source, source in behind)
-            note = f"{self.stored.mark} {'' if next_time is None else next_time}"
+            note = f"{self._stored.mark} {'' if next_time is None else next_time}"
             bookmarks[partition] = (next_offset if held is None else held, note)
         return bookmarks
 
@@ -97,7 +111,16 @@ class IngestRole:
             await self._consumer.try_commit(self.bookmarks())
 
     def problem(self) -> str | None:
-        return None
+        return self._registry.problem if self._registry else None
+
+    def _log_news(self, now: float) -> None:
+        doubts, tombstones = list(self._ingest.reader.doubts.values()), self._ingest.tombstones
+        for doubt in doubts[self._doubts_logged :]:
+            log.warning(printable(doubt))
+        self._doubts_logged = len(doubts)
+        if tombstones > self._tombstones_logged and now > self._logged_at + _LOG_SECONDS:
+            self._tombstones_logged, self._logged_at = tombstones, now
+            log.info("%d tombstones skipped", tombstones)
 
     async def _release(self) -> None:
         while True:
@@ -106,7 +129,7 @@ class IngestRole:
             sources, records = self._merger.release(self._behind(), elsewhere, now_ms)
             if not records:
                 return
-            for encoded in self.processor.on_records(sources, records):
+            for encoded in self._ingest.on_records(sources, records):
                 await self.outbox.send(self._topics.sequenced, 0, encoded)
 
     def _behind(self) -> list[int]:
@@ -120,7 +143,7 @@ class IngestRole:
         earliest = (await self._consumer.earliest_offsets(partition))[partition]
         wanted, note = await self._consumer.bookmark(partition) or (None, "")
         # An offset with no note was set by hand, and stands.
-        if wanted is None or (note and not note.startswith(self.stored.mark)):
+        if wanted is None or (note and not note.startswith(self._stored.mark)):
             wanted = await self._beginning(partition)
         if wanted is not None and wanted < earliest:
             log.warning(
@@ -132,8 +155,8 @@ class IngestRole:
         return max(earliest, wanted or 0)
 
     async def _beginning(self, partition: TP) -> int | None:
-        if not self.stored.beginnings:
+        if not self._stored.beginnings:
             return None
         async with self._connection.connected(AIOKafkaAdminClient) as admin:
             [facts] = (await describe(admin, [partition.topic])).values()
-        return self.stored.first_offset(partition, facts.id)
+        return self._stored.first_offset(partition, facts.id)

@@ -37,14 +37,16 @@ def build_app(settings: Settings) -> RoleApp:
             log.warning(warning)
         if "aggregator" in settings.roles and settings.expired_label is not None:
             check_expired_label(settings, _learner_if_new(settings))
+        if "ingest" in settings.roles:
+            await ingest.check_registry()
         facts = await set_up_topics(connection, settings, topics)
         if "aggregator" in settings.roles:
             aggregator.stored = await store_or_compare(connection, settings, topics, facts)
-        if "ingest" in settings.roles:
-            ingest.stored = await store_inputs(connection, topics, settings.start_at, facts)
         stored = await read_settings(connection, topics)
         learner = stored.learner if stored else settings.learner
-        ingest.processor.is_regression = learner.task == "regression"
+        if "ingest" in settings.roles:
+            inputs = await store_inputs(connection, topics, settings.start_at, facts)
+            ingest.prepare(inputs, learner.task == "regression")
         log.info("Loading the kernels. The first start compiles them, for a minute or two.")
         # Otherwise the first instance would wait for the compiler.
         await asyncio.to_thread(compile_worker_kernels, learner.preset)
