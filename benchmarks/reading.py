@@ -17,6 +17,7 @@ from tests.support.data import STREAMS, read_stream
 from tests.support.files import write_table
 
 PASSES = 3
+GMSC = STREAMS / "gmsc.csv.gz"
 FORMATS = ("csv", "jsonl", "parquet", "arff", "sparse.arff", "libsvm")
 
 
@@ -28,9 +29,11 @@ def run():
 
 
 def _scaling(directory):
-    header, rows = gzip.decompress((STREAMS / "gmsc.csv.gz").read_bytes()).split(b"\n", 1)
+    header, rows = gzip.decompress(GMSC.read_bytes()).split(b"\n", 1)
     print_header("`evaluate` on gmsc", "rows", "seconds, start-up aside", "peak MB")
     figures = []
+    # The compiler's time and memory would flatter the ratios.
+    subprocess.run([BIN / "riparian", "evaluate", GMSC], check=True, capture_output=True)
     for copies in (3, 30):
         with (path := directory / "long.csv").open("wb") as file:
             file.writelines([header, b"\n", *[rows] * copies])

@@ -1,27 +1,30 @@
-"""CSV files, parsed by Arrow a chunk at a time. Cells are read as text and then tagged."""
+"""CSV files, a chunk at a time. Cells that are not plain numbers are respelled and tagged."""
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from streams.arrays import Booleans, Int32s, Int64s
-from streams.errors import UnusableRecordError
+from streams.errors import RiparianError, UnusableRecordError
 from streams.events.public import Label
 from streams.events.rows import RowBlock
-from streams.sources.cells import Cells, pack_cells, tag_strings
+from streams.limits import MAX_RECORD_BYTES
+from streams.sources.cells import pack_cells, tag_strings
 from streams.sources.csv_layout import find_layout
 from streams.sources.csv_numbers import NumberSpelling, UnclearNumberError
-from streams.sources.csv_records import CsvRecords
-from streams.sources.parts import mask_of
+from streams.sources.csv_scan import Scan, scan
+from streams.sources.labels import number_of
+from streams.sources.parts import as_numbers, mask_of
 from streams.sources.reader import Reader
 from streams.sources.reading import BadRowError, Reading
 from streams.sources.roles import Roles, spelled_label
 from streams.sources.text_chunks import Chunk, TextChunks
 
+_TRIAL_BYTES = 1 << 13
 _DECIMAL_COMMA = re.compile(r"^(\s*-?[0-9]+),([0-9]+\s*)$")
 
 
@@ -31,13 +34,12 @@ class CsvFile(Reader):
         self._text = text
         self._layout = find_layout(reading, text)
         self._spelling = NumberSpelling(reading.decimal, self._layout.separator)
-        self._records = CsvRecords(reading, self._layout.separator)
         given = self._layout.names
         # No given name starts with a space, so these cannot clash.
         self._columns = [name or f" column {at + 1}" for at, name in enumerate(given)]
         self._roles = Roles(reading, [name for name in given if name])
         self._roles.check(self._columns)
-        self._features = list(filter(self._roles.is_feature, self._columns))
+        self._is_feature = np.array(list(map(self._roles.is_feature, self._columns)))
         self.target = self._roles.target
 
     @property
@@ -45,102 +47,111 @@ class CsvFile(Reader):
         return self._columns
 
     def blocks(self) -> Iterator[RowBlock]:
-        body = (chunk.after(self._layout.header_line) for chunk in self._text)
-        for chunk in self._records.whole_rows(body):
-            batch, places = self._parse(chunk)
-            is_data = ~(self._is_empty(batch) | self._is_header(batch))
-            if not is_data.all():
-                batch, places = batch.filter(is_data), places[is_data]
+        rest = Chunk(0, b"")  # a row with a quoted cell that goes on in the next chunk
+        for chunk in self._text:
+            chunk = chunk.after(self._layout.header_line)
+            if rest.data:
+                chunk = Chunk(rest.first_line, rest.data + chunk.data)
+            self._look_for_decimal_mark(chunk.data)
+            found = self._without_headers(chunk.data)
             try:
-                if len(batch):
-                    yield self._pack(batch)
+                if len(found.row_positions):
+                    yield self._pack(found)
             except BadRowError as error:
-                line = self._records.line_of(chunk, int(places[error.row]))
+                line = chunk.line_at(int(found.row_positions[error.row]))
                 raise self._reading.error_at(line, error.problem) from None
+            rest = Chunk(0, chunk.data[found.end :])
+            if rest.data:
+                rest = rest._replace(first_line=chunk.line_at(found.end))
+            if found.ragged_width:
+                raise self._ragged_error(rest, found.ragged_width)
+            if len(rest.data) > MAX_RECORD_BYTES:
+                break
+        if rest.data:
+            problem = "a quote opens in this row and is not closed."
+            raise self._reading.error_at(rest.first_line, problem)
 
-    def _parse(self, chunk: Chunk) -> tuple[pa.RecordBatch, Int64s]:
-        """The rows that have a cell for each column, and their places among all of the chunk's."""
-        skipped: list[int] = []
-        ragged: list[pa.csv.InvalidRow] = []
+    def _scan(self, data: bytes) -> Scan:
+        return scan(data, self._layout.separator, self._spelling.decimal, self._is_feature)
 
-        def on_ragged_row(row: pa.csv.InvalidRow) -> str:
-            if row.text.replace(self._layout.separator, "").strip():
-                ragged.append(row)
-                return "error"
-            skipped.append(row.number - 1)
-            return "skip"
+    def _look_for_decimal_mark(self, data: bytes) -> None:
+        """Until it is known, fractions are texts, which are slow. A few rows mostly show it."""
+        if self._spelling.decimal is None:
+            found = self._scan(data[: data.rfind(b"\n", 0, _TRIAL_BYTES) + 1])
+            with suppress(BadRowError):
+                self._respelled(*self._texts_of(found, self._is_feature))
 
-        try:
-            table = pa.csv.read_csv(
-                pa.BufferReader(chunk.data),
-                pa.csv.ReadOptions(
-                    use_threads=False,  # Arrow knows a bad row's number only without threads.
-                    block_size=len(chunk.data) + 1,
-                    column_names=self._columns,
-                ),
-                pa.csv.ParseOptions(
-                    delimiter=self._layout.separator,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,  # so that they count towards line numbers
-                    invalid_row_handler=on_ragged_row,
-                ),
-                pa.csv.ConvertOptions(
-                    column_types=dict.fromkeys(self._columns, pa.string()), check_utf8=False
-                ),
-            )
-        except pa.ArrowInvalid as error:
-            if not ragged:
-                raise self._reading.error_at(chunk.first_line, f"from here on: {error}") from None
-            raise self._reading.error_at(
-                self._records.line_of(chunk, ragged[0].number - 1),
-                f"{ragged[0].actual_columns} cells, where the header on line "
-                f"{self._layout.header_line} has {len(self._columns)}: {ragged[0].text[:80]!r}",
-            ) from None
-        batches = table.combine_chunks().to_batches() or [
-            pa.RecordBatch.from_pylist([], table.schema)
-        ]
-        return batches[0], np.delete(np.arange(len(table) + len(skipped)), skipped)
+    def _without_headers(self, data: bytes) -> Scan:
+        """Files that were joined repeat their header. Those rows are made blank."""
+        found = self._scan(data)
+        if not len(rows := self._header_rows(found)):
+            return found
+        blanked, positions = bytearray(data), np.append(found.row_positions, found.end)
+        for start, stop in zip(positions[rows], positions[rows + 1], strict=True):
+            blanked[start:stop] = b" " * (stop - start - 1) + b"\n"
+        return self._scan(bytes(blanked))
 
-    def _is_empty(self, batch: pa.RecordBatch) -> Booleans:
-        return _rows_that_spell(batch, dict.fromkeys(reversed(self._columns), ""), " \t\xa0")
-
-    def _is_header(self, batch: pa.RecordBatch) -> Booleans:
-        """Files that were joined repeat their header."""
-        names = [name for name in self._layout.names if name]
+    def _header_rows(self, found: Scan) -> Int64s:
+        names, width = self._layout.names, len(self._columns)
         # Columns named 0, 1, 2 may hold just those values.
-        is_words = any(map(str.isalpha, "".join(names)))
-        return _rows_that_spell(batch, {name: name for name in names}, ' "') & is_words
+        rows = np.arange(len(found.row_positions) * any(map(str.isalpha, "".join(names))))
+        for column in np.flatnonzero(list(map(bool, names))):
+            if not len(rows):
+                break
+            cells = rows * width + column
+            is_same = found.numbers[cells] == number_of(names[column])
+            places = found.text_cells.searchsorted(cells)
+            is_text = found.text_cells.searchsorted(cells, "right") > places
+            if is_text.any():
+                texts = pc.utf8_trim(found.texts.take(places[is_text]), ' "')
+                is_same[is_text] = mask_of(pc.equal(texts, names[column]))
+            rows = rows[is_same]
+        return rows
 
-    def _pack(self, batch: pa.RecordBatch) -> RowBlock:
+    def _pack(self, found: Scan) -> RowBlock:
+        rows, width = len(found.row_positions), len(self._columns)
+
         def column(name: str) -> pa.Array:
+            texts, cells = self._texts_of(found, np.arange(width) == self._columns.index(name))
             is_class = name == self.target and not self._reading.is_regression
             if is_class or name == self._reading.id:
-                return batch[name]
-            strings, codes = self._respelled(batch, [name])
-            return strings.take(codes)
+                return texts
+            distinct, codes = self._respelled(texts, cells)
+            return distinct.take(codes)
 
-        return self._roles.block(self._cells(batch), column, self._label)
-
-    def _cells(self, batch: pa.RecordBatch) -> Cells:
-        rows, width = len(batch), len(self._features)
-        strings, codes = self._respelled(batch, self._features)
-        return pack_cells(
-            self._features,
+        texts, cells = self._texts_of(found, self._is_feature)
+        distinct, codes = self._respelled(texts, cells)
+        tagged, values = tag_strings(distinct).take(codes), as_numbers(found.numbers)
+        values.numbers[cells], values.text_codes[cells] = tagged.numbers, tagged.text_codes
+        packed = pack_cells(
+            self._columns,
             np.arange(rows + 1) * width,
             np.tile(np.arange(width, dtype=np.int32), rows),
-            tag_strings(strings).take(codes.reshape(width, rows).T.ravel()),
+            values._replace(texts=tagged.texts),
         )
+        return self._roles.block(packed, column, self._label)
 
-    def _respelled(self, batch: pa.RecordBatch, names: list[str]) -> tuple[pa.Array, Int32s]:
-        """Distinct texts, and each cell's place among them, column after column."""
-        # Most cells repeat, so each rule runs on the distinct ones.
-        distinct = pa.concat_arrays(batch.select(names).columns).dictionary_encode()
+    def _texts_of(self, found: Scan, columns: Booleans) -> tuple[pa.Array, Int64s]:
+        is_wanted = np.tile(columns, len(found.row_positions))[found.text_cells]
+        return found.texts.filter(is_wanted), found.text_cells[is_wanted]
+
+    def _respelled(self, texts: pa.Array, cells: Int64s) -> tuple[pa.Array, Int32s]:
+        # Most texts repeat, so each rule runs on the distinct ones.
+        distinct = texts.dictionary_encode()
         codes = distinct.indices.to_numpy()
         try:
             return self._spelling.respell(distinct.dictionary), codes
         except UnclearNumberError as error:
-            column, row = divmod(int(np.argmax(codes == error.index)), len(batch))
-            raise BadRowError(row, f'column "{names[column]}" has {error}') from None
+            row, column = divmod(int(cells[np.argmax(codes == error.index)]), len(self._columns))
+            raise BadRowError(row, f'column "{self._columns[column]}" has {error}') from None
+
+    def _ragged_error(self, rest: Chunk, cells: int) -> RiparianError:
+        text = rest.data.partition(b"\n")[0].decode()
+        return self._reading.error_at(
+            rest.first_line,
+            f"{cells} cells, where the header on line {self._layout.header_line} "
+            f"has {len(self._columns)}: {text[:80]!r}",
+        )
 
     def _label(self, text: str) -> Label | None:
         if "\n" in text.strip():
@@ -148,12 +159,3 @@ class CsvFile(Reader):
         if self._spelling.decimal == ",":
             text = _DECIMAL_COMMA.sub(r"\1.\2", text)
         return spelled_label(text)
-
-
-def _rows_that_spell(batch: pa.RecordBatch, texts: dict[str, str], padding: str) -> Booleans:
-    found = np.ones(len(batch), np.bool_)
-    for name, text in texts.items():
-        found &= mask_of(pc.equal(pc.utf8_trim(batch[name], padding), text))
-        if not found.any():
-            break
-    return found

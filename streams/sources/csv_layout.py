@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from streams.sources.text_chunks import TextChunks
 
 _SEPARATORS = "\t;|,"  # On a tie the first wins: commas also occur in numbers and names.
 _SAMPLE_LINES = 60
+_SAMPLE_CELLS, _FEWEST_VOTERS = 1_500, 10  # to tell which columns hold numbers
 _SEPARATOR_LINE = re.compile(
     r'"?sep=([\t -!#-/:-@^|~])"?\s*', re.IGNORECASE
 )  # Excel reads and writes it
@@ -38,15 +39,15 @@ class _Row(NamedTuple):
 
     @property
     def number_columns(self) -> set[int]:
-        return {column for column, cell in enumerate(self.cells) if _NUMBERLIKE.fullmatch(cell)}
+        return set(compress(range(len(self.cells)), map(_NUMBERLIKE.fullmatch, self.cells)))
 
 
 def find_layout(reading: Reading, text: TextChunks) -> Layout:
     skipped = (reading.header_line or 1) - 1
     lines = text.first_lines(skipped + _SAMPLE_LINES)
-    separators = _SEPARATORS
+    separators = [each for each in _SEPARATORS if any(each in line for line in lines)] or [","]
     if lines and (declared := _SEPARATOR_LINE.fullmatch(lines[0])):
-        separators, skipped = declared[1], max(skipped, 1)
+        separators, skipped = [declared[1]], max(skipped, 1)
     tables = {separator: _parse(lines[skipped:], separator, skipped) for separator in separators}
     separator = max(tables, key=lambda separator: _regularity(tables[separator]))
     rows = tables[separator]
@@ -99,7 +100,7 @@ def _find_header(reading: Reading, rows: list[_Row]) -> _Row:
         if row.number_columns and row.distinct_cells > 2 and not _numbers_count_up(row):
             start = max(range(at), key=lambda above: (table[above].distinct_cells, above))
             break
-    header, data = table[start], table[start + 1 :]
+    header, data = table[start], table[start + 1 :][: max(_FEWEST_VOTERS, _SAMPLE_CELLS // width)]
 
     votes = Counter(column for row in data[1:] or data for column in row.number_columns)
     numeric = {column for column, count in votes.items() if 2 * count > len(data)}

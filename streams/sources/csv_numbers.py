@@ -38,7 +38,8 @@ class NumberSpelling:
         self.decimal = decimal
 
     def respell(self, strings: pa.Array) -> pa.Array:
-        strings = pc.utf8_trim_whitespace(strings)
+        if len(strings := pc.utf8_trim_whitespace(strings)) == 0:
+            return strings
         if self.decimal == ".":
             suspects = pc.invert(pc.match_substring_regex(strings, NUMBER))
             numberlike = pc.match_substring_regex(strings.filter(suspects), _NUMBERLIKE)

@@ -15,7 +15,7 @@ from streams.sources.reading import Reading
 
 ARRAY_ADVICE = " If the file is one JSON array, jq -c '.[]' makes JSON Lines of it."
 
-_CHARACTERS_PER_CHUNK = 1 << 20
+_CHARACTERS_PER_CHUNK = MAX_RECORD_BYTES // 4  # A character takes up to four bytes.
 _END_OF_FILE_MARK = "\x1a"  # of DOS
 
 
@@ -24,7 +24,8 @@ class Chunk(NamedTuple):
     data: bytes  # every line ends in "\n"
 
     def after(self, line: int) -> "Chunk":
-        skipped = max(0, line + 1 - self.first_line)
+        if (skipped := line + 1 - self.first_line) <= 0:
+            return self
         return Chunk(self.first_line + skipped, self.data.split(b"\n", skipped)[-1])
 
     def line_at(self, position: int) -> int:
@@ -68,15 +69,13 @@ class TextChunks:
         text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n").removesuffix(_END_OF_FILE_MARK)
         if not text:
             return None
-        chunk = Chunk(self._next_line, self._encoded(text.removesuffix("\n") + "\n"))
-        line_ends = np.flatnonzero(np.frombuffer(chunk.data, np.uint8) == ord("\n"))
-        if len(long := np.flatnonzero(np.diff(line_ends, prepend=-1) > MAX_RECORD_BYTES + 1)):
-            line = self._next_line + int(long[0])
-            problem = (
-                f"longer than {MAX_RECORD_BYTES:,} bytes.{ARRAY_ADVICE * text.startswith('[')}"
-            )
-            raise self._reading.error_at(line, problem)
-        self._next_line += len(line_ends)
+        chunk = Chunk(self._next_line, self._encoded(text if text[-1] == "\n" else text + "\n"))
+        self._next_line += int(np.count_nonzero(np.frombuffer(chunk.data, np.uint8) == ord("\n")))
+        # Only the last line can be longer than a chunk.
+        if len(chunk.data) - chunk.data.rfind(b"\n", 0, -1) - 2 > MAX_RECORD_BYTES:
+            advice = ARRAY_ADVICE * text.startswith("[")
+            problem = f"longer than {MAX_RECORD_BYTES:,} bytes.{advice}"
+            raise self._reading.error_at(self._next_line - 1, problem)
         return chunk
 
     def _encoded(self, text: str) -> bytes:

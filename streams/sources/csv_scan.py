@@ -1,0 +1,163 @@
+"""CSV text split into cells, with plain numbers read on the way.
+
+Arrow's reader takes longer over a wide table of numbers than learning from it does, and it counts
+rows where an error needs lines. The rules are Excel's: a quote opens only at the start of a cell.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streams.arrays import Booleans, Bytes, Floats, Int32s, Int64s
+from streams.compiled import inlined, kernel
+
+_NEWLINE, _QUOTE, _SPACE, _PLUS, _MINUS, _ZERO, _NINE, _E = b'\n" +-09e'
+_NO_MARK = 0
+_LOWER_CASE_BIT = 32
+_NO_BREAK_SPACE = tuple("\xa0".encode())
+# A whole number of so few digits and these powers are exact, so one division rounds correctly.
+_EXACT_DIGITS = 15
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(_EXACT_DIGITS + 1)])
+
+
+class Scan(NamedTuple):
+    """Whole rows that are not empty. Cell `c` is in row `c // width`."""
+
+    row_positions: Int64s  # in the text
+    numbers: Floats  # NaN in a cell that is empty or among `texts`
+    texts: pa.Array
+    text_cells: Int64s
+    end: int  # where the first row starts that is ragged or has an open quote, if any does
+    ragged_width: int  # or 0
+
+
+class _Output(NamedTuple):
+    row_positions: Int64s
+    numbers: Floats
+    characters: Bytes
+    text_starts: Int32s
+    text_cells: Int64s
+    is_number: Booleans  # by text: one that is too long for the kernel to read exactly
+
+
+def scan(data: bytes, separator: str, decimal: str | None, are_numbers_read: Booleans) -> Scan:
+    """`data` ends with a newline. Other columns give a text for every cell, even an empty one."""
+    most = len(data) + 1
+    out = _Output(
+        np.empty(most, np.int64),
+        np.empty(most),
+        np.empty(most, np.uint8),
+        np.empty(most, np.int32),
+        np.empty(most, np.int64),
+        np.empty(most, np.bool_),
+    )
+    mark = ord(decimal) if decimal else _NO_MARK
+    rows, count, end, ragged_width = _scan(
+        np.frombuffer(data, np.uint8), ord(separator), mark, are_numbers_read, out
+    )
+    texts = pa.StringArray.from_buffers(
+        count, *map(pa.py_buffer, (out.text_starts, out.characters))
+    )
+    numbers, cells = out.numbers[: rows * len(are_numbers_read)], out.text_cells[:count]
+    if (is_number := out.is_number[:count]).any():
+        long = pc.replace_substring(texts.filter(is_number), ",", ".")
+        numbers[cells[is_number]] = long.cast(pa.float64()).to_numpy()
+        texts, cells = texts.filter(~is_number), cells[~is_number]
+    return Scan(out.row_positions[:rows], numbers, texts, cells, end, ragged_width)
+
+
+@kernel
+def _scan(
+    data: Bytes, separator: int, mark: int, are_numbers_read: Booleans, out: _Output
+) -> tuple[int, int, int, int]:
+    row_positions, numbers, characters, text_starts, text_cells, is_number = out
+    width = len(are_numbers_read)
+    at = rows = texts = text_starts[0] = 0
+    while at < len(data):
+        row_start, texts_before, column, is_blank = at, texts, 0, True
+        while column == 0 or data[at - 1] != _NEWLINE:
+            number, end, is_plain = np.nan, at, False
+            if column < width and are_numbers_read[column]:
+                number, end = _number_at(data, at, separator, mark)
+                is_plain = data[end] == separator or data[end] == _NEWLINE
+            if is_plain and (end == at or number == number):
+                is_blank &= end == at
+            else:
+                start = text_starts[texts]
+                end, stop = _copy_text(data, at, separator, characters, start)
+                if end == len(data):
+                    return rows, texts_before, row_start, 0
+                is_blank = is_blank and _is_blank(characters, start, stop)
+                number, text_cells[texts], is_number[texts] = (
+                    np.nan,
+                    rows * width + column,
+                    is_plain,
+                )
+                texts += 1
+                text_starts[texts] = stop
+            numbers[rows * width + column] = number
+            at, column = end + 1, column + 1
+        if is_blank:
+            texts = texts_before
+        elif column != width:
+            return rows, texts_before, row_start, column
+        else:
+            row_positions[rows] = row_start
+            rows += 1
+    return rows, texts, at, 0
+
+
+@inlined
+def _number_at(data: Bytes, start: int, separator: int, mark: int) -> tuple[float, int]:
+    """A number, or NaN if it cannot be read exactly, and its end, which is `start` for none."""
+    first = start + (data[start] == _MINUS and separator != _MINUS)
+    whole, at = _digits_at(data, first, 0)
+    digits, decimals = at - first, 0
+    if data[at] == mark and mark != separator and digits > 0:
+        point = at
+        whole, at = _digits_at(data, point + 1, whole)
+        decimals = at - point - 1
+    if digits == 0:
+        return np.nan, start
+    if data[at] | _LOWER_CASE_BIT == _E:
+        first = at + 1 + (data[at + 1] != separator and data[at + 1] in (_PLUS, _MINUS))
+        _, at = _digits_at(data, first, 0)
+        return np.nan, at if at > first else start
+    if digits + decimals > _EXACT_DIGITS:
+        return np.nan, at
+    number = whole / _POWERS_OF_TEN[decimals]
+    return number if first == start else -number, at
+
+
+@inlined
+def _digits_at(data: Bytes, at: int, whole: int) -> tuple[int, int]:
+    while True:
+        character = data[np.uint64(at)]
+        if character < _ZERO or character > _NINE:
+            return whole, at
+        whole, at = 10 * whole + (character - _ZERO), at + 1
+
+
+@inlined
+def _copy_text(data: Bytes, at: int, separator: int, out: Bytes, stop: int) -> tuple[int, int]:
+    """Where the cell ends, which for an open quote is past the data, and where its copy does."""
+    is_quoted = data[at] == _QUOTE
+    at += is_quoted
+    while at < len(data) and (is_quoted or not (data[at] == separator or data[at] == _NEWLINE)):
+        if is_quoted and data[at] == _QUOTE:
+            at += 1
+            is_quoted = data[at] == _QUOTE
+            if not is_quoted:
+                continue
+        out[stop] = data[at]
+        at, stop = at + 1, stop + 1
+    return at, stop
+
+
+@inlined
+def _is_blank(characters: Bytes, start: int, stop: int) -> bool:
+    while start < stop and (characters[start] <= _SPACE or characters[start] in _NO_BREAK_SPACE):
+        start += 1
+    return start == stop
