@@ -2,8 +2,8 @@
 
 import gzip
 import json
-import os
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -19,6 +19,11 @@ from tests.support.files import write_table
 PASSES = 3
 GMSC = STREAMS / "gmsc.csv.gz"
 FORMATS = ("csv", "jsonl", "parquet", "arff", "sparse.arff", "libsvm")
+# A child's peak starts at the size of its parent, so a small parent has to stand between.
+WITH_PEAK = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
 def run():
@@ -37,10 +42,9 @@ def _scaling(directory):
     for copies in (3, 30):
         with (path := directory / "long.csv").open("wb") as file:
             file.writelines([header, b"\n", *[rows] * copies])
-        command = [BIN / "riparian", "evaluate", path, "--json"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-            report = json.loads(process.stdout.read())
-            megabytes = os.wait4(process.pid, 0)[2].ru_maxrss / 1_000
+        command = [sys.executable, "-c", WITH_PEAK, BIN / "riparian", "evaluate", path, "--json"]
+        printed, kilobytes = subprocess.check_output(command).rsplit(maxsplit=1)
+        report, megabytes = json.loads(printed), int(kilobytes) / 1_000
         figures.append((report["rows"] / report["rows_per_second"], megabytes))
         print_row(f"{copies} times over", report["rows"], f"{figures[-1][0]:.1f}", megabytes)
     seconds, memory = (large / small for small, large in zip(*figures, strict=True))
