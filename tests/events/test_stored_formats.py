@@ -15,7 +15,9 @@ from streams.trees.settings import LearnerSettings
 from tests.support.data import ROOT
 from tests.support.record_fixture import MODELS
 from tests.support.runs import assert_nearly_equal, lines_of
+from topologies.boosted_vht.stored_inputs import StoredInputs
 from topologies.boosted_vht.stored_settings import StoredSettings
+from topologies.kafka.admin import TP
 from topologies.kafka.snapshots import SNAPSHOT_VERSION, content_of, read_manifest
 
 every_fixture = pytest.mark.parametrize(
@@ -45,6 +47,13 @@ def test_aggregator_replays_to_the_stored_predictions(fixture):
     assert_nearly_equal(lines_of(outputs), expected)
     [letter] = aggregator.on_input(rejected)
     assert (letter.offset, letter.value_preview) == (200, "not JSON")
+
+
+@every_fixture
+def test_a_model_knows_its_topics_and_where_it_began(fixture):
+    settings, inputs = stored(fixture, "settings")
+    assert StoredSettings.model_validate_json(settings).topics == {"predictions": "scores"}
+    assert StoredInputs.model_validate_json(inputs).first_offset(TP("orders", 1), "id") == 7
 
 
 @every_fixture

@@ -18,6 +18,7 @@ from tests.support.cluster import instance_records
 from tests.support.data import ROOT, mixed_stream, numeric_stream
 from tests.support.late import label, sequenced, with_labels_late
 from tests.support.runs import Record, Transcript, blocks_of, ingest_all, lines_of, trained
+from topologies.boosted_vht.stored_inputs import Beginning, StoredInputs
 from topologies.boosted_vht.stored_settings import StoredSettings
 from topologies.kafka.snapshots import SNAPSHOT_VERSION, Manifest, Part
 
@@ -38,8 +39,15 @@ def _topics(stream, settings):
     records = [Record(offset, *keyed) for offset, keyed in enumerate(values)]
     rejected, rows = ingest_all(records)
     run = Transcript([decode(rows)], settings, slices=2)
+    inputs = StoredInputs(
+        topics={"instances": "orders", "labels": "none"},
+        start_at="latest",
+        beginnings={"orders": Beginning(topic_id="id", offsets=[5, 7])},
+        mark="0badc0de",
+    )
+    own = StoredSettings(learner=settings, topics={"predictions": "scores"})
     topics = {
-        "settings": [StoredSettings(learner=settings).model_dump_json()],
+        "settings": [own.model_dump_json(), inputs.model_dump_json()],
         "sequenced": [rejected, rows],
         "slices-and-control-0": map(encode, run.inputs[0]),
         "slices-and-control-1": map(encode, run.inputs[1]),

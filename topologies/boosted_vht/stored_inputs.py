@@ -3,6 +3,7 @@
 import logging
 import secrets
 import time
+from typing import Literal
 
 from aiokafka import AIOKafkaConsumer
 from pydantic import BaseModel
@@ -27,6 +28,7 @@ class Beginning(BaseModel):
 
 
 class StoredInputs(BaseModel):
+    version: Literal[1] = 1
     topics: dict[str, str]
     start_at: StartAt
     beginnings: dict[str, Beginning]  # by topic
