@@ -13,6 +13,8 @@ from streams.errors import RiparianError
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A failure, or a power cut, leaves an earlier file as it was."""
+    if path == Path("-"):
+        raise RiparianError("Name a file to write, or /dev/stdout, rather than -.")
     try:
         if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
             with path.open("wb") as output:

@@ -1,5 +1,6 @@
 """Arrow's typed and nested columns as the values and dotted names that JSON would give."""
 
+import re
 import uuid
 from collections.abc import Callable, Iterator
 
@@ -10,19 +11,31 @@ import pyarrow.compute as pc
 from streams.arrays import Int64s
 from streams.limits import MAX_FEATURES
 from streams.sources.cells import composed, tag_strings
-from streams.sources.parts import Part, as_numbers, renumbered
+from streams.sources.parts import Part, as_numbers, mask_of, renumbered
 from streams.sources.reading import BadRowError, refuse_first
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_SPARK_VECTOR = re.compile(
+    r"struct<type: int8[ \w]*, size: int32, indices: list<\w+: int32[ \w]*>, "
+    r"values: list<\w+: double[ \w]*>>"
+)
 
 
 def is_nested(kind: pa.DataType) -> bool:
     return bool(pa.types.is_nested(kind))
 
 
+def is_spark_vector(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_struct(kind) and _SPARK_VECTOR.fullmatch(str(kind)))
+
+
+def _has_fields(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_struct(kind)) and not is_spark_vector(kind)
+
+
 def struct_fields(name: str, values: pa.Array) -> Iterator[tuple[str, pa.Array]]:
     values = _unwrapped(values)
-    if not pa.types.is_struct(values.type):
+    if not _has_fields(values.type):
         yield composed(name), values
         return
     for field, inner in zip(values.type, values.flatten(), strict=True):
@@ -40,7 +53,7 @@ def parts_of(
     if not any(map(is_wanted, names)):
         return
     values = _unwrapped(values)
-    if pa.types.is_struct(values.type):
+    if _has_fields(values.type):
         for suffix, inner in struct_fields("", values):
             yield from parts_of(inner, [name + suffix for name in names], rows, columns, is_wanted)
     elif is_nested(values.type):
@@ -68,6 +81,11 @@ def plain(values: pa.Array, name: str, rows: Int64s) -> pa.Array:
         return values
     if pa.types.is_floating(kind) or pa.types.is_null(kind):
         return values.cast(pa.float64())
+    if pa.types.is_decimal(kind) and kind.scale == 0:  # Warehouses write keys so.
+        try:
+            return values.cast(pa.int64())
+        except pa.ArrowInvalid:
+            return values.cast(pa.string())
     if pa.types.is_decimal(kind):  # Through text, it rounds as the same digits do in CSV.
         return values.cast(pa.string()).cast(pa.float64())
     if pa.types.is_duration(kind):
@@ -89,6 +107,8 @@ def _unwrapped(values: pa.Array) -> pa.Array:
 def _items(values: pa.Array, name: str, rows: Int64s) -> tuple[pa.Array, Int64s, list[str], Int64s]:
     """What lists or maps hold, which of them holds each item, and the items' keys."""
     kind = values.type
+    if is_spark_vector(kind):
+        return _vector_items(values, name, rows)
     if pa.types.is_map(kind):
         values = values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
     lengths = pc.list_value_length(values).fill_null(0).to_numpy().astype(np.int64)
@@ -102,6 +122,24 @@ def _items(values: pa.Array, name: str, rows: Int64s) -> tuple[pa.Array, Int64s,
     keys, items = items.flatten()
     distinct = plain(keys, name, rows[owners]).cast(pa.string()).dictionary_encode()
     return items, owners, distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
+
+
+def _vector_items(
+    values: pa.Array, name: str, rows: Int64s
+) -> tuple[pa.Array, Int64s, list[str], Int64s]:
+    """Spark makes each row dense or sparse as is shorter, so zeros are left out of both."""
+    _, _, indices, numbers = values.flatten()
+    items, owners, _, places = _items(numbers, name, rows)
+    is_sparse = mask_of(indices.is_valid())
+    refuse_first(
+        mask_of(pc.not_equal(pc.list_value_length(indices), pc.list_value_length(numbers))),
+        lambda _: f'column "{name}" has a vector with more or fewer indices than values.',
+        rows,
+    )
+    places[is_sparse[owners]] = indices.filter(numbers.is_valid()).flatten().fill_null(0)
+    is_kept = mask_of(pc.not_equal(items, 0))
+    keys, key_of_item = renumbered(places[is_kept])
+    return items.filter(is_kept), owners[is_kept], list(map(str, keys.tolist())), key_of_item
 
 
 def _iso_texts(values: pa.Array) -> pa.Array:

@@ -14,7 +14,7 @@ NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 NOT_TEXT = -1
 
 NO_VALUE_WORDS = frozenset(
-    {"", "?", "n/a", "nan", "null"}
+    {"", "?", "n/a", "nan", "null", "<na>", r"\n"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
 _INFINITIES = [sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +13,10 @@ from streams.events.public import Label
 from streams.events.rows import RowBlock
 from streams.limits import MAX_RECORD_BYTES
 from streams.sources.cells import pack_cells, tag_strings
+from streams.sources.csv_doubts import CsvDoubts
 from streams.sources.csv_layout import find_layout
 from streams.sources.csv_numbers import NumberSpelling, UnclearNumberError
-from streams.sources.csv_scan import Scan, scan
+from streams.sources.csv_scan import STRAY_QUOTE, Scan, scan
 from streams.sources.labels import number_of
 from streams.sources.parts import as_numbers, mask_of
 from streams.sources.reader import Reader
@@ -34,12 +34,11 @@ class CsvFile(Reader):
         self._text = text
         self._layout = find_layout(reading, text)
         self._spelling = NumberSpelling(reading.decimal, self._layout.separator)
-        given = self._layout.names
-        # No given name starts with a space, so these cannot clash.
-        self._columns = [name or f" column {at + 1}" for at, name in enumerate(given)]
-        self._roles = Roles(reading, [name for name in given if name])
-        self._roles.check(self._columns)
+        self._columns = self._layout.columns
+        self._roles = Roles(reading, list(filter(None, self._layout.names)))
+        self._roles.check(self._columns, self._columns[self._layout.has_index :])
         self._is_feature = np.array(list(map(self._roles.is_feature, self._columns)))
+        self._is_feature[0] &= not self._layout.has_index
         self.target = self._roles.target
 
     @property
@@ -48,6 +47,7 @@ class CsvFile(Reader):
 
     def blocks(self) -> Iterator[RowBlock]:
         rest = Chunk(0, b"")  # a row with a quoted cell that goes on in the next chunk
+        doubts = CsvDoubts(self._reading.name, self._layout)
         for chunk in self._text:
             chunk = chunk.after(self._layout.header_line)
             if rest.data:
@@ -56,6 +56,7 @@ class CsvFile(Reader):
             found = self._without_headers(chunk.data)
             try:
                 if len(found.row_positions):
+                    doubts.look_at(chunk, found)
                     yield self._pack(found)
             except BadRowError as error:
                 line = chunk.line_at(int(found.row_positions[error.row]))
@@ -63,23 +64,23 @@ class CsvFile(Reader):
             rest = Chunk(0, chunk.data[found.end :])
             if rest.data:
                 rest = rest._replace(first_line=chunk.line_at(found.end))
-            if found.ragged_width:
-                raise self._ragged_error(rest, found.ragged_width)
+            if found.fault:
+                raise self._error_of_row(rest, found.fault)
             if len(rest.data) > MAX_RECORD_BYTES:
                 break
         if rest.data:
-            problem = "a quote opens in this row and is not closed."
-            raise self._reading.error_at(rest.first_line, problem)
+            raise self._error_of_row(rest, 0)
+        self.warnings = doubts.warnings()
 
     def _scan(self, data: bytes) -> Scan:
-        return scan(data, self._layout.separator, self._spelling.decimal, self._is_feature)
+        separator, decimal = self._layout.separator, self._spelling.decimal
+        return scan(data, separator, decimal, self._is_feature, self._reading.quotes)
 
     def _look_for_decimal_mark(self, data: bytes) -> None:
         """Until it is known, fractions are texts, which are slow. A few rows mostly show it."""
         if self._spelling.decimal is None:
             found = self._scan(data[: data.rfind(b"\n", 0, _TRIAL_BYTES) + 1])
-            with suppress(BadRowError):
-                self._respelled(*self._texts_of(found, self._is_feature))
+            self._spelling.try_on(self._texts_of(found, self._is_feature)[0])
 
     def _without_headers(self, data: bytes) -> Scan:
         """Files that were joined repeat their header. Those rows are made blank."""
@@ -145,13 +146,21 @@ class CsvFile(Reader):
             row, column = divmod(int(cells[np.argmax(codes == error.index)]), len(self._columns))
             raise BadRowError(row, f'column "{self._columns[column]}" has {error}') from None
 
-    def _ragged_error(self, rest: Chunk, cells: int) -> RiparianError:
+    def _error_of_row(self, rest: Chunk, fault: int) -> RiparianError:
         text = rest.data.partition(b"\n")[0].decode()
-        return self._reading.error_at(
-            rest.first_line,
-            f"{cells} cells, where the header on line {self._layout.header_line} "
-            f"has {len(self._columns)}: {text[:80]!r}",
-        )
+        if fault > 0:
+            problem = (
+                f"{fault} cells, where the header on line {self._layout.header_line} "
+                f"has {len(self._columns)}: {text[:80]!r}."
+            )
+        else:
+            end = "closes in the middle of a cell" if fault == STRAY_QUOTE else "is not closed"
+            problem = f"a quote opens in this row and {end}."
+        if '\\"' in text and self._reading.quotes == "doubled":
+            problem += ' If \\" stands for a quote, as Spark writes it, pass --quotes backslash.'
+        elif fault <= 0:
+            problem += " If quotes are plain text in this file, pass --quotes none."
+        return self._reading.error_at(rest.first_line, problem)
 
     def _label(self, text: str) -> Label | None:
         if "\n" in text.strip():

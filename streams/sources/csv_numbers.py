@@ -1,5 +1,8 @@
 """Numbers as spreadsheets write them, such as `1.234,5` and `(12.50)`, respelled plainly."""
 
+from contextlib import suppress
+from copy import copy
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -22,9 +25,10 @@ _PATTERNS = {
 
 
 class UnclearNumberError(Exception):
-    def __init__(self, index: int, text: str) -> None:
+    def __init__(self, index: int, text: str, doubtful: str | None = None) -> None:
+        whose = f'so the mark of "{doubtful}"' if doubtful else "whose mark"
         super().__init__(
-            f'the number "{text}", whose mark may be a decimal one or part thousands. '
+            f'the number "{text}", {whose} may be a decimal one or part thousands. '
             'Pass --decimal "." or --decimal ",".'
         )
         self.index = index
@@ -36,6 +40,16 @@ class NumberSpelling:
     def __init__(self, decimal: str | None, separator: str) -> None:
         self._separator = separator
         self.decimal = decimal
+        self._is_given = decimal is not None
+        self._doubtful: str | None = None  # such as 1.234, once one is read
+        self._has_points = separator == ","  # Whatever else shows, they are usual there.
+
+    def try_on(self, sample: pa.Array) -> None:
+        """Between commas, a sample is too little to show a decimal comma."""
+        with suppress(UnclearNumberError):
+            (trial := copy(self)).respell(sample.unique())
+            if trial.decimal == "." or not (self._separator == "," or self._doubtful):
+                self.decimal = trial.decimal
 
     def respell(self, strings: pa.Array) -> pa.Array:
         if len(strings := pc.utf8_trim_whitespace(strings)) == 0:
@@ -53,7 +67,8 @@ class NumberSpelling:
         cleaned = pc.utf8_normalize(originals, "NFKC")
         for pattern, replacement in _SIGNS_AND_SYMBOLS:
             cleaned = pc.replace_substring_regex(cleaned, pattern, replacement)
-        self.decimal = self.decimal or self._find_decimal_mark(cleaned, suspects)
+        if not self._is_given and self.decimal != ".":
+            self._weigh_marks(cleaned, suspects)
         mark = self.decimal or "."
         plain = pc.replace_substring(
             pc.replace_substring_regex(cleaned, _GROUP_MARKS[mark], ""), mark, "."
@@ -61,16 +76,35 @@ class NumberSpelling:
         is_number = pc.match_substring_regex(cleaned, _PATTERNS[mark])
         return pc.replace_with_mask(strings, suspects, pc.if_else(is_number, plain, originals))
 
-    def _find_decimal_mark(self, strings: pa.Array, places: pa.Array) -> str | None:
+    def _weigh_marks(self, strings: pa.Array, places: pa.Array) -> None:
+        """A list such as "1,2" passes for a decimal comma, and must not make 3.125 into 3125."""
+
+        def unclear(among: pa.Array, doubtful: str | None = None) -> UnclearNumberError:
+            at = pc.index(among, True).as_py()
+            index = pc.indices_nonzero(places)[at].as_py()
+            return UnclearNumberError(index, str(strings[at]), doubtful)
+
         with_point, with_comma = (pc.match_substring_regex(strings, _PATTERNS[m]) for m in ".,")
         # Addresses such as 192.168.100.200 say nothing of the decimal mark.
         with_comma = pc.and_not(with_comma, pc.match_substring_regex(strings, _ADDRESS))
-        only_point = pc.and_not(with_point, with_comma).true_count
-        only_comma = pc.and_not(with_comma, with_point).true_count
-        if only_point or only_comma:
-            return "," if only_comma > only_point else "."
+        only_point, only_comma = (
+            pc.and_not(with_point, with_comma),
+            pc.and_not(with_comma, with_point),
+        )
+        either = pc.and_(with_point, with_comma)
+        has_point, has_comma = (pc.and_(either, pc.match_substring(strings, m)) for m in ".,")
+        earlier, points, commas = self._doubtful, only_point.true_count, only_comma.true_count
+        if self.decimal is None and commas > points and not (points and self._separator == ","):
+            if earlier:
+                raise unclear(only_comma, earlier)
+            self.decimal = ","
+        elif self.decimal is None and points:
+            self.decimal = "."
+        self._doubtful = earlier or next(map(str, strings.filter(has_point)), None)
+        self._has_points |= points > 0
+        if self.decimal == "," and self._has_points and self._doubtful:
+            raise unclear(has_point) if has_point.true_count else unclear(only_point, earlier)
         # Decimal commas go with semicolons, so elsewhere 1.234 is taken as it stands.
-        doubtful = pc.match_substring_regex(strings, "[.,]" if self._separator == ";" else ",")
-        if (first := pc.index(pc.and_(with_point, doubtful), True).as_py()) >= 0:
-            raise UnclearNumberError(pc.indices_nonzero(places)[first].as_py(), str(strings[first]))
-        return None
+        in_doubt = pc.or_(has_point, has_comma) if self._separator == ";" else has_comma
+        if self.decimal is None and in_doubt.true_count:
+            raise unclear(in_doubt)

@@ -1,7 +1,7 @@
 """CSV text split into cells, with plain numbers read on the way.
 
 Arrow's reader takes longer over a wide table of numbers than learning from it does, and it counts
-rows where an error needs lines. The rules are Excel's: a quote opens only at the start of a cell.
+rows where an error needs lines. As in Excel, a quote opens only at the start of a cell.
 """
 
 from typing import NamedTuple
@@ -12,9 +12,13 @@ import pyarrow.compute as pc
 
 from streams.arrays import Booleans, Bytes, Floats, Int32s, Int64s
 from streams.compiled import inlined, kernel
+from streams.sources.reading import Quotes
 
-_NEWLINE, _QUOTE, _SPACE, _PLUS, _MINUS, _ZERO, _NINE, _E = b'\n" +-09e'
-_NO_MARK = 0
+STRAY_QUOTE = -1
+
+_NEWLINE, _QUOTE, _BACKSLASH, _SPACE, _PLUS, _MINUS, _ZERO, _NINE, _E = b'\n"\\ +-09e'
+_NO_MARK = 0  # No text file has it.
+_ESCAPES = {"doubled": _QUOTE, "backslash": _BACKSLASH, "none": _NO_MARK}
 _LOWER_CASE_BIT = 32
 _NO_BREAK_SPACE = tuple("\xa0".encode())
 # A whole number of so few digits and these powers are exact, so one division rounds correctly.
@@ -29,8 +33,8 @@ class Scan(NamedTuple):
     numbers: Floats  # NaN in a cell that is empty or among `texts`
     texts: pa.Array
     text_cells: Int64s
-    end: int  # where the first row starts that is ragged or has an open quote, if any does
-    ragged_width: int  # or 0
+    end: int  # where the first row starts that has a fault or an open quote, if any does
+    fault: int  # that row's width if it is ragged, STRAY_QUOTE, or 0
 
 
 class _Output(NamedTuple):
@@ -42,7 +46,13 @@ class _Output(NamedTuple):
     is_number: Booleans  # by text: one that is too long for the kernel to read exactly
 
 
-def scan(data: bytes, separator: str, decimal: str | None, are_numbers_read: Booleans) -> Scan:
+def scan(
+    data: bytes,
+    separator: str,
+    decimal: str | None,
+    are_numbers_read: Booleans,
+    quotes: Quotes = "doubled",
+) -> Scan:
     """`data` ends with a newline. Other columns give a text for every cell, even an empty one."""
     most = len(data) + 1
     out = _Output(
@@ -54,8 +64,8 @@ def scan(data: bytes, separator: str, decimal: str | None, are_numbers_read: Boo
         np.empty(most, np.bool_),
     )
     mark = ord(decimal) if decimal else _NO_MARK
-    rows, count, end, ragged_width = _scan(
-        np.frombuffer(data, np.uint8), ord(separator), mark, are_numbers_read, out
+    rows, count, end, fault = _scan(
+        np.frombuffer(data, np.uint8), ord(separator), mark, _ESCAPES[quotes], are_numbers_read, out
     )
     texts = pa.StringArray.from_buffers(
         count, *map(pa.py_buffer, (out.text_starts, out.characters))
@@ -65,12 +75,12 @@ def scan(data: bytes, separator: str, decimal: str | None, are_numbers_read: Boo
         long = pc.replace_substring(texts.filter(is_number), ",", ".")
         numbers[cells[is_number]] = long.cast(pa.float64()).to_numpy()
         texts, cells = texts.filter(~is_number), cells[~is_number]
-    return Scan(out.row_positions[:rows], numbers, texts, cells, end, ragged_width)
+    return Scan(out.row_positions[:rows], numbers, texts, cells, end, fault)
 
 
 @kernel
 def _scan(
-    data: Bytes, separator: int, mark: int, are_numbers_read: Booleans, out: _Output
+    data: Bytes, separator: int, mark: int, escape: int, are_numbers_read: Booleans, out: _Output
 ) -> tuple[int, int, int, int]:
     row_positions, numbers, characters, text_starts, text_cells, is_number = out
     width = len(are_numbers_read)
@@ -86,15 +96,14 @@ def _scan(
                 is_blank &= end == at
             else:
                 start = text_starts[texts]
-                end, stop = _copy_text(data, at, separator, characters, start)
+                end, stop = _copy_text(data, at, separator, escape, characters, start)
+                if end == STRAY_QUOTE:
+                    return rows, texts_before, row_start, STRAY_QUOTE
                 if end == len(data):
                     return rows, texts_before, row_start, 0
                 is_blank = is_blank and _is_blank(characters, start, stop)
-                number, text_cells[texts], is_number[texts] = (
-                    np.nan,
-                    rows * width + column,
-                    is_plain,
-                )
+                text_cells[texts], is_number[texts] = rows * width + column, is_plain
+                number = np.nan
                 texts += 1
                 text_starts[texts] = stop
             numbers[rows * width + column] = number
@@ -141,16 +150,30 @@ def _digits_at(data: Bytes, at: int, whole: int) -> tuple[int, int]:
 
 
 @inlined
-def _copy_text(data: Bytes, at: int, separator: int, out: Bytes, stop: int) -> tuple[int, int]:
+def _copy_text(
+    data: Bytes, at: int, separator: int, escape: int, out: Bytes, stop: int
+) -> tuple[int, int]:
     """Where the cell ends, which for an open quote is past the data, and where its copy does."""
-    is_quoted = data[at] == _QUOTE
-    at += is_quoted
-    while at < len(data) and (is_quoted or not (data[at] == separator or data[at] == _NEWLINE)):
-        if is_quoted and data[at] == _QUOTE:
-            at += 1
-            is_quoted = data[at] == _QUOTE
-            if not is_quoted:
-                continue
+    while data[at] == _SPACE and separator != _SPACE:
+        at += 1
+    must_end = False
+    if data[at] == _QUOTE and escape != _NO_MARK:
+        at += 1
+        while at < len(data):
+            is_pair = data[at] == escape and (data[at + 1] == _QUOTE or data[at + 1] == escape)
+            if data[at] == _QUOTE and not is_pair:
+                break
+            must_end |= data[at] == _NEWLINE
+            out[stop] = data[at + is_pair]
+            at, stop = at + 1 + is_pair, stop + 1
+        if at == len(data):
+            return at, stop
+        # Text may follow a closing quote, unless that quote was hardly meant to close the cell.
+        must_end |= data[at - 1] == _BACKSLASH
+        at += 1
+    while not (data[at] == separator or data[at] == _NEWLINE):
+        if must_end and data[at] != _SPACE:
+            return STRAY_QUOTE, stop
         out[stop] = data[at]
         at, stop = at + 1, stop + 1
     return at, stop

@@ -118,6 +118,11 @@ def _open(reading: Reading) -> IO[bytes]:
         if sys.stdin is None or sys.stdin.isatty():
             raise RiparianError("Nothing is piped to standard input. Pipe rows in, or name a file.")
         return open(sys.stdin.fileno(), "rb", closefd=False)
-    if path.is_dir() or not path.exists():
-        raise RiparianError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
+    if path.is_dir():
+        raise RiparianError(
+            f"{path} is not a file but a directory. Name one file in it. To learn from its parts "
+            "in turn, use --save and --load."
+        )
+    if not path.exists():
+        raise RiparianError(f"{path} does not exist.")
     return path.open("rb")

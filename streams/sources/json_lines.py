@@ -1,7 +1,8 @@
 """JSON Lines files: flat records or instance events, read as they would be from a topic."""
 
+from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from streams.errors import UnusableRecordError
@@ -19,6 +20,7 @@ from streams.sources.settings import FieldSettings
 from streams.sources.text_chunks import ARRAY_ADVICE, Chunk, TextChunks
 
 Record = dict[str, Any]
+_RECORDS_THAT_CHOOSE = 1_000
 
 
 class JsonLinesFile(Reader):
@@ -32,11 +34,15 @@ class JsonLinesFile(Reader):
         chunks = iter(text)
         start = next(chunks, Chunk(1, b""))
         self._chunks = chain([start], chunks)
-        first = next(filter(None, (self._inner_record(*line) for line in _lines(start))), {})
+        records = filter(None, (self._inner_record(*line) for line in _lines(start)))
+        first = next(records, {})
         self._holds_events = isinstance(first.get("features"), dict)
-        names = [name for name, _ in _leaves(first)]
-        last = "label" if self._holds_events else default_target(reading, names)
-        self.target = (last or "label") if reading.target is None else reading.target
+        if reading.target is not None:
+            self.target = reading.target
+        elif self._holds_events or not reading.labelled:
+            self.target = "label"
+        else:
+            self.target = self._usual_last_field(chain([first], records)) or "label"
 
         target = self.target if reading.labelled else None
         self._named = {"label": target, "weight": reading.weight, "id": reading.id}
@@ -57,7 +63,8 @@ class JsonLinesFile(Reader):
         for chunk in self._chunks:
             if not (rows := list(filter(None, (self._row(*line) for line in _lines(chunk))))):
                 continue
-            self._check_seen("target", "weight")
+            if self._records.doubts:  # Otherwise labels may start anywhere.
+                self._check_seen("target", "weight")
             _, own_ids, features, labels, weights = zip(*rows, strict=True)
             numbers = range(first_row, first_row + len(rows))
             ids = [row if own is None else own for row, own in zip(numbers, own_ids, strict=True)]
@@ -66,13 +73,30 @@ class JsonLinesFile(Reader):
                 self._columns.update(dict.fromkeys(block.names))
             yield block
             first_row += len(rows)
+        if first_row:
+            self._check_seen("target", "weight")
         self.nested_columns = list(self._arrays)
         if self._passed_over:
             self.warnings = [
+                *self.warnings,
                 f"{self._reading.name} has {self._passed_over:,} change events that insert no row, "
                 f"the first on line {self._first_passed_over:,}. They are passed over: only a "
-                "worker takes the label of an update."
+                "worker takes the label of an update.",
             ]
+
+    def _usual_last_field(self, records: Iterator[Record]) -> str:
+        """A record may lack its label, or have a remark after it."""
+        lasts = Counter(
+            default_target(self._reading, [name for name, _ in _leaves(record)])
+            for record in islice(records, _RECORDS_THAT_CHOOSE)
+        )
+        usual, *others = (name for name, _ in lasts.most_common(2))
+        if others:
+            self.warnings = [
+                f'Records of {self._reading.name} end in "{usual}", which is taken for the label, '
+                f'but some in "{others[0]}". Name the field to predict with --target.'
+            ]
+        return usual
 
     def _row(self, number: int, line: bytes) -> Row | None:
         if self._sought:
@@ -95,8 +119,10 @@ class JsonLinesFile(Reader):
 
     def _with_usual_names(self, event: Record) -> Record:
         """An option may name a field of the event, or one of its features."""
-        if "features" not in event and type(payload := payload_of(event)) is dict:
-            event = payload
+        if "features" not in event:
+            if (payload := payload_of(event)) is None:
+                return event
+            event = payload if type(payload) is dict else event
         if type(features := event.get("features")) is not dict:
             raise UnusableRecordError('no "features" object, although the first record has one')
         for usual, name in self._named.items():
@@ -110,7 +136,8 @@ class JsonLinesFile(Reader):
 
     def _parsed(self, number: int, line: bytes) -> Record:
         try:
-            return parse_object(line)
+            record = parse_object(line)
+            return _value_of(record) if "offset" in record and "topic" in record else record
         except UnusableRecordError as error:
             advice = ARRAY_ADVICE * line.lstrip().startswith(b"[")
             reason = str(error).replace("at line 1 column", "at column")
@@ -133,11 +160,22 @@ class JsonLinesFile(Reader):
                 self._sought = {each for each in self._sought if not matcher_of((each,))(name)}
             if type(value) is list and len(self._arrays) < MAX_NAMES_KEPT:
                 self._arrays[name] = None
+                self._sought = {each for each in self._sought if not each.startswith(f"{name}.")}
 
     def _check_seen(self, *options: str) -> None:
         for option in options:
             if (name := getattr(self._reading, option)) in self._sought:
                 raise self._reading.no_such_column(option, name, self._columns)
+
+
+def _value_of(message: Record) -> Record:
+    """`kcat -J` and `rpk topic consume` print a record as text, beside its place in the topic."""
+    field = "payload" if "payload" in message else "value"
+    value = message.get(field, "")
+    if "partition" in message and value is None:
+        return {"schema": None, "payload": None}  # a tombstone, as Connect would wrap it
+    is_record = "partition" in message and type(value) is str and value.startswith("{")
+    return parse_object(value) if is_record else message
 
 
 def _lines(chunk: Chunk) -> Iterator[tuple[int, bytes]]:

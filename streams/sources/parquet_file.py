@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from streams.errors import RiparianError
 from streams.events.rows import RowBlock
-from streams.sources.arrow_values import is_nested, parts_of, plain, struct_fields
+from streams.sources.arrow_values import is_nested, is_spark_vector, parts_of, plain, struct_fields
 from streams.sources.labels import checked_label
 from streams.sources.parts import packed
 from streams.sources.reader import Reader
@@ -29,11 +29,16 @@ class ParquetFile(Reader):
         self._reading = reading
         try:
             self._file = pq.ParquetFile(
-                file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+                file,
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # In nanoseconds, Spark's year 9999 would wrap.
             )
             schema = self._file.schema_arrow
             index = (schema.pandas_metadata or {}).get("index_columns", [])
-            fields = _fields(pa.RecordBatch.from_pylist([], schema))
+            empty = [pa.nulls(0, kind) for kind in schema.types]
+            fields = _fields(pa.RecordBatch.from_arrays(empty, schema.names))
         except (pa.ArrowException, ValueError) as error:
             raise self._damaged(error) from None
         self._columns = [name for name, _ in fields]
@@ -41,12 +46,11 @@ class ParquetFile(Reader):
             if count > 1:
                 raise RiparianError(f'{reading.name} has {count} columns named "{name}".')
         self.nested_columns = [name for name, values in fields if is_nested(values.type)]
+        self.is_sparse = any(is_spark_vector(values.type) for _, values in fields)
         # pandas puts its index last, where the target is looked for.
         data = [name for name in self._columns if not _UNNAMED_INDEX.fullmatch(name)]
         self._roles = Roles(reading, [name for name in data if name not in index])
-        self._roles.check(
-            [*data, *self._roles.columns.intersection(self._columns).difference(data)]
-        )
+        self._roles.check(self._columns, data)
         self._features = list(filter(self._roles.is_feature, data))
         self.target = self._roles.target
         self._roles.check_flat(self.nested_columns)

@@ -14,6 +14,8 @@ from streams.trees.settings import LearnerSettings
 
 STANDARD_INPUT = Path("-")
 
+Quotes = Literal["doubled", "backslash", "none"]
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -23,6 +25,7 @@ class Reading:
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None
     header_line: int | None = None
+    quotes: Quotes = "doubled"  # how a quoted CSV cell holds a quote
     keep_ids: bool = False  # those of instance events, rather than row numbers
     weight: str | None = None  # the column that holds weights
     is_regression: bool = False

@@ -50,11 +50,12 @@ class Roles:
     def is_feature(self, name: str) -> bool:
         return name not in self.columns and not (self._reading.ignore and self._is_ignored(name))
 
-    def check(self, columns: Sequence[str]) -> None:
+    def check(self, columns: Sequence[str], data: Sequence[str] | None = None) -> None:
+        """`data` leaves out an index, which may have a role but is no feature."""
         for option, name in self._by_option.items():
             if name not in columns and (name or self._reading.target is not None):
                 raise self._reading.no_such_column(option, name, columns)
-        if "" in self.columns or not any(map(self.is_feature, columns)):
+        if "" in self.columns or not any(map(self.is_feature, columns if data is None else data)):
             raise RiparianError(f"{self._reading.name} has no column left to predict from.")
 
     def check_flat(self, nested_columns: Sequence[str]) -> None:

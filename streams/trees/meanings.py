@@ -64,6 +64,12 @@ def interpreted(block: RowBlock, settings: LearnerSettings, notices: Notices) ->
     is_time = (is_epoch | ~np.isnan(times.seconds)) & ~is_code
     if not (is_time.any() or (is_code & is_number).any()):
         return block
+    for name in np.unique(cells.names[is_code & (np.abs(cells.numbers) >= 2**53)]).tolist():
+        notices.add(
+            "spelling",
+            f'Column "{names[name][:60]}" has codes of 16 digits or more, which are rounded, so '
+            "close ones count as one category. Put a letter before them.",
+        )
     _make_categories(cells, is_code & is_number, texts)
     cells.numbers[is_time] = np.nan
     is_time &= (np.bincount(cells.rows[is_time], minlength=block.rows) <= MAX_TIMES)[cells.rows]

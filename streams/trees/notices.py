@@ -8,10 +8,13 @@ from typing import Literal, NamedTuple
 Subject = Literal["classes", "numbers", "columns", "categories", "spelling"]
 
 _FORMATTED_NUMBER = re.compile(r"-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]|-?[\d.]+,\d[\d.,]*")
+_TYPOGRAPHIC = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
 
 
 def folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHIC)
+    return " ".join(text.casefold().split()).rstrip(".")
 
 
 class Notice(NamedTuple):
@@ -66,7 +69,8 @@ class Notices:
             self.add_for_column(
                 column,
                 f'Column "{column}" has numbers with a comma, a currency or a percent sign, '
-                "which count as categories. Write them plainly, as in 1234.5.",
+                "which count as categories. Write them plainly, as in 1234.5. For a CSV file with "
+                'decimal commas, pass --decimal ",".',
                 "spelling",
             )
 

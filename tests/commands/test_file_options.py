@@ -15,7 +15,7 @@ from streams.sources.settings import FieldSettings
 from streams.trees.model_file import load_model
 from streams.trees.settings import LearnerSettings
 from tests.support.cluster import BIN
-from tests.support.commands import output_of
+from tests.support.commands import error_of, output_of
 from topologies.commands.file_check import check_file
 
 TABLE = "y,key,code,day,note\n" + "".join(f"{n % 2},k{n},{n % 2},01/02/2026,a\n" for n in range(20))
@@ -43,6 +43,11 @@ def test_standard_input_with_options_and_then_a_file_with_settings():
     Path("rows").write_text(TABLE)
     lines = output_of("predict", "m", "rows", id_field="key", ignore="absent").splitlines()
     assert [json.loads(line)["id"] for line in lines] == ids
+
+
+def test_a_dash_is_no_name_for_an_output():
+    Path("rows").write_text("x,y\n1,a\n")
+    assert "rather than -" in error_of("evaluate", "rows", "--predictions", "-")
 
 
 def test_produce_warns_of_declared_categories_that_json_cannot_carry():

@@ -17,6 +17,8 @@ OPTIONS = [
     {"labelled": False},
     {"is_regression": True},
     {"target": "1", "weight": "2"},
+    {"quotes": "backslash", "header_line": 1},
+    {"quotes": "none"},
     {"id": "1", "ignore": ("2",), "may_lack_ignored": True},
 ]
 

@@ -5,15 +5,20 @@ import io
 import math
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streams.sources.csv_scan import scan
+from streams.sources.csv_scan import STRAY_QUOTE, scan
 
 NUMBERS = st.one_of(
     st.floats(allow_nan=False, allow_infinity=False).map(repr),
     st.from_regex(r"-?[0-9]{1,12}(\.[0-9]{0,9})?", fullmatch=True),
 )
+
+
+def cells_of(text, **dialect):
+    return csv.reader(io.StringIO(text), skipinitialspace=True, **dialect)
 
 
 @given(st.lists(NUMBERS, min_size=1, max_size=30), st.sampled_from(".,"))
@@ -30,7 +35,7 @@ def test_cells_are_split_as_the_csv_module_does(rows):
     found = scan(data, ",", ".", np.array([True, False]))
     texts = dict(zip(found.text_cells.tolist(), found.texts.to_pylist(), strict=True))
     whole, rest = (
-        [row for row in csv.reader(io.StringIO(part.decode())) if "".join(row).strip()]
+        [row for row in cells_of(part.decode()) if "".join(row).strip()]
         for part in (data[: found.end], data[found.end :])
     )
     assert [len(row) for row in whole] == [2] * len(found.row_positions)
@@ -39,8 +44,12 @@ def test_cells_are_split_as_the_csv_module_does(rows):
             assert texts[at] == cell
         else:
             assert found.numbers[at] == float(cell) if cell else math.isnan(found.numbers[at])
-    if found.ragged_width:
-        assert len(rest[0]) == found.ragged_width != 2
+    if found.fault == STRAY_QUOTE:
+        assert any("\n" in cell for cell in next(cells_of(data[found.end :].decode())))
+        with pytest.raises(csv.Error, match="expected after"):
+            next(cells_of(data[found.end :].decode(), strict=True))
+    elif found.fault:
+        assert len(rest[0]) == found.fault != 2
     elif found.end < len(data):
-        after = csv.reader(io.StringIO(data[found.end :].decode() + "more"))
+        after = cells_of(data[found.end :].decode() + "more")
         assert next(after)[-1].endswith("more")

@@ -44,6 +44,14 @@ SAME_TABLE = {
     "empty last column": CLEAN.replace("\n", ",\n"),
     "spaces": CLEAN.replace(",", " , "),
     "all quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
+    "spaces before quotes": CLEAN.replace("Lund", ' "Lund"').replace("yes", ' "yes"'),
+    "rows that end in a separator": CLEAN.replace("\n", ",\n").replace("label,", "label"),
+    "a title one cell short": "Orders,May\n" + CLEAN,
+    "the index of pandas": "".join(map("{},{}\n".format, ["", 0, 1, 2, 3], CLEAN.splitlines())),
+    "the row names of R": "".join(
+        map("{}{}\n".format, ["", *(f'"{n}",' for n in "abcd")], CLEAN.splitlines())
+    ),
+    "nulls of a database": CLEAN.replace("\n,", "\n\\N,").replace("Lund,\n", "Lund,<NA>\n"),
     "words for missing": CLEAN.replace("\n,", "\nN/A,").replace("7,,", "7,NULL,"),
     "decomposed accents": CLEAN.replace("ö", "o\u0308"),
 }
@@ -142,6 +150,79 @@ def test_cells_that_span_lines_also_span_chunks(read):
     assert [row["features"] for row in rows] == [{"x": n, "note": note} for n in range(2_500)]
 
 
+def test_a_long_cell_may_come_first(read):
+    assert len(read(f"x,note,y\n1,{'a' * 200_000},b\n")[0]["features"]["note"]) == 200_000
+
+
+@pytest.mark.parametrize("first", ["unknown", "-"])
+def test_a_word_in_the_first_row_is_no_second_header(read, first):
+    rows = read(f"age,city,y\n{first},Oslo,u\n30,Oslo,v\n40,Rome,u\n")
+    assert [row["features"]["age"] for row in rows] == [first, 30, 40]
+
+
+@pytest.mark.parametrize("options", [{}, {"header_line": 1}])
+def test_row_names_of_r_may_be_ids(read, options):
+    table = '"x"\t"y"\n"1"\tNA\t"a"\n"2"\t5\t"b"\n"3"\t6\t"a"\n'
+    rows = read(table, id="column 1", **options)
+    assert [(row["id"], row["features"]) for row in rows] == [(1, {}), (2, {"x": 5}), (3, {"x": 6})]
+
+
+def test_other_columns_with_no_name_are_called_by_their_place(read):
+    assert read(",x,,y\na,1,7,c\na,3,4,d\n", ignore=("column 3",))[0]["features"] == {
+        "column 1": "a",
+        "x": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "quotes", "notes"),
+    [
+        ('"Best ever', 'a 12" pizza', "none", ['"Best ever', 'a 12" pizza']),
+        (r'"TV 55\""', r'"TV 40\""', "backslash", ['TV 55"', 'TV 40"']),
+        (r'"5\" disk"', r'"C:\\"', "backslash", ['5" disk', "C:\\"]),
+        (r'"\"a\", b"', "c", "backslash", ['"a", b', "c"]),
+    ],
+)
+def test_other_quoting_must_be_named(read, first, second, quotes, notes):
+    table = "x,note,y\n" + "1,a,b\n" * 3 + f"2,{first},b\n3,a,b\n4,{second},b\n"
+    with pytest.raises(RiparianError, match=f"line 5: .* pass --quotes {quotes}"):
+        read(table)
+    assert [row["features"]["note"] for row in read(table, quotes=quotes)[3::2]] == notes
+
+
+def test_a_list_with_a_comma_does_not_make_thousands_of_fractions(read):
+    rows = read('list,x,y\n"1,2",3.125,a\n"2,4",3.25,b\n"1,3",3.375,a\n')
+    assert [row["features"]["x"] for row in rows] == [3.125, 3.25, 3.375]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'list,x,y\n"1,2",3.125,a\n"2,4",3.375,b\n',
+        "list;x;y\n1,2;3.125;a\n2,4;3.25;b\n",
+        "list\tx\ty\n" + "a\t3.125\tb\n" * 150_000 + "0,5\t1\ta\n",
+        "list;x;y\n1,2;3.125;a\n" + "a;1;b\n" * 200_000 + "a;3.25;b\n",
+    ],
+    ids=["commas", "semicolons", "a late comma", "a late point"],
+)
+def test_both_marks_in_a_file_leave_doubt(read, table):
+    with pytest.raises(RiparianError, match=r'"3\.125".*--decimal'):
+        read(table)
+
+
+def test_labels_may_start_late_in_json_lines(read):
+    lines = '{"x": 1}\n' * 120_000 + '{"x": 2, "y": "a"}\n'
+    assert read(lines, "rows.jsonl", target="y")[-1]["label"] == "a"
+
+
+@pytest.mark.parametrize("field", ["payload", "value"])
+@pytest.mark.parametrize("content", [FLAT, EVENTS], ids=["flat", "events"])
+def test_a_dump_of_messages_holds_their_values(read, field, content):
+    values = [*content.splitlines(), None]
+    messages = ({"topic": "t", "partition": 0, "offset": 5, field: each} for each in values)
+    assert read("\n".join(map(json.dumps, messages)), "dump.jsonl") == ROWS
+
+
 def test_dates_and_addresses_are_not_taken_for_numbers(read):
     [row] = read("day;x;y\n31.01.2026;1,5;a\n")
     assert row["features"] == {"day": "31.01.2026", "x": 1.5}
@@ -197,6 +278,9 @@ BAD_FILES = {
     "header-only.csv": ("x,y\n", "has no rows"),
     "one-column.csv": ("x\n1\n2\n", "only one column"),
     "no-header.csv": ("1.5,2.5,a\n3.5,1.0,b\n", "line 1: expected the column names"),
+    "no-header-and-a-gap.csv": ("?,2.5,a\n3.5,1.0,b\n1,2,a\n", "line 1: expected the column names"),
+    "no-header-no-numbers.csv": ("a,b,c\nd,b,c\na,e,f\n", "line 1: expected the column names"),
+    "short-header.csv": ("x,y\n1,7,a\n1,3,b\n1,4,a\n", "line 2: 3 cells, where the header"),
     "two-headers.csv": ("x,z,y\nkg,m,kind\n1,3,a\n2,5,b\n", "line 2: .* second header row"),
     "twins.csv": ("x,x,y\n1,2,a\n", '2 columns are named "x"'),
     "ragged.csv": ("x,y\n1,a\n\n2,b,c\n3,a\n", "line 4: 3 cells, where the header on line 1 has 2"),

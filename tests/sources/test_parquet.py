@@ -3,6 +3,7 @@ import uuid
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -50,6 +51,35 @@ def test_values_are_what_json_would_give(parquet, value, kind, features):
     rows = parquet({"v": pa.array([None, value, value], kind), "y": ["a", None, "1"]})
     assert [row["features"] for row in rows] == [{}, features, features]
     assert [row.get("label") for row in rows] == ["a", None, "1"]
+
+
+@pytest.mark.parametrize("key", [12345678901234567, 10**30 + 1])
+def test_whole_decimals_are_exact_ids(parquet, key):
+    [row] = parquet({"k": pa.array([key], pa.decimal128(38)), "x": [1], "y": [0]}, id="k")
+    assert str(row["id"]) == str(key)
+
+
+def test_a_tensor_is_an_array(parquet):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.array([[1.0, 2.0]]))
+    assert parquet({"v": tensors, "y": [0]})[0]["features"] == {"v.0": 1, "v.1": 2}
+
+
+def test_vectors_and_times_as_spark_writes_them(read):
+    indices, values = (pa.list_(pa.field("element", each, False)) for each in ("int32", "float64"))
+    first = pa.field("type", pa.int8(), False)
+    kind = pa.struct([first, ("size", pa.int32()), ("indices", indices), ("values", values)])
+    vectors = [(0, 9, [2, 7], [0.5, 3.0]), None, (1, None, None, [0.0, 4.0, 5.0]), (0, 9, [], [])]
+    ends = pa.array([datetime(9999, 12, 31), None, None, None], pa.timestamp("us"))
+    table = pa.table({"v": pa.array(vectors, kind), "end": ends, "y": [0, 1, 0, 1]})
+    pq.write_table(
+        table, file := io.BytesIO(), use_deprecated_int96_timestamps=True, store_schema=False
+    )
+    assert [row["features"] for row in read(file.getvalue(), "rows.parquet")] == [
+        {"v.2": 0.5, "v.7": 3, "end": "9999-12-31T00:00:00"},
+        {},
+        {"v.1": 4, "v.2": 5},
+        {},
+    ]
 
 
 def test_an_index_of_pandas_is_not_the_target(read):

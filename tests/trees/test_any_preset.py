@@ -126,6 +126,7 @@ def test_classes_past_the_limit_are_predicted_but_not_learned():
     ("rows", "said"),
     [
         ([({}, "ok"), ({}, "OK"), ({}, "Ok.")], 'labels include both "ok" and "OK"'),
+        ([({}, "it's"), ({}, "it\u2019s")], 'labels include both "it\'s" and'),
         ([({}, "EU"), ({}, "NA")], 'label "NA" counts as a class'),
         ([({"x": "$1,234.00"}, 0), ({"x": "0,5"}, 0)], 'Column "x" has numbers with a comma'),
         ([({"x": 1}, 0), ({"X": "a"}, 1)], 'column names include both "x" and "X"'),

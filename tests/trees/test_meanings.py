@@ -123,6 +123,15 @@ def test_marked_codes_are_categories_however_they_are_spelled():
     assert taken_as(*rows, categorical="z*") == [{"zip": code, "n": 3} for code in codes]
 
 
+def test_codes_too_long_to_tell_apart_get_a_warning():
+    taken_as(
+        {"a": 2**53 - 1, "b": 2**53 + 1, "c": 1e300},
+        notices=(notices := Notices()),
+        categorical="a,b",
+    )
+    assert ['"b" has codes of 16 digits' in each.message for each in notices.take()] == [True]
+
+
 def test_marked_codes_are_learned_as_texts_are(preset):
     rng = random.Random(0)
     codes = [rng.randrange(-150, 150) for _ in range(3_000)]

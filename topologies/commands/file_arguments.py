@@ -55,6 +55,10 @@ HeaderLine = Annotated[
     int | None,
     Option(min=1, metavar="N", help="The line of a CSV file's header, if it is not found."),
 ]
+Quotes = Annotated[
+    Literal["doubled", "backslash", "none"],
+    Option(help="How a quoted CSV cell holds a quote. With none, quotes are plain text."),
+]
 Weight = Annotated[
     str | None, Option(metavar="COL", help="A column that says how much each row counts.")
 ]
@@ -96,6 +100,7 @@ def _reading(
     encoding: str | None,
     decimal: Literal[".", ","] | None,
     header_line: int | None,
+    quotes: Quotes,
 ) -> "Reading":
     """An option comes before its setting, and an empty one means none."""
     from streams.sources.reading import Reading
@@ -105,6 +110,7 @@ def _reading(
         encoding=encoding,
         decimal=decimal,
         header_line=header_line,
+        quotes=quotes,
         id=(settings.id_field if id_column is None else id_column) or None,
         ignore=FieldSettings(ignore=_joined(ignore)).ignore if ignore else settings.ignore,
         may_lack_ignored=not ignore,
@@ -175,6 +181,7 @@ def evaluate(
     encoding: Encoding = None,
     decimal: Decimal = None,
     header_line: HeaderLine = None,
+    quotes: Quotes = "doubled",
 ) -> None:
     """Predict and then learn each row of a file, and print the scores.
 
@@ -215,7 +222,7 @@ def evaluate(
     if explain and not predictions:
         warn("--explain adds to the events that --predictions writes, and that is not given.")
     reading = _reading(
-        file, settings, id_column, ignore, file_format, encoding, decimal, header_line
+        file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
     )
     reading = replace(reading, target=target, weight=weight or None)
     evaluation = Evaluation(reading, settings, batch_size, start, label_delay, shuffle)
@@ -237,6 +244,7 @@ def predict(
     encoding: Encoding = None,
     decimal: Decimal = None,
     header_line: HeaderLine = None,
+    quotes: Quotes = "doubled",
 ) -> None:
     """Print a prediction event for each row of a file, and learn nothing.
 
@@ -248,7 +256,7 @@ def predict(
     from topologies.commands.predict import predict_file
 
     reading = _reading(
-        file, settings, id_column, ignore, file_format, encoding, decimal, header_line
+        file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
     )
     predict_file(
         load_model(model), replace(reading, labelled=False, keep_ids=True), settings.explain, output
@@ -290,6 +298,7 @@ def produce(
     encoding: Encoding = None,
     decimal: Decimal = None,
     header_line: HeaderLine = None,
+    quotes: Quotes = "doubled",
 ) -> None:
     """Send a file's rows to <model>.instances.
 
@@ -305,7 +314,9 @@ def produce(
 
     settings = settings_for_command(task=task, date_order=date_order)
     reading = replace(
-        _reading(file, settings, id_column, ignore, file_format, encoding, decimal, header_line),
+        _reading(
+            file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
+        ),
         target=settings.target if target is None and not unlabelled else target,
         labelled=not unlabelled,
         keep_ids=True,
