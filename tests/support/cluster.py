@@ -147,7 +147,8 @@ class Model:
         self._administer(lambda admin: admin.delete_records(cut))
 
     def limit_message_size(self, topic, size):
-        config = {"max.message.bytes": str(size)}
+        # The request replaces all of the topic's settings.
+        config = {"max.message.bytes": str(size), "retention.ms": "-1"}
         resource = ConfigResource(ConfigResourceType.TOPIC, f"{self.name}.{topic}", config)
         self._administer(lambda admin: admin.alter_configs([resource]))
 
