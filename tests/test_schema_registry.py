@@ -30,7 +30,7 @@ def client_of(url, password=PASSWORD, patience_seconds=30):
 
 
 def fetch(registry, *values):
-    asyncio.run(registry.fetch_for([Record(0, None, value) for value in values]))
+    asyncio.run(registry.fetch_for("orders", [Record(0, None, value) for value in values]))
 
 
 def test_what_confluents_serializer_writes_is_read_with_its_references(server):
@@ -54,6 +54,15 @@ def test_each_schema_is_asked_for_once_even_if_there_is_none(server):
         "/schemas/ids/9",
         "/subjects/card/versions/1",
     ]
+
+
+def test_binary_keys_cost_a_few_requests_and_keep_no_other_topic_from_its_schema(server):
+    registry = client_of(server.url)
+    longs = [Record(0, (n << 30).to_bytes(8), b"\0\xc1\xf3\xa2\x01") for n in range(1, 5_000)]
+    asyncio.run(registry.fetch_for("labels", longs))
+    assert server.requests == ["/schemas/ids/64", "/schemas/ids/128", "/schemas/ids/192"]
+    asyncio.run(registry.fetch_for("orders", [Record(0, as_avro(ORDER), b"{}")]))
+    assert registry.schemas.decode(as_avro(ORDER)) == ORDER
 
 
 def test_an_outage_is_waited_out_and_makes_no_dead_letter(server):

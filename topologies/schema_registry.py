@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import math
 import time
+from collections import defaultdict, deque
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 from streams.errors import RiparianError
@@ -15,6 +16,7 @@ from topologies.security_settings import SecuritySettings
 _REQUEST_SECONDS = 5
 # A bad id that thousands of records share costs one request.
 _ABSENT_SECONDS, _MOST_ABSENT = 5, 10_000
+_MOST_KEY_MISSES = 3
 _NOT_FOUND_CODES = (40401, 40402, 40403)  # subject, version, schema
 
 log = logging.getLogger("riparian")
@@ -49,20 +51,33 @@ class SchemaRegistry:
         self.schemas = Schemas()
         self.problem: str | None = None
         self._absent_until: dict[int, float] = {}
+        self._key_misses: defaultdict[str, deque[float]] = defaultdict(
+            lambda: deque([-math.inf] * _MOST_KEY_MISSES, _MOST_KEY_MISSES)
+        )
 
     async def check(self) -> None:
         """So that a wrong address or password shows at the start, and not at the first record."""
         await asyncio.to_thread(self._fetch, 1)
 
-    async def fetch_for(self, records: Sequence[SourceRecord]) -> None:
-        parts = chain((each.value for each in records), (each.key for each in records))
-        for schema_id in self.schemas.unknown_among(parts):
-            if time.monotonic() < self._absent_until.get(schema_id, 0):
-                continue
-            if not await self._fetch_patiently(schema_id):
-                if len(self._absent_until) == _MOST_ABSENT:
-                    self._absent_until.clear()
-                self._absent_until[schema_id] = time.monotonic() + _ABSENT_SECONDS
+    async def fetch_for(self, topic: str, records: Sequence[SourceRecord]) -> None:
+        for schema_id in self.schemas.unknown_among(each.value for each in records):
+            await self._is_found(schema_id)
+        # Keys that are plain integers start with a zero too, and each may seem to name a schema.
+        missed_at = self._key_misses[topic]
+        for schema_id in sorted(self.schemas.unknown_among(each.key for each in records)):
+            if time.monotonic() < missed_at[0] + _ABSENT_SECONDS:
+                break
+            if not await self._is_found(schema_id):
+                missed_at.append(time.monotonic())
+
+    async def _is_found(self, schema_id: int) -> bool:
+        if time.monotonic() < self._absent_until.get(schema_id, 0):
+            return False
+        if not (is_found := await self._fetch_patiently(schema_id)):
+            if len(self._absent_until) == _MOST_ABSENT:
+                self._absent_until.clear()
+            self._absent_until[schema_id] = time.monotonic() + _ABSENT_SECONDS
+        return is_found
 
     async def _fetch_patiently(self, schema_id: int) -> bool:
         deadline = time.monotonic() + self._patience_seconds

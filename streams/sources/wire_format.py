@@ -9,6 +9,7 @@ from streams.limits import MAX_RECORD_BYTES
 from streams.sources.instances import parse_object, too_large_a_record
 
 _PREFIX_BYTES = 5
+_LARGEST_ID = 2**31 - 1  # A registry answers a larger one as it does a wrong address.
 
 
 def schema_id_of(record: bytes | None) -> int | None:
@@ -25,8 +26,8 @@ class Schemas:
 
     def unknown_among(self, records: Iterable[bytes | None]) -> set[int]:
         prefixes = {record[:_PREFIX_BYTES] for record in records if record and record[0] == 0}
-        ids = set(map(schema_id_of, prefixes))
-        return {each for each in ids if each is not None and each not in self._decoders}
+        ids = {each for each in map(schema_id_of, prefixes) if each is not None}
+        return {each for each in ids if each <= _LARGEST_ID and each not in self._decoders}
 
     def add(self, schema_id: int, kind: str, text: str, references: Sequence[str] = ()) -> None:
         """Each of `references` comes after those that it refers to."""

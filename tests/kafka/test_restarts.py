@@ -151,8 +151,12 @@ def test_a_re_created_input_topic_loses_no_instance(model, restart):
         worker.stop()
     model.delete_topic("instances")
     time.sleep(1)  # for the broker to apply it
+    assert f"{model.name}.instances" not in model.list_topics()
     model.create_topics(instances=1)
     model.produce(RECORDS[10_000:])
     if restart:
-        model.start_worker()
+        worker = model.start_worker()
     assert_predictions_are_unchanged(model)
+
+    model.delete_topic("instances")
+    worker.wait_until(lambda: "instances no longer exists" in worker.health()[1])

@@ -42,6 +42,7 @@ class IngestRole:
         slack = max(_LEAST_SLACK_SECONDS, _SLACK_SHARE_OF_WAIT * settings.label_wait_seconds)
         self._merger = TimeMerger(round(1_000 * slack))
         self._elsewhere: dict[TP, int | None] = {}  # the next timestamp of other workers' sources
+        self._missing_topics: list[str] = []
         self._looked_at = self._logged_at = 0.0
         self._tombstones_logged = self._doubts_logged = 0
 
@@ -73,10 +74,11 @@ class IngestRole:
         self.next_offsets = kept | new
         others = consumer.partitions_of(self.input_topics) - partitions if partitions else set()
         self._elsewhere = dict.fromkeys(others, UNKNOWN_TIME)
+        self._missing_topics = [t for t in self.input_topics if not consumer.partitions_of([t])]
 
     async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
         if self._registry:
-            await self._registry.fetch_for(records)
+            await self._registry.fetch_for(partition.topic, records)
         self._merger.add(self._source(partition), records)
         self.next_offsets[partition] = records[-1].offset + 1
         await self._release()
@@ -111,6 +113,9 @@ class IngestRole:
             await self._consumer.try_commit(self.bookmarks())
 
     def problem(self) -> str | None:
+        for topic in self._missing_topics:
+            if not self._consumer.partitions_of([topic]):  # It may be back with no rebalance here.
+                return f"Topic {topic} no longer exists."
         return self._registry.problem if self._registry else None
 
     def _log_news(self, now: float) -> None:

@@ -4,10 +4,13 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
+import aiokafka.client
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
+from aiokafka.protocol.metadata import MetadataRequest
 
 from topologies.kafka.diagnosis import usable_brokers
 from topologies.kafka.errors import BrokerError, raise_if_denied
@@ -20,6 +23,8 @@ _UNSECURED = SecuritySettings()
 # At debug level this logger prints every request, SASL's with the password among them. What else
 # it has to say, its callers report. Unlike a level, a filter outlasts any logging configuration.
 logging.getLogger("aiokafka.conn").addFilter(lambda _: False)
+# Otherwise a client that asks after a deleted topic makes it anew, with the broker's defaults.
+aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
 
 
 class Connection:

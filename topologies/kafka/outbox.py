@@ -27,6 +27,7 @@ class Outbox:
         self._failure: BaseException | None = None
         self._producer: AIOKafkaProducer = None
         self._deliveries: dict[asyncio.Future[object], float] = {}  # when each was queued
+        self._queueing: dict[object, float] = {}  # For a deleted topic, even that takes long.
 
     async def start(self, owner: AIOKafkaProducer = None) -> None:
         """Unless it is running. With an owner's producer, it is fenced whenever that is."""
@@ -88,9 +89,10 @@ class Outbox:
 
     def longest_wait_seconds(self) -> float:
         now = time.monotonic()
-        return now - min(self._deliveries.values(), default=now)
+        return now - min([now, *self._deliveries.values(), *self._queueing.values()])
 
     async def _track(self, topic: str, queueing: Awaitable[asyncio.Future[object]]) -> None:
+        self._queueing[queueing] = time.monotonic()
         try:
             delivery = await queueing
             self._deliveries[delivery] = time.monotonic()
@@ -100,6 +102,8 @@ class Outbox:
             self.raise_failure()
         except AssertionError:  # how aiokafka says that there is no such partition
             raise RiparianError(f"{topic} has lost partitions. Was it deleted?") from None
+        finally:
+            del self._queueing[queueing]
 
     def _note_end(self, delivery: asyncio.Future[object]) -> None:
         failure = None if delivery.cancelled() else delivery.exception()
