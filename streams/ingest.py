@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+import orjson
 
 from streams.arrays import Int32s, Records, UInt64s
 from streams.errors import UnusableRecordError
@@ -104,20 +105,28 @@ class Ingest:
 
     def _id_in_key(self, key: bytes) -> object:
         """Connect and Debezium key a row by a structure that holds its primary key."""
-        text = key.decode(errors="backslashreplace")
         try:
             if self._schemas and key[0] == 0:
                 inner = self._schemas.decode(key)
             elif self._fields.is_flat and key.startswith(b"{"):
                 inner = payload_of(parse_object(key))
+            elif self._fields.is_flat and key.startswith(b'"'):
+                inner = orjson.loads(key)
             else:
-                return text
-        except UnusableRecordError:
-            return text
+                return _plain_id(key)
+        except (UnusableRecordError, orjson.JSONDecodeError):
+            return _plain_id(key)
         parts = list(inner.values()) if type(inner) is dict else [inner]
         if len(parts) == 1 and type(parts[0]) in (str, int, float):
             return parts[0]
         return json.dumps(inner, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+
+
+def _plain_id(key: bytes) -> Id:
+    """Java's serializers write an Integer or a Long as its bytes."""
+    if len(key) in (4, 8) and not key.decode(errors="surrogateescape").isprintable():
+        return int.from_bytes(key, signed=True)
+    return key.decode(errors="backslashreplace")
 
 
 def _content_of(record: SourceRecord, has_id: bool) -> bytes:

@@ -8,6 +8,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from pydantic import BaseModel, ValidationError
 
 from streams.errors import RiparianError
+from streams.sources.settings import FieldSettings
 from topologies.kafka.admin import TP
 from topologies.kafka.connection import Connection
 from topologies.kafka.logs import log_reader
@@ -18,8 +19,11 @@ from topologies.topics import SETTING_OF_TOPIC, Topics
 Record = TypeVar("Record", bound=BaseModel)
 
 
-class _Names(BaseModel):
+class _Outline(BaseModel):
+    """What commands need of any record."""
+
     topics: dict[str, str] = {}
+    fields: FieldSettings | None = None
 
 
 async def first_record(
@@ -30,14 +34,24 @@ async def first_record(
 
 
 async def stored_names(connection: Connection, topics: Topics) -> dict[str, str]:
-    """Those of the model's public topics, if it has started and this user may look."""
+    """Those of the model's public topics."""
+    names = [each.topics for each in await _outlines(connection, topics)]
+    return {kind: each[kind] for each in names for kind in SETTING_OF_TOPIC if kind in each}
+
+
+async def stored_fields(connection: Connection, topics: Topics) -> FieldSettings:
+    outlines = await _outlines(connection, topics)
+    return next((each.fields for each in outlines if each.fields), FieldSettings())
+
+
+async def _outlines(connection: Connection, topics: Topics) -> list[_Outline]:
+    """None unless the model has started and this user may look."""
     async with connection.connected(AIOKafkaAdminClient) as admin:
         [facts] = (await describe(admin, [topics.settings])).values()
     if not facts.partitions or "Read" in facts.denied:
-        return {}
+        return []
     values = (await _first_values(connection, topics)).values()
-    names = [_parsed(value, _Names, topics).topics for value in values]
-    return {kind: each[kind] for each in names for kind in SETTING_OF_TOPIC if kind in each}
+    return [_parsed(value, _Outline, topics) for value in values]
 
 
 async def _first_values(connection: Connection, topics: Topics) -> dict[bytes | None, bytes]:

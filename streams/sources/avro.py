@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Callable
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
@@ -9,11 +10,28 @@ from typing import Any
 import fastavro
 import orjson
 from fastavro import _read_py
+from fastavro.logical_readers import LOGICAL_READERS
 
 from streams.errors import UnusableRecordError
 from streams.limits import MAX_NESTING
 from streams.sources.envelopes import decimal_of
 from streams.sources.flattening import SCALARS, too_deep
+
+
+def _or_missing(read: Callable[..., Any]) -> Callable[..., Any]:
+    """Databases hold times that Python cannot, such as infinity. One should not cost its record."""
+
+    def read_or_miss(*arguments: Any) -> Any:
+        try:
+            return read(*arguments)
+        except (ValueError, OverflowError):
+            return None
+
+    return read_or_miss
+
+
+LOGICAL_READERS.pop("string-uuid")
+LOGICAL_READERS.update({kind: _or_missing(read) for kind, read in LOGICAL_READERS.items()})
 
 
 class AvroDecoder:

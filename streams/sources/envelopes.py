@@ -17,6 +17,8 @@ _ADDED_FIELDS = ("__op", "__deleted", "__table", "__db", "__lsn", "__ts_ms", "__
 PLAIN, INSERT, UPDATE, GONE = range(4)
 
 _CHANGES = {"c": INSERT, "r": INSERT, "u": UPDATE, "d": GONE}
+_NO_ROW_OPERATIONS = ("t", "m")
+_ENVELOPE_FIELDS = {"op", "before", "after", "source", "transaction", "ts_ms", "ts_us", "ts_ns"}
 
 
 def unwrapped(event: dict[str, Any]) -> tuple[int, dict[str, Any]]:
@@ -28,12 +30,16 @@ def unwrapped(event: dict[str, Any]) -> tuple[int, dict[str, Any]]:
     if type(operation := record.get("op")) is str:
         if operation in _CHANGES and _has_row_images(record):
             return _row_after(_CHANGES[operation], record.get("after"))
-        if operation in ("t", "m") and _is_from_debezium(record):
+        if operation in _NO_ROW_OPERATIONS and _is_from_debezium(record):
             return GONE, {}
     if "__op" in record or "__deleted" in record:
-        operation, deleted, *_ = [str(record.pop(name, "c")) for name in _ADDED_FIELDS]
-        is_gone = deleted.lower() == "true"
-        return GONE if is_gone else _CHANGES.get(operation, GONE), record
+        operation, deleted, *_ = [str(record.pop(name, 0) or "c").lower() for name in _ADDED_FIELDS]
+        if deleted == "true" or operation in _NO_ROW_OPERATIONS:
+            return GONE, record
+        if operation not in _CHANGES:
+            why = f'"__op" is {quoted(operation)}, and Debezium writes c, r, u or d'
+            raise UnusableRecordError(why, "bad_envelope")
+        return _CHANGES[operation], record
     return PLAIN, record
 
 
@@ -59,7 +65,9 @@ def decimal_of(unscaled: bytes, scale: int) -> int | float:
 def _has_row_images(record: dict[str, Any]) -> bool:
     """A flat record may well have fields named op, before and after."""
     images = [record[name] for name in ("before", "after") if name in record]
-    return dict in map(type, images) or (bool(images) and _is_from_debezium(record))
+    if _is_from_debezium(record):
+        return bool(images)
+    return dict in map(type, images) and record.keys() <= _ENVELOPE_FIELDS
 
 
 def _is_from_debezium(record: dict[str, Any]) -> bool:

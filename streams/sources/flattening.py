@@ -61,12 +61,19 @@ def flattened(values: dict[str, Any] | list[Any], is_ignored: IsIgnored | None =
     raise too_deep()
 
 
-def pop_field(record: dict[str, Any], name: str) -> Any:
+def pop_field(record: dict[str, Any] | list[Any], name: str) -> Any:
     """Take out the field of this name, or at this dotted path. None if there is none."""
+    if isinstance(record, list):
+        place = name.partition(".")[0]
+        if not (place.isascii() and place.isdigit() and int(place) < len(record)):
+            return None
+        value = pop_field(item := {place: record[int(place)]}, name)
+        record[int(place)] = item.get(place)  # The others keep their names.
+        return value
     if name in record or "." not in name:
         return record.pop(name, None)
     for key, inner in record.items():
-        is_above = type(inner) is dict and name.startswith(f"{key}.")
+        is_above = type(inner) in (dict, list) and name.startswith(f"{key}.")
         if is_above and (value := pop_field(inner, name[len(key) + 1 :])) is not None:
             return value
     return None

@@ -92,15 +92,30 @@ class RecordReader:
         """Under a misspelt name, the target would be a feature and nothing would be learned."""
         for setting in ("id_field", "target", "weight_field"):
             name = getattr(self._fields, setting)
-            if name is None or setting in self.doubts or name in record:
-                continue
-            if (outer := name.split(".")[0]) not in record:
-                spellings = {key.lower(): key for key in list(record)[:1_000] if len(key) < 200}
-                for close in difflib.get_close_matches(outer.lower(), spellings, 1, 0.8):
-                    self.doubts[setting] = (
-                        f'The setting {setting} is "{name}", and a record has no such field, '
-                        f'but has "{spellings[close]}".'
-                    )
+            if name and setting not in self.doubts and (close := _near_miss(record, name)):
+                self.doubts[setting] = (
+                    f'The setting {setting} is "{name}", and a record has no such field, '
+                    f'but has "{close}".'
+                )
+        if self._fields.target is None and type(record.get("features")) is dict:
+            self.doubts.setdefault(
+                "target",
+                "The setting id_field makes records flat, and so a label beside their "
+                '"features" is a feature too. For instance events, leave id_field unset.',
+            )
+
+
+def _near_miss(record: dict[str, Any], name: str) -> str | None:
+    outer, _, rest = name.partition(".")
+    if name in record:
+        return None
+    if outer in record:
+        close = _near_miss(record[outer], rest) if type(record[outer]) is dict else None
+        return close and f"{outer}.{close}"
+    spellings = {key.lower(): key for key in list(record)[:1_000] if len(key) < 200}
+    return next(
+        map(spellings.get, difflib.get_close_matches(outer.lower(), spellings, 1, 0.8)), None
+    )
 
 
 def _check_size(features: Features) -> None:

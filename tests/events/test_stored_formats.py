@@ -53,7 +53,8 @@ def test_aggregator_replays_to_the_stored_predictions(fixture):
 def test_a_model_knows_its_topics_and_where_it_began(fixture):
     settings, inputs = stored(fixture, "settings")
     assert StoredSettings.model_validate_json(settings).topics == {"predictions": "scores"}
-    assert StoredInputs.model_validate_json(inputs).first_offset(TP("orders", 1), "id") == 7
+    began = StoredInputs.model_validate_json(inputs)
+    assert (began.first_offset(TP("orders", 1), "id"), began.fields.target) == (7, "status")
 
 
 @every_fixture

@@ -31,7 +31,7 @@ def set_up(model, **given):
     async def run():
         facts = await set_up_topics(connection, settings, topics)
         await store_or_compare(connection, settings, topics, facts)
-        stored = await store_inputs(connection, topics, settings.start_at, facts)
+        stored = await store_inputs(connection, settings, topics, facts)
         return lambda name, at=0: stored.first_offset(TP(name, at), facts[name].id)
 
     return asyncio.run(run())

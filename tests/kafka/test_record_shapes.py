@@ -4,7 +4,7 @@ import json
 from itertools import cycle
 
 from tests.support import shapes
-from tests.support.commands import output_of
+from tests.support.commands import error_of, output_of
 from tests.support.registry import PASSWORD, Registry, settings_for
 from tests.support.runs import lines_of
 
@@ -36,6 +36,8 @@ def test_every_shape_on_one_topic_predicts_as_plain_instances_do(model, tmp_path
         registry.is_down = False
 
         (tmp_path / "rest.jsonl").write_bytes(b"\n".join(map(shapes.as_flat, orders[500:])))
+        refusal = error_of("produce", "rest.jsonl", broker=model.broker, model=model.name)
+        assert "RIPARIAN_ID_FIELD=order_id RIPARIAN_TARGET=status" in refusal
         output_of("produce", "rest.jsonl", broker=model.broker, model=model.name, **shapes.FIELDS)
         assert [record.value for record in model.consume(600, quiet_seconds=0.3)] == expected
 

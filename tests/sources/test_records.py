@@ -156,8 +156,21 @@ def test_an_update_that_sets_the_target_is_the_label_of_its_insert(id_field):
             {"schema": None, "payload": {"id": 1, "features": {"x": 1}}},
             {"id": 1, "features": {"x": 1}},
         ),
+        (
+            {"id_field": "v.0", "target": "pays.1.state"},
+            {"v": [7, 8], "pays": [{"state": "a"}, {"state": "b"}]},
+            {"id": 7, "features": {"v.1": 8, "pays.0.state": "a"}, "label": "b"},
+        ),
+        (
+            {"id_field": "k"},
+            {"k": 4, "op": "u", "after": {"price": 2}, "__op": None},
+            {"id": 4, "features": {"op": "u", "after.price": 2}},
+        ),
     ],
-    ids=["paths", "ignore", "ignore a big one", "no envelope", "MongoDB", "unwrapped", "instance"],
+    ids=[
+        *("paths", "ignore", "ignore a big one", "no envelope", "MongoDB", "unwrapped"),
+        *("instance", "paths through arrays", "an audit record"),
+    ],
 )
 def test_what_a_record_is_understood_as(fields, record, meant):
     assert understood_as(record, **fields) == meant
@@ -189,6 +202,7 @@ def test_connect_decimals_wherever_they_are(schema, value, meant):
         ({"schema": shapes.CONNECT_SCHEMA, "payload": {"amount": "!"}}, "bad_envelope"),
         ({"schema": {}, "payload": 3}, "bad_envelope"),
         ({"op": "c", "before": {}, "after": None}, "bad_envelope"),
+        ({"order_id": 1, "__op": "I"}, "bad_envelope"),
         ({"op": "u", "after": {"status": "paid"}}, "bad_id"),
         ({"order_id": 1, "status": {"is": "paid"}}, "bad_label"),
         (shapes.as_avro(ORDERS[0])[:-3], "bad_avro"),
@@ -216,6 +230,25 @@ def test_a_broken_shape_is_a_dead_letter(record, kind, schemas):
     assert ingested(record, schemas=schemas, **FIELDS).kind == kind
 
 
+@pytest.mark.parametrize(
+    ("kind", "logical", "value"),
+    [
+        ("long", "timestamp-micros", 9223372036825200000),
+        ("int", "date", -719528),
+        ("int", "time-millis", 86_400_000),
+        ("string", "uuid", ""),
+    ],
+)
+def test_an_avro_value_that_python_cannot_hold_is_missing(kind, logical, value, schemas):
+    def schema(odd):
+        fields = [{"name": "odd", "type": odd}, {"name": "x", "type": "int"}]
+        return {"type": "record", "name": "R", "fields": fields}
+
+    schemas.add(1, "AVRO", json.dumps(schema({"type": kind, "logicalType": logical})))
+    record = in_wire_format(1, schema(kind), {"odd": value, "x": 1})
+    assert understood_as(record, schemas=schemas, target="y")["features"] == {"x": 1}
+
+
 def test_json_under_a_schema_id_is_read_too(schemas):
     schemas.add(1, "JSON", "{}")
     record = b"\0\0\0\0\x01" + as_flat(ORDERS[0])
@@ -232,7 +265,10 @@ KEY_SCHEMA = {"type": "record", "name": "Key", "fields": [{"name": "order_id", "
         (b'{"shop": "n", "number": 3}', '{"number":3,"shop":"n"}'),
         (in_wire_format(1, KEY_SCHEMA, {"order_id": 12}), 12),
         (b"{not JSON", "{not JSON"),
-        (b"\0\0\0\0\0\0\0\x0c", "\0\0\0\0\0\0\0\x0c"),
+        (b"\0\0\0\0\0\0\0\x0c", 12),
+        (b"\xff\xff\xff\xfe", -2),
+        ("åsa".encode(), "åsa"),
+        (b'"k6"', "k6"),
     ],
 )
 def test_a_key_that_holds_a_primary_key_gives_that_as_the_id(key, id_, schemas):
@@ -255,3 +291,15 @@ def test_a_setting_that_nearly_names_a_field_is_doubted():
     reader.row_of({"id": 1, "status": "paid"}, 0)
     assert list(reader.doubts) == ["target"]
     assert '"status"' in reader.doubts["target"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "record", "said"),
+    [
+        ({"target": "pay.stauts"}, {"pay": {"status": "a"}}, 'but has "pay.status"'),
+        ({"id_field": "id"}, {"id": 1, "features": {}, "label": 1}, "leave id_field unset"),
+    ],
+)
+def test_settings_under_which_the_label_would_be_a_feature_are_doubted(fields, record, said):
+    (reader := RecordReader(FieldSettings(**fields), True, False)).row_of(record, 0)
+    assert said in reader.doubts["target"]

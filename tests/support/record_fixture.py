@@ -10,6 +10,7 @@ import zlib
 
 from streams.events.codec import FORMAT_VERSION, decode, encode
 from streams.in_process import InProcessModel, Lane
+from streams.sources.settings import FieldSettings
 from streams.trees.aggregator import Aggregator
 from streams.trees.model_file import MODEL_FORMAT_VERSION, write_model
 from streams.trees.presets import LocalStatistics
@@ -41,6 +42,7 @@ def _topics(stream, settings):
     run = Transcript([decode(rows)], settings, slices=2)
     inputs = StoredInputs(
         topics={"instances": "orders", "labels": "none"},
+        fields=FieldSettings(target="status"),
         start_at="latest",
         beginnings={"orders": Beginning(topic_id="id", offsets=[5, 7])},
         mark="0badc0de",

@@ -9,9 +9,11 @@ from aiokafka import AIOKafkaConsumer
 from pydantic import BaseModel
 
 from streams.errors import RiparianError
+from streams.sources.settings import FieldSettings
 from topologies.kafka.admin import TP
 from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import TopicFacts
+from topologies.settings import Settings
 from topologies.settings_topic import check_names, first_record, store_first
 from topologies.topic_settings import StartAt
 from topologies.topics import INPUTS, Topics
@@ -30,6 +32,7 @@ class Beginning(BaseModel):
 class StoredInputs(BaseModel):
     version: Literal[1] = 1
     topics: dict[str, str]
+    fields: FieldSettings = FieldSettings()  # at first; each worker goes by its own
     start_at: StartAt
     beginnings: dict[str, Beginning]  # by topic
     # Beside each committed offset. An earlier model of this name may have left its own.
@@ -47,13 +50,14 @@ async def read_inputs(connection: Connection, topics: Topics) -> StoredInputs | 
 
 
 async def store_inputs(
-    connection: Connection, topics: Topics, start_at: StartAt, facts: dict[str, TopicFacts]
+    connection: Connection, settings: Settings, topics: Topics, facts: dict[str, TopicFacts]
 ) -> StoredInputs:
-    stored = await read_inputs(connection, topics)
+    stored, start_at = await read_inputs(connection, topics), settings.start_at
     if stored is None:
         names = [spec.name for spec in topics.input_specs() if start_at != "earliest"]
         own = StoredInputs(
             topics={kind: getattr(topics, kind) for kind in INPUTS},
+            fields=settings.fields,
             start_at=start_at,
             beginnings={
                 name: await _beginning(connection, name, facts[name], start_at) for name in names

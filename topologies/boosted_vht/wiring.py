@@ -45,7 +45,7 @@ def build_app(settings: Settings) -> RoleApp:
         stored = await read_settings(connection, topics)
         learner = stored.learner if stored else settings.learner
         if "ingest" in settings.roles:
-            inputs = await store_inputs(connection, topics, settings.start_at, facts)
+            inputs = await store_inputs(connection, settings, topics, facts)
             ingest.prepare(inputs, learner.task == "regression")
         log.info("Loading the kernels. The first start compiles them, for a minute or two.")
         # Otherwise the first instance would wait for the compiler.

@@ -1,9 +1,11 @@
 """Finding the topic that a command is to read or write."""
 
+from streams.errors import RiparianError
 from topologies.kafka.admin import TopicSpec
 from topologies.kafka.connection import Connection
+from topologies.security_settings import variable
 from topologies.settings import Settings
-from topologies.settings_topic import stored_names
+from topologies.settings_topic import stored_fields, stored_names
 from topologies.topics import SETTING_OF_TOPIC, Topics
 
 
@@ -13,3 +15,16 @@ async def spec_of(connection: Connection, settings: Settings, kind: str, right: 
     if getattr(settings, SETTING_OF_TOPIC[kind]) is None:
         topics = topics._replace(**await stored_names(connection, topics))
     return topics.spec_to_use(kind, right)
+
+
+async def check_shape(connection: Connection, settings: Settings) -> None:
+    """In a topic of flat records, an instance event's label would be a feature."""
+    if settings.fields.is_flat or settings.input_topic is not None:
+        return
+    if (stored := await stored_fields(connection, Topics.of(settings.model, settings))).is_flat:
+        given = stored.model_dump(exclude={"ignore"}, exclude_none=True)
+        wanted = " ".join(f"{variable(name)}={value}" for name, value in given.items())
+        raise RiparianError(
+            f'Model "{settings.model}" began on flat records, with {wanted}. Set the same here. '
+            "If its workers now read instance events, name its topic in RIPARIAN_INPUT_TOPIC."
+        )

@@ -11,7 +11,7 @@ from streams.sources.outgoing import records_of
 from streams.sources.reading import Reading
 from streams.sources.settings import FieldSettings
 from topologies.commands.file_check import check_file
-from topologies.commands.model_topic import spec_of
+from topologies.commands.model_topic import check_shape, spec_of
 from topologies.commands.terminal import progress_bar, warn
 from topologies.kafka.admin import TopicSpec, ensure_topics
 from topologies.kafka.connection import Connection
@@ -26,6 +26,7 @@ def produce_file(reading: Reading, settings: Settings, rate: float) -> None:
     connection = Connection(settings.broker, settings)
     # Before the file is checked, which takes long for a large one.
     spec = asyncio.run(spec_of(connection, settings, "instances", "Write"))
+    asyncio.run(check_shape(connection, settings))
     labelled_rows, warnings = check_file(reading, settings.fields)
     for warning in warnings:
         warn(warning)

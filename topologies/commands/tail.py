@@ -4,10 +4,13 @@ import asyncio
 import sys
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
 
 from topologies.commands.model_topic import spec_of
+from topologies.commands.terminal import warn
 from topologies.kafka.admin import ensure_topics
 from topologies.kafka.connection import Connection
+from topologies.kafka.topic_facts import describe
 from topologies.settings import Settings
 
 
@@ -18,7 +21,11 @@ def print_events(settings: Settings, kind: str, new: bool, limit: int | None) ->
 async def _follow(settings: Settings, kind: str, new: bool, left: int | None) -> None:
     connection = Connection(settings.broker, settings)
     spec = await spec_of(connection, settings, kind, "Read")
+    async with connection.connected(AIOKafkaAdminClient) as admin:
+        is_new = not (await describe(admin, [spec.name]))[spec.name].partitions
     topic, partitions = spec.name, (await ensure_topics(connection, [spec]))[spec.name].partitions
+    if is_new:
+        warn(f'There was no topic {topic}. Waiting for a worker of model "{settings.model}".')
     start = "latest" if new else "earliest"
     async with connection.connected(AIOKafkaConsumer, auto_offset_reset=start) as consumer:
         consumer.assign([TopicPartition(topic, partition) for partition in range(partitions)])
