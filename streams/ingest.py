@@ -1,6 +1,7 @@
 """The ingest processor: users' records in, encoded events for the `.sequenced` topic out."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
@@ -20,6 +21,8 @@ from streams.sources.instances import checked_id, pack_rows, parse_object
 from streams.sources.records import NO_ROW, RecordReader, Row
 from streams.sources.settings import FieldSettings
 from streams.sources.wire_format import Schemas
+
+_NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1b\x7f\udc80-\udcff]")
 
 
 class SourceRecord(Protocol):
@@ -124,7 +127,7 @@ class Ingest:
 
 def _plain_id(key: bytes) -> Id:
     """Java's serializers write an Integer or a Long as its bytes."""
-    if len(key) in (4, 8) and not key.decode(errors="surrogateescape").isprintable():
+    if len(key) in (4, 8) and _NOT_TEXT.search(key.decode(errors="surrogateescape")):
         return int.from_bytes(key, signed=True)
     return key.decode(errors="backslashreplace")
 

@@ -32,7 +32,7 @@ class Layout(NamedTuple):
     separator: str
     header_line: int  # the last line of the header, from 1
     names: list[str]  # empty for a column with no name
-    has_index: bool  # a first column with no name and no repeats, as pandas and R write
+    has_index: bool  # a first column with no name, as pandas and R write
 
     @property
     def columns(self) -> list[str]:
@@ -46,6 +46,7 @@ class Layout(NamedTuple):
 class _Row(NamedTuple):
     line: int
     cells: list[str]
+    lacks_row_names: bool = False  # a header, as R writes it
 
     @property
     def distinct_cells(self) -> int:
@@ -79,7 +80,8 @@ def find_layout(reading: Reading, text: TextChunks) -> Layout:
     for name, count in Counter(names).items():
         if name and count > 1:
             raise reading.error_at(header.line, f'{count} columns are named "{name}". Rename them.')
-    has_index = not names[0] and _start_differently([row for row in rows if row.line > header.line])
+    firsts = (row.cells[0] for row in rows if row.line > header.line and row.cells[0])
+    has_index = header.lacks_row_names or (not names[0] and all(map(str.isdecimal, firsts)))
     return Layout(separator, header.line, names, has_index)
 
 
@@ -122,16 +124,17 @@ def _find_header(reading: Reading, rows: list[_Row]) -> _Row:
     votes = Counter(column for row in voters for column in row.number_columns)
     filled = Counter(column for row in voters for column in compress(range(width), row.cells))
     numeric = {column for column, count in votes.items() if 2 * count > filled[column]}
-    if _is_data(header, numeric, data):
-        above = max((row for row in rows if row.line < header.line), default=header)
-        if above.distinct_cells == len(above.cells) == width - 1:
-            return _filled_out(above, [header, *data])
+    above = max((row for row in rows if row.line < header.line), default=header)
+    if above.distinct_cells == len(above.cells) == width - 1 and _is_data(header, numeric, data, 1):
+        return _filled_out(above, [header, *data])
+    if _is_data(header, numeric, data, max(1, sum(map(bool, header.cells)))):
         raise reading.error_at(
             header.line,
             "expected the column names, but this looks like data. "
             f"Add a header row, or pass --header-line {header.line} if this is one.",
         )
-    if numeric and data and _is_second_header(data[0], numeric, data[1:]):
+    well_filled = {column for column in numeric if 2 * votes[column] > len(data)}
+    if well_filled and _is_second_header(data[0], well_filled, data[1:]):
         raise reading.error_at(
             data[0].line,
             "this looks like a second header row, with words where later rows have numbers. "
@@ -156,23 +159,24 @@ def _filled_out(header: _Row, data: list[_Row]) -> _Row:
         return header
     if not any(row.cells[-1] for row in data):
         return header._replace(cells=[*header.cells, ""])
-    has_row_names = len(data) > 1 and _start_differently(data)
-    return header._replace(cells=["", *header.cells]) if has_row_names else header
+    if len({row.cells[0] for row in data}) == len(data) > 1:
+        return header._replace(cells=["", *header.cells], lacks_row_names=True)
+    return header
 
 
-def _start_differently(rows: list[_Row]) -> bool:
-    return len({row.cells[0] for row in rows}) == len(rows)
-
-
-def _is_data(row: _Row, numeric: set[int], below: list[_Row]) -> bool:
+def _is_data(row: _Row, numeric: set[int], below: list[_Row], least_recurring: int) -> bool:
+    """With no numbers to go by, so many of its cells must recur."""
     if not numeric:
-        return 2 * _recurring_cells(row, below) > row.distinct_cells
-    is_filled = any(row.cells[column] for column in numeric)
-    return is_filled and not (_has_words(row, numeric) or _numbers_count_up(row))
+        return len(_recurring_columns(row, below)) >= least_recurring
+    if _has_words(row, numeric) or _numbers_count_up(row):
+        return False
+    # Above an index the header has no name, and its other names may be years.
+    has_numbers = numeric <= row.number_columns or (row.cells[0] and numeric & row.number_columns)
+    return bool(has_numbers or _recurring_columns(row, below) - numeric)
 
 
 def _is_second_header(row: _Row, numeric: set[int], below: list[_Row]) -> bool:
-    return _has_words(row, numeric) and not (row.number_columns or _recurring_cells(row, below))
+    return _has_words(row, numeric) and not (row.number_columns or _recurring_columns(row, below))
 
 
 def _has_words(row: _Row, columns: set[int]) -> bool:
@@ -180,10 +184,9 @@ def _has_words(row: _Row, columns: set[int]) -> bool:
     return bool(tag_strings(others).texts)
 
 
-def _recurring_cells(row: _Row, below: list[_Row]) -> int:
-    """Those that a row further down has in their column. A repeated header does not count."""
+def _recurring_columns(row: _Row, below: list[_Row]) -> set[int]:
+    """Those in which a row further down has the same cell. A repeated header does not count."""
     others = [other.cells for other in below if other.cells != row.cells]
-    return sum(
-        bool(cell) and any(other[at] == cell for other in others)
-        for at, cell in enumerate(row.cells)
-    )
+    return {
+        at for at, cell in enumerate(row.cells) if cell and any(each[at] == cell for each in others)
+    }

@@ -94,7 +94,8 @@ class NumberSpelling:
         either = pc.and_(with_point, with_comma)
         has_point, has_comma = (pc.and_(either, pc.match_substring(strings, m)) for m in ".,")
         earlier, points, commas = self._doubtful, only_point.true_count, only_comma.true_count
-        if self.decimal is None and commas > points and not (points and self._separator == ","):
+        has_fractions = points and has_point.true_count and self._separator == ","
+        if self.decimal is None and commas > points and not has_fractions:
             if earlier:
                 raise unclear(only_comma, earlier)
             self.decimal = ","

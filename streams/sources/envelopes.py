@@ -1,6 +1,7 @@
 """What Kafka Connect and Debezium wrap around a record."""
 
 import base64
+from collections.abc import Iterable
 from typing import Any
 
 from streams.errors import UnusableRecordError, quoted
@@ -18,17 +19,18 @@ PLAIN, INSERT, UPDATE, GONE = range(4)
 
 _CHANGES = {"c": INSERT, "r": INSERT, "u": UPDATE, "d": GONE}
 _NO_ROW_OPERATIONS = ("t", "m")
-_ENVELOPE_FIELDS = {"op", "before", "after", "source", "transaction", "ts_ms", "ts_us", "ts_ns"}
 
 
-def unwrapped(event: dict[str, Any]) -> tuple[int, dict[str, Any]]:
-    """The record inside any envelopes, and what happened to it."""
+def unwrapped(
+    event: dict[str, Any], own_fields: Iterable[str | None]
+) -> tuple[int, dict[str, Any]]:
+    """The record inside any envelopes, and what happened to it. It has `own_fields`, if any."""
     if (record := payload_of(event)) is None:
         return GONE, {}
     if type(record) is not dict:
         raise UnusableRecordError('the envelope\'s "payload" is not an object', "bad_envelope")
     if type(operation := record.get("op")) is str:
-        if operation in _CHANGES and _has_row_images(record):
+        if operation in _CHANGES and _has_row_images(record, own_fields):
             return _row_after(_CHANGES[operation], record.get("after"))
         if operation in _NO_ROW_OPERATIONS and _is_from_debezium(record):
             return GONE, {}
@@ -62,12 +64,12 @@ def decimal_of(unscaled: bytes, scale: int) -> int | float:
     return digits if scale == 0 else float(f"{digits}e{-scale}")
 
 
-def _has_row_images(record: dict[str, Any]) -> bool:
+def _has_row_images(record: dict[str, Any], own_fields: Iterable[str | None]) -> bool:
     """A flat record may well have fields named op, before and after."""
     images = [record[name] for name in ("before", "after") if name in record]
     if _is_from_debezium(record):
         return bool(images)
-    return dict in map(type, images) and record.keys() <= _ENVELOPE_FIELDS
+    return dict in map(type, images) and record.keys().isdisjoint(own_fields)
 
 
 def _is_from_debezium(record: dict[str, Any]) -> bool:

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from copy import deepcopy
 from itertools import chain, islice
 from typing import Any
 
-from streams.errors import UnusableRecordError
+from streams.errors import RiparianError, UnusableRecordError
 from streams.events.rows import INSTANCE, RowBlock
 from streams.limits import MAX_NESTING
 from streams.names import matcher_of
@@ -20,7 +21,10 @@ from streams.sources.settings import FieldSettings
 from streams.sources.text_chunks import ARRAY_ADVICE, Chunk, TextChunks
 
 Record = dict[str, Any]
-_RECORDS_THAT_CHOOSE = 1_000
+_VOTERS, _STRAY_SHARE = 1_000, 0.01  # of the records that choose the target
+_PLACE_FIELDS = {"topic", "partition", "offset"}
+_MESSAGE_FIELDS = _PLACE_FIELDS | {"key", "payload", "value", "headers", "broker"}
+_MESSAGE_FIELDS |= {"ts", "tstype", "timestamp"}
 
 
 class JsonLinesFile(Reader):
@@ -86,16 +90,20 @@ class JsonLinesFile(Reader):
 
     def _usual_last_field(self, records: Iterator[Record]) -> str:
         """A record may lack its label, or have a remark after it."""
-        lasts = Counter(
-            default_target(self._reading, [name for name, _ in _leaves(record)])
-            for record in islice(records, _RECORDS_THAT_CHOOSE)
-        )
-        usual, *others = (name for name, _ in lasts.most_common(2))
-        if others:
-            self.warnings = [
-                f'Records of {self._reading.name} end in "{usual}", which is taken for the label, '
-                f'but some in "{others[0]}". Name the field to predict with --target.'
-            ]
+        names = [[name for name, _ in _leaves(each)] for each in islice(records, _VOTERS)]
+        lasts = [default_target(self._reading, each) for each in names]
+        [(usual, _)] = Counter(lasts).most_common(1)
+        later = [
+            last for last, each in zip(lasts, names, strict=True) if last != usual and usual in each
+        ]
+        if later:
+            doubt = (
+                f'Most records of {self._reading.name} end in "{usual}", but some go on to '
+                f'"{later[0]}". Name the field to predict with --target.'
+            )
+            if len(later) > _STRAY_SHARE * len(names):
+                raise RiparianError(doubt)
+            self.warnings = [doubt]
         return usual
 
     def _row(self, number: int, line: bytes) -> Row | None:
@@ -137,7 +145,9 @@ class JsonLinesFile(Reader):
     def _parsed(self, number: int, line: bytes) -> Record:
         try:
             record = parse_object(line)
-            return _value_of(record) if "offset" in record and "topic" in record else record
+            return (
+                _value_of(record) if _PLACE_FIELDS <= record.keys() <= _MESSAGE_FIELDS else record
+            )
         except UnusableRecordError as error:
             advice = ARRAY_ADVICE * line.lstrip().startswith(b"[")
             reason = str(error).replace("at line 1 column", "at column")
@@ -147,7 +157,8 @@ class JsonLinesFile(Reader):
     def _inner_record(self, number: int, line: bytes) -> Record:
         record = self._parsed(number, line)
         try:
-            return record if "features" in record else unwrapped(record)[1]
+            own_fields = (self._reading.id, self._reading.target)
+            return record if "features" in record else unwrapped(record, own_fields)[1]
         except UnusableRecordError as error:
             raise self._reading.error_at(number, f"{error}.") from None
 
@@ -160,7 +171,11 @@ class JsonLinesFile(Reader):
                 self._sought = {each for each in self._sought if not matcher_of((each,))(name)}
             if type(value) is list and len(self._arrays) < MAX_NAMES_KEPT:
                 self._arrays[name] = None
-                self._sought = {each for each in self._sought if not each.startswith(f"{name}.")}
+                self._sought = {
+                    each
+                    for each in self._sought
+                    if pop_field({name: deepcopy(value)}, each) is None
+                }
 
     def _check_seen(self, *options: str) -> None:
         for option in options:
@@ -170,12 +185,10 @@ class JsonLinesFile(Reader):
 
 def _value_of(message: Record) -> Record:
     """`kcat -J` and `rpk topic consume` print a record as text, beside its place in the topic."""
-    field = "payload" if "payload" in message else "value"
-    value = message.get(field, "")
-    if "partition" in message and value is None:
+    value = message.get("payload", message.get("value", ""))
+    if value is None:
         return {"schema": None, "payload": None}  # a tombstone, as Connect would wrap it
-    is_record = "partition" in message and type(value) is str and value.startswith("{")
-    return parse_object(value) if is_record else message
+    return parse_object(value) if type(value) is str and value.startswith("{") else message
 
 
 def _lines(chunk: Chunk) -> Iterator[tuple[int, bytes]]:

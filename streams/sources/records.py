@@ -33,6 +33,7 @@ class RecordReader:
         self._fields, self._is_flat, self._is_regression = fields, is_flat, is_regression
         self._is_ignored = lru_cache(65_536)(matcher_of(fields.ignore)) if fields.ignore else None
         self._weight_field = fields.weight_field or "weight"
+        self._own_fields = (fields.id_field, fields.target)
         self._doubted_records = 0
         self.doubts: dict[str, str] = {}  # by setting
 
@@ -44,7 +45,7 @@ class RecordReader:
         """
         change = PLAIN
         if self._is_flat or "features" not in event:
-            change, event = unwrapped(event)
+            change, event = unwrapped(event, self._own_fields)
             if change == GONE:
                 return NO_ROW
         is_late = is_label or change == UPDATE

@@ -2,6 +2,7 @@
 
 import pytest
 
+from streams.errors import RiparianError
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
 
@@ -41,7 +42,13 @@ def test_data_that_resembles_them_gets_no_warning(opened, table):
     assert opened(table) == (3, "y", [])
 
 
-@pytest.mark.parametrize("first", ['{"x": 1}', '{"x": 1, "y": "a", "remark": "b"}'])
-def test_one_record_does_not_choose_the_target(opened, first):
-    rows, target, [warning] = opened(first + '\n{"x": 1, "y": "a"}' * 2)
-    assert (rows, target) == (3, "y") and "--target" in warning
+def test_one_record_does_not_choose_the_target(opened):
+    usual = '\n{"x": 1, "y": "a"}' * 199
+    assert opened('{"x": 1}' + usual) == (200, "y", [])
+    rows, target, [warning] = opened('{"x": 1, "y": "a", "remark": "b"}' + usual)
+    assert (rows, target) == (200, "y") and 'go on to "remark"' in warning
+
+
+def test_a_label_that_most_records_lack_must_be_named(opened):
+    with pytest.raises(RiparianError, match=r'end in "x", but some go on to "y".*--target'):
+        opened('{"x": 1, "y": "a"}' + '\n{"x": 2}' * 9)

@@ -150,6 +150,22 @@ def test_cells_that_span_lines_also_span_chunks(read):
     assert [row["features"] for row in rows] == [{"x": n, "note": note} for n in range(2_500)]
 
 
+@pytest.mark.parametrize(
+    ("table", "features"),
+    [
+        (",2010,2015,y\n0,1.5,2.5,p\n1,3.5,4.5,q\n2,5.5,6.5,p\n", {"2010": 1.5, "2015": 2.5}),
+        (",0,y\n0,1,p\n1,0,q\n2,0,p\n", {"0": 1}),
+        ("name,NA,y\na,1,p\nb,2,q\nc,3,p\n", {"name": "a", "NA": 1}),
+        ("name,code,y\nann,E42,a\nbob,,x\ncy,404,z\ndi,,x\n", {"name": "ann", "code": "E42"}),
+        ("milk,eggs,y\nmilk,eggs,p\n,eggs,q\nmilk,,q\n", {"milk": "milk", "eggs": "eggs"}),
+        (",x,y\nred,1,p\nblue,2,q\n", {"column 1": "red", "x": 1}),
+        ('x,size,y\n"1,25",S,p\n"2,50",1.5,q\n"3,75",M,p\n', {"x": 1.25, "size": "S"}),
+    ],
+)
+def test_odd_tables_that_leave_no_doubt(read, table, features):
+    assert read(table)[0]["features"] == features
+
+
 def test_a_long_cell_may_come_first(read):
     assert len(read(f"x,note,y\n1,{'a' * 200_000},b\n")[0]["features"]["note"]) == 200_000
 
@@ -221,6 +237,17 @@ def test_a_dump_of_messages_holds_their_values(read, field, content):
     values = [*content.splitlines(), None]
     messages = ({"topic": "t", "partition": 0, "offset": 5, field: each} for each in values)
     assert read("\n".join(map(json.dumps, messages)), "dump.jsonl") == ROWS
+
+
+def test_a_record_about_a_message_is_no_dump(read):
+    line = '{"topic": "t", "partition": 0, "offset": 1, "value": null, "y": "q"}'
+    assert read(line, "rows.jsonl")[0]["label"] == "q"
+
+
+def test_options_name_the_items_of_arrays(read):
+    assert read('{"v": [1, 2]}', "rows.jsonl", target="v.1")[0]["label"] == 2
+    with pytest.raises(RiparianError, match=r'no column "v\.7"'):
+        read('{"v": [1, 2]}', "rows.jsonl", target="v.7")
 
 
 def test_dates_and_addresses_are_not_taken_for_numbers(read):

@@ -148,6 +148,11 @@ def test_an_update_that_sets_the_target_is_the_label_of_its_insert(id_field):
         ),
         (
             {"id_field": "k"},
+            {"after": {"k": 4, "x": 1}, "op": "c", "table": "t"},
+            {"id": 4, "features": {"x": 1}},
+        ),
+        (
+            {"id_field": "k"},
             {"k": 4, "x": 1, "__op": "c", "__deleted": "false", "__ts_ms": 5},
             {"id": 4, "features": {"x": 1}},
         ),
@@ -168,8 +173,8 @@ def test_an_update_that_sets_the_target_is_the_label_of_its_insert(id_field):
         ),
     ],
     ids=[
-        *("paths", "ignore", "ignore a big one", "no envelope", "MongoDB", "unwrapped"),
-        *("instance", "paths through arrays", "an audit record"),
+        *("paths", "ignore", "ignore a big one", "no envelope", "MongoDB", "no source"),
+        *("unwrapped", "instance", "paths through arrays", "an audit record"),
     ],
 )
 def test_what_a_record_is_understood_as(fields, record, meant):
@@ -268,6 +273,7 @@ KEY_SCHEMA = {"type": "record", "name": "Key", "fields": [{"name": "order_id", "
         (b"\0\0\0\0\0\0\0\x0c", 12),
         (b"\xff\xff\xff\xfe", -2),
         ("åsa".encode(), "åsa"),
+        (b"a\tbc", "a\tbc"),
         (b'"k6"', "k6"),
     ],
 )
