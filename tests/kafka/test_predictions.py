@@ -69,7 +69,7 @@ def test_unusable_records_go_to_dead_letters_and_the_stream_goes_on(model):
             (b"broken", b"\xff{"),
             (b"tombstone", None),
             (b"from-key", b'{"features": {"x": NaN}}'),
-            (None, b'{"features": [1]}'),
+            (None, b'{"features": 1}'),
             (None, b'{"features": {"x": 2}}'),
         ]
     )
