@@ -23,10 +23,16 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("simulation_seed", range(metafunc.config.getoption("simulations")))
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="session")
 def _compiled_kernels():
     """Once, rather than in every process that the tests start."""
     compile_worker_kernels()
+
+
+@pytest.fixture(autouse=True)
+def _kernels_ready(request):
+    if not request.node.get_closest_marker("own_kernels"):
+        request.getfixturevalue("_compiled_kernels")
 
 
 @pytest.fixture(autouse=True)
@@ -71,6 +77,8 @@ def model(broker, tmp_path):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    # These run while another test process compiles the kernels that the rest share.
+    items.sort(key=lambda item: not item.get_closest_marker("own_kernels"))
     for item in items:
         if {"broker", "own_broker"} & set(item.fixturenames):
             item.add_marker(pytest.mark.kafka)

@@ -3,6 +3,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.data import ROOT
 
 
@@ -45,6 +47,7 @@ print([each.__name__ for each in kernels if len(each.signatures) != 1])
     assert printed == "[]\n[]\n"
 
 
+@pytest.mark.own_kernels
 def test_kernels_stay_within_their_arrays(tmp_path):
     """They do not check, so a fault would read or write other memory in silence."""
     script = """

@@ -14,8 +14,8 @@ from tests.support.data import ROOT
 class LocalBroker:
     """One from `scripts/kafka`, which a test may restart or stop."""
 
-    def __init__(self, *options, **environment):
-        self._options, self._environment = options, environment
+    def __init__(self, *options):
+        self._options = options
 
     def __enter__(self):
         self._directory = tempfile.TemporaryDirectory()
@@ -28,7 +28,7 @@ class LocalBroker:
 
     def run(self, *command):
         script = [sys.executable, ROOT / "scripts" / "kafka", *command]
-        environment = os.environ | self._environment | {"KAFKA_DIR": self._directory.name}
+        environment = os.environ | {"KAFKA_DIR": self._directory.name}
         return subprocess.check_output(script, env=environment, text=True)
 
 

@@ -102,10 +102,7 @@ def secured_broker(directory):
         *(f"--property={key}={value}" for key, value in properties.items()),
         *(f"--scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)),
     ]
-    # It lives too briefly for Java's optimising compiler to pay.
-    with LocalBroker(
-        *options, JDK_JAVA_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
-    ) as broker:
+    with LocalBroker(*options) as broker:
         yield SimpleNamespace(plain=broker.address, files=directory, **addresses)
 
 
