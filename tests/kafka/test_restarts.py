@@ -2,7 +2,6 @@
 
 import re
 import signal
-import time
 
 import pytest
 
@@ -130,7 +129,6 @@ def test_input_whose_output_kafka_refuses_is_read_again(model):
     first = model.start_worker()
     first.wait_for_log("Reading")
     model.limit_message_size("sequenced", 100)
-    time.sleep(1)  # for the broker to apply it
     model.produce(RECORDS[:1])
     assert "Kafka did not accept a record" in first.last_words()
     assert model.committed_offset("instances") == 0
@@ -150,7 +148,6 @@ def test_a_re_created_input_topic_loses_no_instance(model, restart):
     if restart:
         worker.stop()
     model.delete_topic("instances")
-    time.sleep(1)  # for the broker to apply it
     assert f"{model.name}.instances" not in model.list_topics()
     model.create_topics(instances=1)
     model.produce(RECORDS[10_000:])

@@ -40,6 +40,15 @@ def instance_records(stream, first_id=0):
     ]
 
 
+def wait_for_broker(connection):
+    """Until it has applied the changes to topics and rights that its controller has accepted.
+
+    It applies them in order and in batches, so the second new topic shows only after all of them.
+    """
+    for _ in range(2):
+        asyncio.run(ensure_topics(connection, [TopicSpec(f"mark-{uuid.uuid4().hex[:8]}")]))
+
+
 class Worker:
     def __init__(self, command, environment, directory):
         self._log_path = directory / f"worker-{uuid.uuid4().hex[:6]}.log"
@@ -130,10 +139,12 @@ class Model:
 
     def delete_topic(self, topic):
         self._administer(lambda admin: admin.delete_topics([f"{self.name}.{topic}"]))
+        wait_for_broker(self.connection)
 
     def add_partitions(self, topic, total):
         wanted = {f"{self.name}.{topic}": NewPartitions(total)}
         self._administer(lambda admin: admin.create_partitions(wanted))
+        wait_for_broker(self.connection)
 
     def span(self, topic, partition=0):
         async def ask():
@@ -151,6 +162,7 @@ class Model:
         config = {"max.message.bytes": str(size), "retention.ms": "-1"}
         resource = ConfigResource(ConfigResourceType.TOPIC, f"{self.name}.{topic}", config)
         self._administer(lambda admin: admin.alter_configs([resource]))
+        wait_for_broker(self.connection)
 
     def committed_offset(self, topic):
         group, partition = f"riparian.{self.name}", TopicPartition(f"{self.name}.{topic}", 0)

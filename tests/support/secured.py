@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support.broker import LocalBroker, unused_address
+from tests.support.cluster import wait_for_broker
 from topologies.kafka.admin import TopicSpec, ensure_topics
 
 USER, PASSWORD, KEY_PASSWORD = "alice", "0pen-s3same-7f3a", "k3y-s3cret-91bc"
@@ -164,6 +165,6 @@ class Administrator:
                     what = (principal, "*", OPERATIONS[operation], ALLOW)
                     requests.append(admin._send_request(request(*where, *what)))
                 await asyncio.gather(*requests)
-            await asyncio.sleep(0.2)  # for the broker to apply them
 
         asyncio.run(send())
+        wait_for_broker(self._connection)
