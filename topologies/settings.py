@@ -17,6 +17,8 @@ from pydantic_settings import (
 
 from streams.errors import RiparianError
 from streams.join.settings import JoinSettings
+from streams.kmeans.settings import ControllerSettings
+from streams.names import Names
 from streams.sources.settings import FieldSettings
 from streams.trees.settings import ONLY_FOR_OZA, LearnerSettings
 from topologies.security_settings import SecuritySettings
@@ -30,12 +32,19 @@ _FEATURES_WHEN_ON = 3
 _COUNTS = (
     *("label_wait_seconds", "waiting_rows", "waiting_mb"),
     *("memory_mb", "max_leaves", "split_lag", "grace_period", "buffer_size"),
+    *("window", "run_every", "cache_mb"),
 )
 _ADDRESS = re.compile(r"(?:kafka://)?((?:\[[0-9a-f:]+\]|[\w.-]+):(\d{1,5}))/?", re.IGNORECASE)
 
 
 class Settings(
-    BaseSettings, LearnerSettings, JoinSettings, FieldSettings, TopicSettings, SecuritySettings
+    BaseSettings,
+    LearnerSettings,
+    JoinSettings,
+    ControllerSettings,
+    FieldSettings,
+    TopicSettings,
+    SecuritySettings,
 ):
     model_config = SettingsConfigDict(
         env_prefix=_PREFIX, env_ignore_empty=True, enable_decoding=False, allow_inf_nan=False
@@ -51,6 +60,13 @@ class Settings(
     start_from: Path | None = None
     snapshot_seconds: float | None = Field(default=None, gt=0, le=1e9)
     patience_seconds: float = Field(default=60, ge=1, le=1e9)
+    partitions: int = Field(default=2, ge=1, le=256)
+    columns: Names = ()
+    cache_mb: int = Field(default=1_024, ge=1, le=10_000_000)
+
+    @property
+    def kmeans(self) -> ControllerSettings:
+        return ControllerSettings(**self.model_dump(include=set(ControllerSettings.model_fields)))
 
     @property
     def learner(self) -> LearnerSettings:
