@@ -1,10 +1,9 @@
 """Decides where each array goes, and which of its copies is current."""
 
 import os
-import tempfile
 import threading
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from numbers import Integral
 from pathlib import Path
 from typing import Literal, Self, overload
@@ -16,7 +15,7 @@ from streams.cache.directory import Directory
 from streams.cache.errors import CacheArgumentError, MissingArrayError
 from streams.cache.memory import Memory
 from streams.cache.npy import Array, storable
-from streams.cache.scratch import sweep
+from streams.cache.scratch import sweep, temporary_directory
 from streams.errors import quoted
 
 Policy = bool | Mapping[str, bool]
@@ -48,9 +47,7 @@ class ArrayCache:
             raise CacheArgumentError("store_on_disk needs a directory.")
         _check_limit(max_memory_bytes)
         self._directory = None if directory is None else Directory(_absolute(directory))
-        self._scratch_parent = (
-            self._directory.path if self._directory else Path(tempfile.gettempdir())
-        )
+        self._scratch_parent = self._directory.path if self._directory else temporary_directory()
         self._memory = Memory(max_memory_bytes, self._scratch_parent)
         self._lock = threading.RLock()
         self._is_closed = False
@@ -159,26 +156,28 @@ class ArrayCache:
             # 2. Write all that takes space, while the old arrays are still whole.
             directory = self._directory
             stored = {name: array for name, array in arrays.items() if _says(self._stores, name)}
-            with directory.drafting(phase, stored) if directory else nullcontext({}) as drafts:
+            with ExitStack() as undo:
+                drafts = undo.enter_context(directory.drafting(phase, stored)) if directory else {}
                 kept = {
                     (phase, name): (array, drafts[name].stamp if name in drafts else None)
                     for name, array in arrays.items()
                     if _says(self._keeps, name) and (name not in drafts or drafts[name].stamp)
                 }
-                with self._memory.preparing(kept, leaving) as prepared:
-                    # 3. Let the new take the place of the old, on disk and then in memory.
-                    if directory:
-                        if clears_phase:
-                            directory.clear(phase)
-                        for name in arrays:
-                            if name in drafts:
-                                directory.publish(phase, name, drafts[name])
-                            else:
-                                directory.remove(phase, name)
-                    for key in leaving:
-                        self._memory.drop(key)
-                    for key, held in prepared.items():
-                        self._memory.add(key, held)
+                prepared = undo.enter_context(self._memory.preparing(kept, leaving))
+
+                # 3. Let the new take the place of the old, on disk and then in memory.
+                if directory:
+                    if clears_phase:
+                        directory.clear(phase)
+                    for name in arrays:
+                        if name in drafts:
+                            directory.publish(phase, name, drafts[name])
+                        else:
+                            directory.remove(phase, name)
+                for key in leaving:
+                    self._memory.drop(key)
+                for key, held in prepared.items():
+                    self._memory.add(key, held)
 
     def _holds_current(self, phase: str, name: str) -> bool:
         """Forgets its own copy if another cache has since written or deleted the file."""

@@ -58,7 +58,8 @@ class Directory:
     def stamp(self, phase: str, name: str) -> Stamp | None:
         with explaining("read", self.path), suppress(FileNotFoundError, NotADirectoryError):
             file = self._file(phase, name)
-            return None if self._is_misspelt(file) else Stamp.of(file.stat())
+            stamp = Stamp.of(file.stat())
+            return None if self._is_misspelt(file) else stamp
         return None
 
     def read(self, phase: str, name: str) -> npy.Array | None:
@@ -119,19 +120,10 @@ class Directory:
 
     def _is_misspelt(self, path: Path) -> bool:
         """Whether the disk ignores case, and would answer with another name's file or folder."""
-        if not self._ignores_case():
-            return False
-        return any(
-            each.exists() and each.name not in (other.name for other in each.parent.iterdir())
-            for each in (path, path.parent)
-            if each != self.path
-        )
-
-    def _ignores_case(self) -> bool:
-        return os.access(f"{self.path}/{MARKER.upper()}", os.F_OK)
+        return any(_is_alias(each) for each in (path, path.parent) if each != self.path)
 
     def _refuse_clashes(self, files: list[Path]) -> None:
-        if not self._ignores_case():
+        if not _is_alias(self.path / MARKER.upper()):
             return
         spelt: dict[str, str] = {}
         for file in files:
@@ -167,6 +159,17 @@ class Directory:
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self.path / MARKER)
+
+
+def _is_alias(path: Path) -> bool:
+    """It exists, but is listed in another case."""
+    other_case = path.with_name(path.name.swapcase())
+    return (
+        other_case != path
+        and os.access(other_case, os.F_OK)  # This spares other disks the listing.
+        and os.access(path, os.F_OK)
+        and path.name not in os.listdir(path.parent)  # noqa: PTH208
+    )
 
 
 def _is_spelling(stem: str) -> bool:

@@ -33,6 +33,13 @@ class Scratch:
                 path.unlink()
 
 
+def temporary_directory() -> Path:
+    try:
+        return Path(tempfile.gettempdir())
+    except FileNotFoundError:  # None is writable, which matters only to a cache that spills.
+        return Path(os.environ.get("TMPDIR", "/tmp"))
+
+
 def sweep(parent: Path) -> None:
     """Removes the scratch directories of dead processes, as far as it is allowed to."""
     with suppress(OSError):
