@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from streams.errors import RiparianError
@@ -10,6 +11,7 @@ from streams.events.predictions import PredictionBlock
 from streams.events.rows import RowBlock
 from streams.limits import MAX_CLASSES
 from streams.scores import ClassScores, RegressionScores, Scores
+from streams.sources.cached_file import CachedRowFile, open_cached
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
 from streams.sources.reordering import shuffled, with_late_labels
@@ -28,13 +30,15 @@ class Evaluation(NamedTuple):
     start: SavedModel | None = None
     label_delay: int = 0
     shuffle_seed: int | None = None
+    cache: Path | None = None
 
     def run(
         self, on_predictions: Callable[[PredictionBlock, Scores], None]
     ) -> tuple[Report, EmbeddedModel]:
         learner = self.start.settings if self.start else self.settings.learner
         is_regression = learner.task == "regression"
-        file = RowFile(replace(self.reading, is_regression=is_regression, learner=learner))
+        reading = replace(self.reading, is_regression=is_regression, learner=learner)
+        file = open_cached(reading, self.cache, warn) if self.cache else RowFile(reading)
         scores = (RegressionScores if is_regression else ClassScores)(self.label_delay)
         with progress_bar() as progress:
             task = progress.add_task("Compiling kernels (first run only)", total=None)
@@ -69,7 +73,7 @@ class Evaluation(NamedTuple):
         is_given = "slices" in self.settings.model_fields_set
         return self.settings.slices if is_given else fastest_slices(preset)
 
-    def _blocks(self, file: RowFile) -> Iterator[RowBlock]:
+    def _blocks(self, file: RowFile | CachedRowFile) -> Iterator[RowBlock]:
         blocks = file.blocks(self.batch_size)
         if self.start and self.reading.id is None:
             # Rows are numbered as if the file followed those that the model has seen.

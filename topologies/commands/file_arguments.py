@@ -167,6 +167,10 @@ def evaluate(
     batch_size: Annotated[
         int, Option(min=1, metavar="N", help="The most rows in a block. Changes speed only.")
     ] = 4_096,
+    cache: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Keep the parsed file here, to read it faster next time."),
+    ] = None,
     categorical: Annotated[
         list[str] | None,
         Option(metavar="COLS", help="Columns whose numbers are codes, not quantities."),
@@ -225,7 +229,7 @@ def evaluate(
         file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
     )
     reading = replace(reading, target=target, weight=weight or None)
-    evaluation = Evaluation(reading, settings, batch_size, start, label_delay, shuffle)
+    evaluation = Evaluation(reading, settings, batch_size, start, label_delay, shuffle, cache)
     report = evaluate_file(evaluation, predictions, save)
     print(report.to_json() if as_json else report.for_people())
 
