@@ -22,7 +22,7 @@ from tests.support.data import mixed_stream
 from tests.support.files import write_table
 
 ROWS = Reading(Path("rows.csv"))
-TABLE = "day,x,y\n" + "".join(f"13/02/2026,{n},{n % 2}\n" for n in range(1_000, 1_300))
+TABLE = "day,x,y\n" + "".join(f"the monday,{n},{n % 2}\n" for n in range(1_000, 1_300))
 
 
 @pytest.fixture(autouse=True)
@@ -164,6 +164,7 @@ def test_a_changed_file_is_noticed_and_its_old_entry_goes():
     ],
 )
 def test_other_options_mean_another_parse(options, parses):
+    ROWS.path.write_text("day,x,y\n13/02/2026,1,0\n01/02/2026,2,1\n")
     all_of(cached())
     reading = replace(ROWS, **options)
     assert all_of(cached(reading)) == all_of(RowFile(reading))
