@@ -11,6 +11,8 @@ Fault = Literal[
     "bad_id",
     "bad_label",
     "bad_weight",
+    "bad_point",
+    "bad_request",
     "too_large",
     "too_deep",
     "too_many_features",

@@ -1,7 +1,7 @@
 """Short vectors for kernels, which the CPU handles in one instruction.
 
 numba cannot vectorise a loop over a few classes on its own. Each operation here works lane by
-lane, so its result is the same on a CPU of any width.
+lane, so its result is the same on a CPU of any width. `multiply_add` alone may round otherwise.
 """
 
 import operator
@@ -15,19 +15,25 @@ from numba.extending import intrinsic, models, overload, register_model
 
 FLOAT32_LANES = 8
 FLOAT64_LANES = 16
+LINE_BYTES = 64
 
 Lanes = Any
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: Any, count: int) -> None:
         self.dtype = dtype
-        is_single = dtype == types.float32
-        self.vector = ir.VectorType(
-            ir.FloatType() if is_single else ir.DoubleType(),
-            FLOAT32_LANES if is_single else FLOAT64_LANES,
-        )
-        super().__init__(f"Lanes({dtype})")
+        element = ir.FloatType() if dtype == types.float32 else ir.DoubleType()
+        self.vector = ir.VectorType(element, count)
+        super().__init__(f"Lanes({dtype}, {count})")
+
+
+def _usual(dtype: Any) -> _LanesType:
+    return _LanesType(dtype, FLOAT32_LANES if dtype == types.float32 else FLOAT64_LANES)
+
+
+def _line(dtype: Any) -> _LanesType:
+    return _LanesType(dtype, 8 * LINE_BYTES // dtype.bitwidth)
 
 
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
@@ -37,43 +43,70 @@ def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(definition))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector: Any) -> Any:
     kind = signature.args[0]
     table = context.make_array(kind)(context, builder, arguments[0])
     place = [context.cast(builder, arguments[at], signature.args[at], types.intp) for at in (1, 2)]
     first = cgutils.get_item_pointer(context, builder, kind, table, place)
-    return builder.bitcast(first, _LanesType(kind.dtype).vector.as_pointer())
+    return builder.bitcast(first, vector.as_pointer())
 
 
-@_intrinsic
-def load(typing: Any, table: Any, row: Any, column: Any) -> Any:
-    """The lanes of a C-ordered table that start at a row and column."""
+def _loader(kind_of: Callable[[Any], _LanesType]) -> Callable[..., Any]:
+    @_intrinsic
+    def load(typing: Any, table: Any, row: Any, column: Any) -> Any:
+        """The lanes of a C-ordered table that start at a row and column."""
+        kind = kind_of(table.dtype)
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=4)
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            address = _address(context, builder, signature, arguments, kind.vector)
+            return builder.load(address, align=4)
 
-    return _LanesType(table.dtype)(table, row, column), build
+        return kind(table, row, column), build
+
+    return load
+
+
+def _spreader(kind_of: Callable[[Any], _LanesType]) -> Callable[..., Any]:
+    @_intrinsic
+    def spread(typing: Any, number: Any) -> Any:
+        """A float32 or float64 in every lane."""
+        kind = kind_of(number)
+
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            index = ir.IntType(32)
+            first = builder.insert_element(kind.vector(None), arguments[0], index(0))
+            zeros = ir.VectorType(index, kind.vector.count)(None)
+            return builder.shuffle_vector(first, first, zeros)
+
+        return kind(number), build
+
+    return spread
+
+
+load, spread = _loader(_usual), _spreader(_usual)
+# As many lanes as fill a cache line.
+load_line, spread_line = _loader(_line), _spreader(_line)
 
 
 @_intrinsic
 def store(typing: Any, table: Any, row: Any, column: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[3], _address(context, builder, signature, arguments), align=4)
+        address = _address(context, builder, signature, arguments, lanes.vector)
+        builder.store(arguments[3], address, align=4)
 
     return types.none(table, row, column, lanes), build
 
 
 @_intrinsic
-def spread(typing: Any, number: Any) -> Any:
-    """A float32 or float64 in every lane."""
-    kind = _LanesType(number)
+def multiply_add(typing: Any, left: Any, right: Any, addend: Any) -> Any:
+    """Rounded once where the CPU can, and otherwise twice, so no result may depend on it."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        index = ir.IntType(32)
-        first = builder.insert_element(kind.vector(None), arguments[0], index(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(index, kind.vector.count)(None))
+        name = f"llvm.fmuladd.v{left.vector.count}f{left.dtype.bitwidth}"
+        kind = ir.FunctionType(left.vector, [left.vector] * 3)
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
-    return kind(number), build
+    return left(left, right, addend), build
 
 
 @_intrinsic
@@ -102,19 +135,24 @@ def look_up(typing: Any, table: Any, places: Any) -> Any:
     return places(table, places), build
 
 
-@_intrinsic
-def largest(typing: Any, lanes: Any) -> Any:
-    """Of lanes that hold no NaN."""
+def _reducer(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    @_intrinsic
+    def reduce(typing: Any, lanes: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            vector, index, count = arguments[0], ir.IntType(32), lanes.vector.count
+            for bit in range(count.bit_length() - 1):
+                partners = ir.VectorType(index, count)([lane ^ (1 << bit) for lane in range(count)])
+                vector = combine(builder, vector, builder.shuffle_vector(vector, vector, partners))
+            return builder.extract_element(vector, index(0))
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector, index, count = arguments[0], ir.IntType(32), lanes.vector.count
-        for bit in range(count.bit_length() - 1):
-            partners = ir.VectorType(index, count)([lane ^ (1 << bit) for lane in range(count)])
-            other = builder.shuffle_vector(vector, vector, partners)
-            vector = builder.select(builder.fcmp_ordered(">", vector, other), vector, other)
-        return builder.extract_element(vector, index(0))
+        return lanes.dtype(lanes), build
 
-    return lanes.dtype(lanes), build
+    return reduce
+
+
+# Of lanes that hold no NaN.
+largest = _reducer(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+total = _reducer(lambda builder, a, b: builder.fadd(a, b))
 
 
 def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:

@@ -1,9 +1,11 @@
 """What is kept of a record that cannot be used."""
 
 import base64
+from collections.abc import Sequence
 
 from streams.errors import UnusableRecordError
-from streams.events.rows import RejectedRecord
+from streams.events.public import keys_of
+from streams.events.rows import RejectedRecord, RowBlock, holds_labels, partition_of
 
 # A dead letter must fit a message too, after base64 has added a third.
 _KEPT_VALUE_BYTES = 600_000
@@ -29,3 +31,12 @@ def rejected(
         timestamp_ms,
         error.kind,
     )
+
+
+def rejected_row(row: RowBlock, topics: Sequence[str], error: UnusableRecordError) -> RejectedRecord:
+    """The record's own bytes have not come this far, so it is rebuilt as an event."""
+    assert row.arrivals is not None
+    source, time_ms = int(row.arrivals["source"][0]), int(row.arrivals["time_ms"][0])
+    position = (topics[holds_labels(source)], partition_of(source), int(row.offsets[0]))
+    record = rejected(position, time_ms, keys_of(row.ids)[0], row.to_json()[0], error)
+    return record._replace(truncated=True)

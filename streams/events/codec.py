@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 
 from streams.errors import BrokenLogError
+from streams.events import kmeans
 from streams.events.rounds import QuestionBlock, RankingBlock, RowSlice
 from streams.events.rows import RejectedRecord, RowBlock, Tick
 from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock, StatePart
@@ -28,6 +29,18 @@ Event = (
     | QuestionBlock
     | RankingBlock
     | Tick
+    | kmeans.PointBlock
+    | kmeans.Command
+    | kmeans.NewSettings
+    | kmeans.Question
+    | kmeans.Answer
+    | kmeans.Survey
+    | kmeans.Sample
+    | kmeans.Round
+    | kmeans.Draw
+    | kmeans.Farthest
+    | kmeans.Sums
+    | kmeans.Picked
 )
 
 # Covers the layout and the algorithm alike: a change to either makes old events mean less.

@@ -61,7 +61,7 @@ class PredictionBlock(NamedTuple):
 
     def _estimates_as_json(self) -> list[bytes]:
         seqs = range(self.first_seq, self.first_seq + len(self.ids))
-        fields = zip(map(orjson.dumps, self.ids), seqs, _numbers(self.estimates), strict=True)
+        fields = zip(map(orjson.dumps, self.ids), seqs, json_numbers(self.estimates), strict=True)
         return list(map(b'{"id":%b,"seq":%d,"prediction":%b}'.__mod__, fields))
 
     def _classes_as_json(self, class_names: list[str]) -> list[bytes]:
@@ -71,7 +71,7 @@ class PredictionBlock(NamedTuple):
         events: list[bytes] = []
         for start, stop in pairwise([0, *new_class_rows, len(self.ids)]):
             classes = int(self.classes_seen[start])
-            numbers = _numbers(self.probabilities[start:stop, :classes].ravel())
+            numbers = json_numbers(self.probabilities[start:stop, :classes].ravel())
             fields = zip(
                 map(orjson.dumps, self.ids[start:stop]),
                 range(self.first_seq + start, self.first_seq + stop),
@@ -83,7 +83,7 @@ class PredictionBlock(NamedTuple):
         return events
 
 
-def _numbers(values: Floats) -> list[bytes]:
+def json_numbers(values: Floats) -> list[bytes]:
     """NaN becomes null."""
     return orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
 

@@ -5,7 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from streams.arrays import Floats
-from streams.events.rows import RowBlock
+from streams.errors import UnusableRecordError, quoted
+from streams.events.public import Id
+from streams.events.rows import RejectedRecord, RowBlock
+from streams.rejecting import rejected_row
 
 
 def table_of(block: RowBlock, place_of_column: Mapping[str, int], absent: float = np.nan) -> Floats:
@@ -18,3 +21,32 @@ def table_of(block: RowBlock, place_of_column: Mapping[str, int], absent: float 
     numbers = np.where(is_text[block.cell_feature], np.nan, block.cell_number)
     table[rows, places[block.cell_feature]] = numbers
     return np.ascontiguousarray(table[:, :width])
+
+
+def first_columns(block: RowBlock) -> list[str]:
+    """Those of its first row that has any. A record that was skipped has none."""
+    end = block.row_starts[np.argmax(block.row_starts > 0)]
+    return [block.names[feature] for feature in block.cell_feature[:end].tolist()]
+
+
+def points_in(
+    block: RowBlock, columns: list[str], topic: str
+) -> tuple[list[Id], Floats, Floats | None, list[RejectedRecord]]:
+    """The ids, values and weights of the rows that have just these columns, and the other rows."""
+    table = table_of(block, {name: place for place, name in enumerate(columns)})
+    cells = np.diff(block.row_starts)
+    fits = (cells > 0) & (cells == len(columns)) & ~np.isnan(table).any(axis=1)
+    if fits.all():
+        return block.ids, table, block.weights, []
+    others = (block.cut(row, row + 1) for row in np.flatnonzero(~fits & (cells > 0)).tolist())
+    misfits = [rejected_row(row, [topic], _misfit(row, columns)) for row in others]
+    kept = block.take(np.flatnonzero(fits))
+    return kept.ids, table[fits], kept.weights, misfits
+
+
+def _misfit(row: RowBlock, columns: list[str]) -> UnusableRecordError:
+    name = min(set(row.names) ^ set(columns))
+    has = "it lacks the column {}, which the first point had"
+    if name in row.names:
+        has = "it has a column {}, which the first point lacked"
+    return UnusableRecordError(has.format(quoted(name)), "bad_point")

@@ -2,6 +2,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from streams.limits import MAX_CLUSTERS
 
+MAX_WINDOW = 10**11  # Exact sums have room for no more chunks than these fill.
+
 
 class RunSettings(BaseModel):
     """Everything that shapes a clustering, apart from the points. docs/kmeans.md explains each."""
@@ -17,5 +19,5 @@ class RunSettings(BaseModel):
 
 
 class ControllerSettings(RunSettings):
-    window: int = Field(default=1_000_000, ge=1, le=10**12)
-    run_every: int | None = Field(default=None, ge=1, le=10**12)
+    window: int = Field(default=1_000_000, ge=1, le=MAX_WINDOW)
+    run_every: int | None = Field(default=None, ge=1, le=MAX_WINDOW)

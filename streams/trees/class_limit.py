@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from streams.errors import UnusableRecordError, quoted
-from streams.events.public import keys_of
-from streams.events.rows import RejectedRecord, RowBlock, holds_labels, partition_of
+from streams.events.rows import RejectedRecord, RowBlock
 from streams.limits import MAX_CLASSES
-from streams.rejecting import rejected
+from streams.rejecting import rejected_row
 from streams.sources.labels import class_name
 
 
@@ -40,14 +39,9 @@ def within_class_limit(
 
 
 def _rejected(row: RowBlock, name: str, topics: tuple[str, str]) -> RejectedRecord:
-    """The record's own bytes have not come this far, so it is rebuilt as an event."""
-    assert row.arrivals is not None
-    source, time_ms = int(row.arrivals["source"][0]), int(row.arrivals["time_ms"][0])
-    position = (topics[holds_labels(source)], partition_of(source), int(row.offsets[0]))
     error = UnusableRecordError(
         f"the model has {MAX_CLASSES:,} classes, and the label {quoted(name)} would be another. "
         "To predict a quantity, start a model with the task regression",
         "too_many_classes",
     )
-    record = rejected(position, time_ms, keys_of(row.ids)[0], row.to_json()[0], error)
-    return record._replace(truncated=True)
+    return rejected_row(row, topics, error)

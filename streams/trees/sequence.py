@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streams.errors import BrokenLogError
+from streams.events.kmeans import Command
 from streams.events.rows import RejectedRecord, RowBlock
 
 DIVERGED = (
@@ -59,7 +60,7 @@ class SourceMarks:
             is_new[rows] = offsets >= self._advance(str(source), run)
         return block.subset(np.flatnonzero(is_new))
 
-    def is_new(self, record: RejectedRecord) -> bool:
+    def is_new(self, record: RejectedRecord | Command) -> bool:
         offset, time = record.offset, record.timestamp_ms
         run = _Run(offset, time, offset + 1, time, time)
         return offset >= self._advance(f"{record.topic}:{record.partition}", run)

@@ -1,0 +1,87 @@
+"""The JSON events of the k-means service. `schemas/` is generated from these."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from streams.events.public import Features, Id
+from streams.kmeans.settings import RunSettings
+from streams.limits import MAX_CLUSTERS, MAX_MAGNITUDE, MAX_WEIGHT
+
+Coordinate = Annotated[float, Field(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
+
+
+class Point(BaseModel):
+    """A record on `<name>.points`."""
+
+    id: Id | None = Field(
+        default=None, description="Without it the Kafka key serves, and then `partition:offset`."
+    )
+    features: Features = Field(description="A finite number for each column, by name or in order.")
+    weight: float | None = Field(default=None, ge=0, le=MAX_WEIGHT, description="1 if not given.")
+
+
+class Request(RunSettings):
+    """A record on `<name>.kmeans.requests`. What it leaves out comes from the worker's settings."""
+
+    action: Literal["run", "cancel"] = "run"
+    id: str | None = Field(
+        default=None,
+        min_length=1,
+        max_length=200,
+        coerce_numbers_to_str=True,
+        description="The run's id. Without it a run gets one, and a cancel ends the current run.",
+    )
+    window: int | None = Field(default=None, ge=1, description="How many of the latest points.")
+    warm_start: bool = Field(default=True, description="Start from the current centroids.")
+    centroids: list[list[Coordinate]] | None = Field(
+        default=None, min_length=1, max_length=MAX_CLUSTERS, description="Start from these instead."
+    )
+
+    @model_validator(mode="after")
+    def _centroids_fit(self) -> Self:
+        if self.centroids and len(set(map(len, self.centroids))) > 1:
+            raise ValueError("the centroids are not all of one length")
+        if self.centroids and self.k not in (None, len(self.centroids)):
+            raise ValueError(f"k is {self.k}, but there are {len(self.centroids)} centroids")
+        return self
+
+
+class Assignment(BaseModel):
+    """A record on `<name>.assignments`, keyed by its id."""
+
+    id: Id
+    seq: int = Field(ge=0, description="The point's place among all points, from 0.")
+    cluster: int = Field(ge=0)
+    distance: float = Field(description="To the centroid, in standard deviations if standardised.")
+    run: str = Field(description="The run that found the centroids.")
+
+
+class RunEvent(BaseModel):
+    """A record on `<name>.kmeans.runs`, keyed by its run. It has only the fields of its kind."""
+
+    seq: int = Field(ge=0, description="Its place among these events, from 0.")
+    run: str
+    kind: Literal["queued", "started", "round", "centroids", "finished", "cancelled", "failed"] = (
+        Field(description="A run ends with exactly one of the last three.")
+    )
+    first_point: int | None = Field(default=None, description="The `seq` of the window's first.")
+    points: int | None = Field(default=None, description="How many the window has.")
+    columns: list[str] | None = None
+    restart: int | None = Field(default=None, description="From 0.")
+    round: int | None = Field(default=None, description="0 is for the starting centroids.")
+    loss: float | None = Field(default=None, description="The weighted sum of squared distances.")
+    centroids: list[list[float]] | None = Field(
+        default=None,
+        description="In the points' own units. If they do not fit `finished`, they come just "
+        "before it, in events of the kind `centroids`.",
+    )
+    first_cluster: int | None = Field(default=None, description="Of such an event.")
+    sizes: list[int] | None = Field(default=None, description="Points in each cluster.")
+    weights: list[float] | None = Field(default=None, description="Their total weight.")
+    rounds: int | None = None
+    converged: bool | None = Field(default=None, description="False at the round limit.")
+    next_point: int | None = Field(
+        default=None, description="The `seq` of the first point that these centroids are used for."
+    )
+    reason: str | None = Field(default=None, description="Why it failed.")

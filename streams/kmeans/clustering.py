@@ -1,0 +1,78 @@
+"""What a run finds, and points' places in it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+
+from streams.arrays import Floats, Int32s, Int64s
+from streams.events.predictions import json_numbers
+from streams.events.public import Id
+from streams.kmeans.nearest import Bounds, Finder
+from streams.state import State
+
+_ARRAYS = ("centroids", "scale", "sizes", "weights")
+
+
+@dataclass(frozen=True)
+class Clustering:
+    centroids: Floats
+    scale: Floats  # what each column's differences are multiplied by
+    sizes: Int64s
+    weights: Floats
+    loss: float
+    rounds: int
+    converged: bool
+
+    def assign(self, values: Floats) -> tuple[Int32s, Floats]:
+        """Each point's cluster, and its distance from that centroid."""
+        bounds = Bounds.unknown(len(values))
+        squares = self._finder.find(values, bounds)
+        return bounds.clusters.astype(np.int32), np.sqrt(squares)
+
+    def checkpoint(self) -> State:
+        facts = {"loss": self.loss, "rounds": self.rounds, "converged": self.converged}
+        return State(facts, {name: getattr(self, name) for name in _ARRAYS}, {})
+
+    @classmethod
+    def resumed(cls, state: State) -> "Clustering":
+        return cls(**state.arrays, **state.facts)
+
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self.centroids, self.scale)
+
+
+class AssignmentBlock(NamedTuple):
+    ids: list[Id]
+    first_seq: int
+    clusters: Int32s
+    distances: Floats
+    run: str
+
+
+def assignment_events(
+    ids: list[Id], first_seq: int, clusters: Int32s, distances: Floats, run: str | None = None
+) -> list[bytes]:
+    """One `Assignment` event for each point."""
+    end = b"}" if run is None else b',"run":%b}' % orjson.dumps(run).replace(b"%", b"%%")
+    template = b'{"id":%b,"seq":%d,"cluster":%d,"distance":%b' + end
+    seqs = range(first_seq, first_seq + len(ids))
+    numbers = json_numbers(distances)
+    fields = zip(map(orjson.dumps, ids), seqs, clusters.tolist(), numbers, strict=True)
+    return list(map(template.__mod__, fields))
+
+
+def renumbered_like(found: Clustering, earlier: Floats) -> Clustering:
+    """Give clusters the ids of the earlier ones that they are closest to, as far as k allows."""
+    from scipy.optimize import linear_sum_assignment  # It takes half a second to import.
+    from scipy.spatial.distance import cdist
+
+    count, origin = len(found.centroids), found.centroids[0]
+    old, new = ((each - origin) * found.scale for each in (earlier[:count], found.centroids))
+    _, matched = linear_sum_assignment(cdist(old, new, "sqeuclidean"))
+    order = np.concatenate([matched, np.setdiff1d(np.arange(count), matched)])
+    centroids, sizes, weights = found.centroids[order], found.sizes[order], found.weights[order]
+    return replace(found, centroids=centroids, sizes=sizes, weights=weights)

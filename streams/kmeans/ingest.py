@@ -1,0 +1,122 @@
+"""Ingest for k-means: that of the trees for points, and a check of each request."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import groupby
+from typing import Any
+
+from pydantic import ValidationError
+
+from streams.arrays import Int32s
+from streams.errors import UnusableRecordError, quoted
+from streams.events.codec import encode
+from streams.events.kmeans import Command
+from streams.events.kmeans_public import Request
+from streams.events.rows import INSTANCE, holds_labels, partition_of
+from streams.ingest import Ingest, SourceRecord
+from streams.limits import MAX_BLOCK_BYTES, MAX_MAGNITUDE
+from streams.names import matcher_of
+from streams.rejecting import rejected
+from streams.sources.flattening import Features
+from streams.sources.instances import parse_object, tag_values
+from streams.sources.records import NO_ROW, RecordReader, Row
+from streams.sources.settings import FieldSettings
+from streams.sources.wire_format import Schemas
+
+
+class PointIngest(Ingest):
+    """Requests are the sources that for the trees hold labels."""
+
+    def __init__(
+        self,
+        points_topic: str,
+        requests_topic: str,
+        fields: FieldSettings | None = None,
+        columns: tuple[str, ...] = (),
+        schemas: Schemas | None = None,
+    ) -> None:
+        super().__init__(points_topic, requests_topic, fields=fields, schemas=schemas)
+        self.reader = _PointReader(self._fields, columns)
+
+    def on_records(self, sources: Int32s, records: Sequence[SourceRecord]) -> Iterator[bytes]:
+        start = 0
+        for are_requests, some in groupby(sources.tolist(), holds_labels):
+            span = slice(start, start := start + len(list(some)))
+            if are_requests:
+                for source, record in zip(sources[span].tolist(), records[span], strict=True):
+                    yield from self._on_request(partition_of(source), record)
+            else:
+                yield from super().on_records(sources[span], records[span])
+
+    def _on_request(self, partition: int, record: SourceRecord) -> Iterator[bytes]:
+        if record.value is None:
+            return
+        position = (self._topics[1], partition, record.offset)
+        try:
+            request = _checked_request(record.value, f"request-{partition}:{record.offset}")
+            encoded = encode(Command(request, *position, record.timestamp))
+            if len(encoded) > MAX_BLOCK_BYTES:
+                reason = f"the request is larger than {MAX_BLOCK_BYTES:,} bytes"
+                raise UnusableRecordError(reason, "too_large")
+            yield encoded
+        except UnusableRecordError as error:
+            yield encode(rejected(position, record.timestamp, record.key, record.value, error))
+
+
+def _checked_request(value: bytes, spare_id: str) -> dict[str, Any]:
+    given = {name: each for name, each in parse_object(value).items() if each is not None}
+    try:
+        request = Request.model_validate(given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            reason = f"a request's fields are {', '.join(sorted(Request.model_fields))}"
+        where = "".join(f"{quoted(str(name))}: " for name in problem["loc"][:1])
+        raise UnusableRecordError(where + reason, "bad_request") from None
+    spare = {"id": spare_id} if request.action == "run" else {}
+    return spare | request.model_dump(exclude_unset=True)
+
+
+class _PointReader(RecordReader):
+    def __init__(self, fields: FieldSettings, columns: tuple[str, ...]) -> None:
+        super().__init__(fields, fields.is_flat, is_regression=False)
+        self._columns = columns
+        self._chosen_among = lru_cache(16)(self._choose)
+
+    def row_of(self, event: dict[str, Any], json_bytes: int, is_label: bool = False) -> Row:
+        kind, id_, features, _, weight = super().row_of(event, json_bytes)
+        if kind != INSTANCE:
+            return NO_ROW
+        if self._columns:
+            features = {name: features[name] for name in self._chosen_among(tuple(features))}
+        try:
+            is_plain = sum(map(abs, features.values())) <= MAX_MAGNITUDE  # type: ignore[arg-type]
+        except (TypeError, OverflowError):
+            is_plain = False
+        if not (features and is_plain):
+            _check_coordinates(features)
+        return kind, id_, features, None, weight
+
+    def _choose(self, names: tuple[str, ...]) -> list[str]:
+        for wanted in self._columns:
+            if not any(map(matcher_of((wanted,)), names)):
+                raise UnusableRecordError(f"it has no column {quoted(wanted)}", "bad_point")
+        return list(filter(matcher_of(self._columns), names))
+
+
+def _check_coordinates(features: Features) -> None:
+    if not features:
+        raise UnusableRecordError("the point has no features")
+    tagged = tag_values(list(features.values()))
+    for (name, value), number, code in zip(features.items(), *tagged[:2], strict=True):
+        if code >= 0:
+            problem = "a text. RIPARIAN_COLUMNS or RIPARIAN_IGNORE can leave it out"
+        elif not math.isfinite(number):
+            problem = "missing or not finite"
+        elif abs(value if type(value) is int else number) > MAX_MAGNITUDE:
+            problem = f"beyond {MAX_MAGNITUDE:g}"
+        else:
+            continue
+        raise UnusableRecordError(f"the value of {quoted(name)} is {problem}", "bad_point")

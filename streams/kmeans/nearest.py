@@ -1,0 +1,189 @@
+"""Each point's nearest centroid, and the sums of a round.
+
+A point keeps its cluster while its distance is below a lower bound on that to any other centroid
+(Hamerly, "Making k-means even faster", 2010). Bounds and estimates only save work: the answer is
+always the centroid with the least `squared_distance`, and of several the first.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streams.arrays import Floats, Index, Int32s, UInt16s
+from streams.compiled import inlined, kernel
+from streams.kmeans.distances import (
+    CLUSTER,
+    DOUBLES,
+    GROUP,
+    LENGTH,
+    SECOND,
+    Screen,
+    estimate,
+    screen_of,
+    squared_distance,
+)
+from streams.lanes import load_line, spread_line, store
+
+# A cluster's sums are those of the points' differences from its centroid, and then these.
+WEIGHT, SIZE, LOSS = -3, -2, -1
+
+_MARGIN = 1e-9  # far above the rounding of a distance
+_LARGEST_LENGTH, _UNDERFLOW = 1e30, 1e-30  # in float32
+_TILE_CELLS, _MOST_TILE_ROWS = 32_768, 2_048  # A tile is read twice, so it should stay in cache.
+_NO_SUMS = np.zeros((0, 0))
+
+
+class Bounds(NamedTuple):
+    """What some points remember from one round to the next."""
+
+    clusters: UInt16s
+    lower: Floats
+
+    @classmethod
+    def unknown(cls, points: int) -> "Bounds":
+        return cls(np.zeros(points, np.uint16), np.zeros(points))
+
+
+class _Guide(NamedTuple):
+    centroids: Floats
+    scale: Floats
+    drift: Floats  # by cluster: the farthest that any other centroid has moved
+    reach: Floats  # by cluster: half the way to the nearest other centroid, or less
+    doubtful: Int32s  # room for the rows of a tile
+
+
+class Finder:
+    """For one thread. `earlier` are the centroids that the bounds it gets were last used with."""
+
+    def __init__(self, centroids: Floats, scale: Floats, earlier: Floats | None = None) -> None:
+        count, width = centroids.shape
+        tile = np.empty(min(max(_TILE_CELLS // width, 4 * GROUP), _MOST_TILE_ROWS), np.int32)
+        self.centroids = centroids = np.array(centroids, np.float64, order="C")
+        self._screen = screen_of(centroids, scale)
+        self._guide = _Guide(centroids, scale[None].copy(), np.zeros(count), np.zeros(count), tile)
+        among_themselves = Bounds.unknown(count)
+        self.find(centroids, among_themselves)
+        self._guide.reach[:] = among_themselves.lower / 2
+        if earlier is not None and count > 1:
+            moves = np.sqrt(np.square((centroids - earlier) * scale).sum(axis=1)) * (1 + _MARGIN)
+            runner_up, farthest = np.argsort(moves)[-2:]
+            self._guide.drift[:] = moves[farthest]
+            self._guide.drift[farthest] = moves[runner_up]
+
+    def find(self, points: Floats, bounds: Bounds) -> Floats:
+        """Update the bounds' clusters, and return the squared distances."""
+        squares = np.empty(len(points))
+        fixed = read_only(points), read_only(squares)
+        _assign(*fixed, self._guide, self._screen, *bounds, squares, _NO_SUMS)
+        return squares
+
+    def add_up(self, points: Floats, weights: Floats, bounds: Bounds) -> Floats:
+        """Update the bounds' clusters, and return each cluster's sums."""
+        count, width = self.centroids.shape
+        squares, sums = np.empty(len(points)), np.zeros((count, width - WEIGHT))
+        fixed = read_only(points), read_only(weights)
+        _assign(*fixed, self._guide, self._screen, *bounds, squares, sums)
+        return sums
+
+
+def read_only(array: Floats) -> Floats:
+    """As mapped files are. numba would compile a kernel once for each kind."""
+    view = np.ascontiguousarray(array, np.float64).view()
+    view.flags.writeable = False
+    return view
+
+
+def means_of(centroids: Floats, sums: Floats) -> Floats:
+    """A cluster with no weight stays where it is."""
+    weights = sums[:, WEIGHT, None]
+    steps = np.divide(sums[:, :WEIGHT], weights, np.zeros_like(centroids), where=weights > 0)
+    return centroids + steps
+
+
+@kernel
+def _assign(
+    points: Floats,
+    weights: Floats,
+    guide: _Guide,
+    screen: Screen,
+    clusters: UInt16s,
+    lower: Floats,
+    squares: Floats,
+    sums: Floats,
+) -> None:
+    centroids, doubtful = guide.centroids, guide.doubtful
+    for start in range(0, len(points), len(doubtful)):
+        tile = range(np.uint64(start), np.uint64(min(start + len(doubtful), len(points))))
+        doubts = 0
+        for row in tile:
+            cluster = clusters[row]
+            squares[row] = square = squared_distance(points, row, centroids, cluster, guide.scale)
+            lower[row] = bound = lower[row] - guide.drift[cluster]
+            bound = max(bound, guide.reach[cluster])
+            doubtful[np.uint64(doubts)] = row
+            doubts += square >= bound * bound
+        for first in range(0, doubts, GROUP):
+            count = min(GROUP, doubts - first)
+            estimate(points, doubtful, first, count, screen)
+            for lane in range(count):
+                row = np.uint64(doubtful[first + lane])
+                _settle(points, row, lane, guide, screen, clusters, lower, squares)
+        if len(sums):
+            for row in tile:
+                _add_point(points, row, weights[row], centroids, clusters[row], squares[row], sums)
+
+
+@inlined
+def _settle(
+    points: Floats,
+    row: Index,
+    lane: int,
+    guide: _Guide,
+    screen: Screen,
+    clusters: UInt16s,
+    lower: Floats,
+    squares: Floats,
+) -> None:
+    """Measure the centroid that the estimate likes best, and any that it cannot rule out."""
+    length, cluster, square = screen.found[LENGTH, lane], np.int64(clusters[row]), squares[row]
+    own = length * screen.trust - _UNDERFLOW if length < _LARGEST_LENGTH else -math.inf
+    liked = np.int64(screen.found[CLUSTER, lane]) if length < _LARGEST_LENGTH else cluster
+    if liked != cluster:
+        cluster, square = liked, squared_distance(points, row, guide.centroids, liked, guide.scale)
+    second = (own + screen.found[SECOND, lane]) / screen.zoom
+    if not second > square:
+        second = math.inf
+        for other in range(len(guide.centroids)):
+            if other == liked:
+                continue
+            rival = (own + screen.scores[other, lane]) / screen.zoom
+            if not rival > square:
+                rival = squared_distance(points, row, guide.centroids, other, guide.scale)
+            if rival < square or (rival == square and other < cluster):
+                cluster, square, rival = other, rival, square
+            second = min(second, rival)
+    clusters[row], squares[row], lower[row] = cluster, square, math.sqrt(second) * (1 - _MARGIN)
+
+
+@inlined
+def _add_point(
+    points: Floats,
+    row: Index,
+    weight: float,
+    centroids: Floats,
+    cluster: Index,
+    square: float,
+    sums: Floats,
+) -> None:
+    width = points.shape[1]
+    whole, weights = width - width % DOUBLES, spread_line(weight)
+    for column in range(0, whole, DOUBLES):
+        gaps = load_line(points, row, column) - load_line(centroids, cluster, column)
+        store(sums, cluster, column, load_line(sums, cluster, column) + gaps * weights)
+    for at in range(np.uint64(whole), np.uint64(width)):
+        sums[cluster, at] += (points[row, at] - centroids[cluster, at]) * weight
+    end = sums.shape[1]
+    sums[cluster, np.uint64(end + WEIGHT)] += weight
+    sums[cluster, np.uint64(end + SIZE)] += 1.0
+    sums[cluster, np.uint64(end + LOSS)] += weight * square

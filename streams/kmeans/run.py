@@ -1,0 +1,213 @@
+"""One run, as the tasks that it sets and what it makes of the replies.
+
+    centre -> spread -> sample -> weigh -> draw -> round <-> reseed
+    (to standardise)    (to seed, once for each restart)
+
+A window that is small enough is its own sample, and skips `weigh` and `draw`.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streams.arrays import Floats
+from streams.errors import RiparianError
+from streams.events.kmeans import Draw, Farthest, Picked, Round, Sample, Survey, Task
+from streams.kmeans.clustering import Clustering
+from streams.kmeans.exact_sums import totals_of
+from streams.kmeans.nearest import LOSS, SIZE, WEIGHT, means_of
+from streams.kmeans.replies import farthest_of, together
+from streams.kmeans.seeding import Seeder, sample_size
+from streams.kmeans.settings import RunSettings
+from streams.limits import MAX_CENTROID_CELLS, MAX_MAGNITUDE
+from streams.state import State, queue_as_arrays, queue_from
+
+# What is left of a difference of two sums, below this share of them, is rounding.
+_ROUNDING = 1e-9
+_STREAMS_PER_RESTART = 4
+_SAMPLE, _ROUGH, _DRAW, _SEARCH = range(_STREAMS_PER_RESTART)
+
+
+class RunError(RiparianError):
+    """These points cannot be clustered as asked."""
+
+
+class Progress(NamedTuple):
+    restart: int
+    round: int
+    loss: float
+
+
+class Run:
+    def __init__(
+        self, settings: RunSettings, points: int, width: int, start: Floats | None = None
+    ) -> None:
+        """From `start` there is one attempt, with no seeding."""
+        self._k = k = _checked_k(settings.k if start is None else len(start), points, width)
+        if start is not None and start.shape[1] != width:
+            raise RunError(f"The centroids have {start.shape[1]} columns, and the points {width}.")
+        self._settings, self._points, self._width, self._start = settings, points, width, start
+        self._sample_size = sample_size(k, width)
+        self._scale, self._sums = np.ones(width), np.zeros((0, 0))
+        self._restart = self._round = 0
+        self._loss = 0.0
+        self.best: Clustering | None = None
+        self.task: Task | None = None  # None once it has ended
+        if settings.standardize:
+            self._ask("centre", Survey(np.zeros(width)))
+        else:
+            self._begin_attempt()
+
+    def on_replies(self, replies: list[Any]) -> Progress | None:
+        """One from each partition, in any order."""
+        if isinstance(self.task, Survey | Round):
+            merged: Floats | Picked = totals_of([reply.digits for reply in replies])
+        else:
+            merged = together(replies, self._width)
+        return _STEPS[self._step](self, self.task, merged)
+
+    def checkpoint(self) -> State:
+        assert self.task
+        facts = {name: getattr(self, f"_{name}") for name in ("step", "restart", "round", "loss")}
+        arrays = {"scale": self._scale, "sums": self._sums} | queue_as_arrays("task", [self.task])
+        state = State(facts, arrays, {})
+        return state.including(best=self.best.checkpoint()) if self.best else state
+
+    def resume(self, state: State) -> None:
+        """On a new run with the same arguments."""
+        facts = state.facts
+        self._restart, self._round, self._loss = facts["restart"], facts["round"], facts["loss"]
+        self._scale, self._sums = state.arrays["scale"], state.arrays["sums"]
+        self._ask(facts["step"], *queue_from("task", state.arrays))
+        self.best = Clustering.resumed(state.part("best")) if "best" in facts else None
+
+    def _ask(self, step: str, task: Task) -> None:
+        self._step, self.task = step, task
+
+    def _on_centre(self, _: Survey, sums: Floats) -> None:
+        _check_weight(sums[0])
+        self._ask("spread", Survey(sums[1] / sums[0]))
+
+    def _on_spread(self, _: Survey, sums: Floats) -> None:
+        mean, square = sums[1:] / sums[0]
+        variance = square - mean * mean
+        # A larger scale could make a later point's squared distance overflow.
+        varies = variance > np.maximum(_ROUNDING * square, 1 / MAX_MAGNITUDE)
+        self._scale[varies] = 1 / np.sqrt(variance[varies])
+        self._begin_attempt()
+
+    def _begin_attempt(self) -> None:
+        self._round = 0
+        if self._start is None:
+            chance = self._sample_size / self._points
+            self._ask("sample", Sample(*self._stream(_SAMPLE), chance))
+        else:
+            self._ask("round", Round(self._start, self._scale))
+
+    def _on_sample(self, task: Sample, sample: Picked) -> None:
+        if task.chance >= 1:
+            self._on_draw(task, sample)
+        elif len(sample.seqs):
+            self._ask("weigh", Round(self._seeder(sample, _ROUGH).greedy(self._k), self._scale))
+        else:  # Few points have any weight.
+            self._ask("weigh", Round(np.zeros((1, self._width)), self._scale))
+
+    def _on_weigh(self, task: Round, sums: Floats) -> None:
+        """Half of the next sample goes by loss, so that it misses no small and distant cluster."""
+        weights, half = sums[:, WEIGHT], self._sample_size / 2
+        _check_weight(weights)
+        by_loss = math.fsum(sums[:, LOSS]) / half or 1.0
+        by_weight = weights * (np.count_nonzero(weights) / half)
+        self._ask("draw", Draw(*task, *self._stream(_DRAW), by_loss, by_weight + (by_weight == 0)))
+
+    def _on_draw(self, _: Sample | Draw, sample: Picked) -> None:
+        _check_weight(sample.weights)
+        self._ask("round", Round(self._seeder(sample, _SEARCH).searched(self._k), self._scale))
+
+    def _on_round(self, task: Round, sums: Floats) -> Progress:
+        _check_weight(sums[:, WEIGHT])
+        before, self._loss = self._loss, math.fsum(sums[:, LOSS])
+        progress = Progress(self._restart, self._round, self._loss)
+        empty = self._k - int(np.count_nonzero(sums[:, WEIGHT]))
+        if empty and self._loss == 0:
+            raise _too_few(self._k, self._k - empty, "distinct point")
+        has_settled = self._round > 0 and before - self._loss <= self._settings.tolerance * before
+        converged = has_settled and not empty
+        if converged or self._round == self._settings.max_rounds:
+            sizes, weights = sums[:, SIZE].astype(np.int64), sums[:, WEIGHT].copy()
+            self._end_attempt(Clustering(*task, sizes, weights, self._loss, self._round, converged))
+        elif empty:
+            self._sums = sums
+            self._ask("reseed", Farthest(*task, empty))
+        else:
+            self._next_round(means_of(task.centroids, sums))
+        return progress
+
+    def _on_reseed(self, task: Farthest, picked: Picked) -> None:
+        """The farthest points leave their clusters, and each fills an empty one."""
+        picked, sums = farthest_of(picked, task.wanted), self._sums
+        filled = np.flatnonzero(sums[:, WEIGHT] == 0)[: len(picked.seqs)]
+        gaps, least = picked.values - task.centroids[picked.clusters], _ROUNDING * sums[:, WEIGHT]
+        np.subtract.at(sums[:, :WEIGHT], picked.clusters, gaps * picked.weights[:, None])
+        np.subtract.at(sums[:, WEIGHT], picked.clusters, picked.weights)
+        sums[sums[:, WEIGHT] <= least] = 0
+        centroids = means_of(task.centroids, sums)
+        centroids[filled] = picked.values
+        self._next_round(centroids)
+
+    def _next_round(self, centroids: Floats) -> None:
+        self._round += 1
+        self._ask("round", Round(centroids, self._scale))
+
+    def _end_attempt(self, found: Clustering) -> None:
+        if self.best is None or found.loss < self.best.loss:
+            self.best = found
+        self._restart += 1
+        if self._start is None and self._restart < self._settings.restarts:
+            self._begin_attempt()
+        else:
+            self.task = None
+
+    def _stream(self, purpose: int) -> tuple[int, int]:
+        return self._settings.seed, self._restart * _STREAMS_PER_RESTART + purpose
+
+    def _seeder(self, sample: Picked, purpose: int) -> Seeder:
+        return Seeder(sample.values, sample.weights, self._scale, *self._stream(purpose))
+
+
+_STEPS: dict[str, Callable[[Run, Any, Any], Progress | None]] = {
+    "centre": Run._on_centre,
+    "spread": Run._on_spread,
+    "sample": Run._on_sample,
+    "weigh": Run._on_weigh,
+    "draw": Run._on_draw,
+    "round": Run._on_round,
+    "reseed": Run._on_reseed,
+}
+
+
+def _checked_k(k: int | None, points: int, width: int) -> int:
+    if k is None:
+        raise RunError('The number of clusters is not set. Give "k", or set RIPARIAN_K.')
+    if k > points:
+        raise _too_few(k, points, "point")
+    if k * width > MAX_CENTROID_CELLS:
+        raise RunError(
+            f"{k:,} clusters of {width:,} columns are more than {MAX_CENTROID_CELLS:,} numbers. "
+            "Use fewer of either."
+        )
+    return k
+
+
+def _too_few(k: int, count: int, what: str) -> RunError:
+    if count == 0:
+        return RunError("There are no points yet.")
+    there_are = f"is only 1 {what}" if count == 1 else f"are only {count:,} {what}s"
+    return RunError(f"k is {k:,}, but there {there_are}. Choose a smaller k.")
+
+
+def _check_weight(weights: Floats) -> None:
+    if not weights.any():
+        raise RunError("Every point has a weight of 0.")
