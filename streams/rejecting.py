@@ -33,7 +33,9 @@ def rejected(
     )
 
 
-def rejected_row(row: RowBlock, topics: Sequence[str], error: UnusableRecordError) -> RejectedRecord:
+def rejected_row(
+    row: RowBlock, topics: Sequence[str], error: UnusableRecordError
+) -> RejectedRecord:
     """The record's own bytes have not come this far, so it is rebuilt as an event."""
     assert row.arrivals is not None
     source, time_ms = int(row.arrivals["source"][0]), int(row.arrivals["time_ms"][0])

@@ -38,7 +38,7 @@ class Clustering:
 
     @classmethod
     def resumed(cls, state: State) -> "Clustering":
-        return cls(**state.arrays, **state.facts)
+        return cls(**state.facts | state.arrays)
 
     @cached_property
     def _finder(self) -> Finder:

@@ -44,12 +44,12 @@ def _add(digits: Int64s, terms: Int64s) -> None:
         mantissa = (bits & ((1 << 52) - 1)) | (1 << 52 if exponent else 0)
         lowest_bit = max(exponent, 1)
         top = max(digits[cell, 0], (lowest_bit + 52) // _BITS)
-        if rise := top - digits[cell, 0]:
-            digits[cell, 0] = top
-            for place in range(_BINS, 0, -1):
-                digits[cell, place] = digits[cell, place - rise] if place > rise else 0
+        for _ in range(min(top - digits[cell, 0], _BINS)):
+            for place in range(_BINS, 1, -1):
+                digits[cell, place] = digits[cell, place - 1]
+            digits[cell, 1] = 0
+        digits[cell, 0], sign = top, (bits >> 63) | 1
         for below in range(_BINS):
             shift = lowest_bit - (top - below) * _BITS
             moved = mantissa << min(shift, 63) if shift >= 0 else mantissa >> min(-shift, 63)
-            digit = moved & ((1 << _BITS) - 1)
-            digits[cell, 1 + below] += -digit if bits < 0 else digit
+            digits[cell, 1 + below] += sign * (moved & ((1 << _BITS) - 1))

@@ -92,7 +92,7 @@ class _PointReader(RecordReader):
         if self._columns:
             features = {name: features[name] for name in self._chosen_among(tuple(features))}
         try:
-            is_plain = sum(map(abs, features.values())) <= MAX_MAGNITUDE  # type: ignore[arg-type]
+            is_plain = sum(map(abs, features.values())) <= MAX_MAGNITUDE
         except (TypeError, OverflowError):
             is_plain = False
         if not (features and is_plain):

@@ -127,8 +127,8 @@ def _assign(
             count = min(GROUP, doubts - first)
             estimate(points, doubtful, first, count, screen)
             for lane in range(count):
-                row = np.uint64(doubtful[first + lane])
-                _settle(points, row, lane, guide, screen, clusters, lower, squares)
+                doubt = np.uint64(doubtful[first + lane])
+                _settle(points, doubt, lane, guide, screen, clusters, lower, squares)
         if len(sums):
             for row in tile:
                 _add_point(points, row, weights[row], centroids, clusters[row], squares[row], sums)
@@ -146,9 +146,9 @@ def _settle(
     squares: Floats,
 ) -> None:
     """Measure the centroid that the estimate likes best, and any that it cannot rule out."""
-    length, cluster, square = screen.found[LENGTH, lane], np.int64(clusters[row]), squares[row]
+    length, cluster, square = screen.found[LENGTH, lane], int(clusters[row]), squares[row]
     own = length * screen.trust - _UNDERFLOW if length < _LARGEST_LENGTH else -math.inf
-    liked = np.int64(screen.found[CLUSTER, lane]) if length < _LARGEST_LENGTH else cluster
+    liked = int(screen.found[CLUSTER, lane]) if length < _LARGEST_LENGTH else cluster
     if liked != cluster:
         cluster, square = liked, squared_distance(points, row, guide.centroids, liked, guide.scale)
     second = (own + screen.found[SECOND, lane]) / screen.zoom
