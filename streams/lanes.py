@@ -98,6 +98,36 @@ def store(typing: Any, table: Any, row: Any, column: Any, lanes: Any) -> Any:
 
 
 @_intrinsic
+def store_down(typing: Any, table: Any, row: Any, column: Any, lanes: Any) -> Any:
+    """Lanes of float64 into a column of a float32 table, from a row on."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        singles = builder.fptrunc(arguments[3], ir.VectorType(ir.FloatType(), lanes.vector.count))
+        for lane in range(lanes.vector.count):
+            place = [arguments[0], builder.add(arguments[1], arguments[1].type(lane)), arguments[2]]
+            address = _address(context, builder, signature, place, ir.FloatType())
+            builder.store(builder.extract_element(singles, ir.IntType(32)(lane)), address)
+
+    return types.none(table, row, column, lanes), build
+
+
+@_intrinsic
+def prefetch(typing: Any, table: Any, row: Any, column: Any) -> Any:
+    """Start to bring a cell into the second-level cache. It may lie beyond the table."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, number = (
+            _address(context, builder, signature, arguments, ir.IntType(8)),
+            ir.IntType(32),
+        )
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, number(0), number(2), number(1)])
+
+    return types.none(table, row, column), build
+
+
+@_intrinsic
 def multiply_add(typing: Any, left: Any, right: Any, addend: Any) -> Any:
     """Rounded once where the CPU can, and otherwise twice, so no result may depend on it."""
 

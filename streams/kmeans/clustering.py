@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -38,7 +38,8 @@ class Clustering:
 
     @classmethod
     def resumed(cls, state: State) -> "Clustering":
-        return cls(**state.facts | state.arrays)
+        fields: dict[str, Any] = state.facts | state.arrays
+        return cls(**fields)
 
     @cached_property
     def _finder(self) -> Finder:

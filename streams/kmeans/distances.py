@@ -13,6 +13,7 @@ from streams.lanes import (
     multiply_add,
     spread_line,
     store,
+    store_down,
     total,
     where_at_most,
 )
@@ -27,9 +28,9 @@ _AT_ONCE = 6  # centroids, whose sums just fit the registers of AVX2
 class Screen(NamedTuple):
     """Centroids as float32, moved to the origin and shrunk to a size of about 1."""
 
-    origin: Floats
-    factors: Floats  # by column
-    zoom: float  # what squared distances are multiplied by
+    origin: Floats  # this and the next are tables of one row
+    factors: Floats
+    unit: float  # of its squared distances
     trust: float  # the share of a squared length that no rounding can have added
     doubled: Float32s  # times -2
     lengths: Float32s
@@ -48,7 +49,7 @@ def screen_of(centroids: Floats, scale: Floats) -> Screen:
     doubled, lengths = np.zeros((padded, width), np.float32), np.full(padded, np.inf, np.float32)
     doubled[:count], lengths[:count] = -2 * moved, trust * np.square(moved).sum(axis=1)
     buffers = (aligned_zeros((rows, GROUP), np.dtype(np.float32)) for rows in (width, padded, 3))
-    return Screen(origin, scale * shrink, shrink**2, trust, doubled, lengths, *buffers)
+    return Screen(origin[None], shrink * scale[None], shrink**-2, trust, doubled, lengths, *buffers)
 
 
 @inlined
@@ -75,11 +76,15 @@ def squared_distance(
 def estimate(points: Floats, rows: Int32s, first: int, count: int, screen: Screen) -> None:
     """Fill the screen's `scores` and `found` for `count` of the `rows`."""
     group, doubled, width = screen.group, screen.doubled, np.uint64(points.shape[1])
+    origin, factors, whole = screen.origin, screen.factors, points.shape[1] // DOUBLES * DOUBLES
     for lane in range(np.uint64(count)):
         row = np.uint64(rows[np.uint64(first) + lane])
-        for column in range(width):
-            moved = points[row, column] - screen.origin[column]
-            group[column, lane] = moved * screen.factors[column]
+        for first_column in range(0, whole, DOUBLES):
+            line = load_line(points, row, first_column) - load_line(origin, 0, first_column)
+            store_down(group, first_column, lane, line * load_line(factors, 0, first_column))
+        for column in range(np.uint64(whole), width):
+            moved = points[row, column] - origin[0, column]
+            group[column, lane] = moved * factors[0, column]
     length = cluster = spread_line(np.float32(0))
     for column in range(width):
         values = load_line(group, column, 0)

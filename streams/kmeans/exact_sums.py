@@ -7,7 +7,7 @@ has reached, and for it and the two below, the total of the terms' digits with n
 import numpy as np
 
 from streams.arrays import Floats, Int64s
-from streams.compiled import kernel
+from streams.compiled import inlined, kernel
 
 _BITS, _BINS = 40, 3
 _LOWEST_EXPONENT = -1_075
@@ -23,15 +23,31 @@ def add_terms(digits: Int64s, terms: Floats) -> None:
 
 
 def totals_of(parts: list[Int64s]) -> Floats:
-    top = np.max([part[..., 0] for part in parts], axis=0)
-    totals = np.zeros(top.shape)
-    for below in reversed(range(_BINS)):
-        digit = np.zeros(top.shape, np.int64)
-        for part in parts:
-            place = below - (top - part[..., 0])
-            digit += np.choose(place + 1, [0, *np.moveaxis(part[..., 1:], -1, 0)], mode="clip")
-        totals += np.ldexp(digit.astype(np.float64), (top - below) * _BITS + _LOWEST_EXPONENT)
+    digits = np.zeros_like(parts[0])
+    for part in parts:
+        _merge(digits.reshape(-1, 1 + _BINS), part.reshape(-1, 1 + _BINS))
+    exponents = (digits[..., :1] - np.arange(_BINS)) * _BITS + _LOWEST_EXPONENT
+    high, middle, low = np.moveaxis(np.ldexp(digits[..., 1:], exponents.astype(np.int32)), -1, 0)
+    totals: Floats = high + (middle + low)
     return totals
+
+
+@inlined
+def _raise_top(digits: Int64s, cell: int, top: int) -> None:
+    for _ in range(min(top - digits[cell, 0], _BINS)):
+        for place in range(_BINS, 1, -1):
+            digits[cell, place] = digits[cell, place - 1]
+        digits[cell, 1] = 0
+    digits[cell, 0] = top
+
+
+@kernel
+def _merge(digits: Int64s, other: Int64s) -> None:
+    for cell in range(len(digits)):
+        _raise_top(digits, cell, max(digits[cell, 0], other[cell, 0]))
+        lower_by = digits[cell, 0] - other[cell, 0]
+        for place in range(1 + lower_by, 1 + _BINS):
+            digits[cell, place] += other[cell, place - lower_by]
 
 
 @kernel
@@ -44,11 +60,8 @@ def _add(digits: Int64s, terms: Int64s) -> None:
         mantissa = (bits & ((1 << 52) - 1)) | (1 << 52 if exponent else 0)
         lowest_bit = max(exponent, 1)
         top = max(digits[cell, 0], (lowest_bit + 52) // _BITS)
-        for _ in range(min(top - digits[cell, 0], _BINS)):
-            for place in range(_BINS, 1, -1):
-                digits[cell, place] = digits[cell, place - 1]
-            digits[cell, 1] = 0
-        digits[cell, 0], sign = top, (bits >> 63) | 1
+        _raise_top(digits, cell, top)
+        sign = (bits >> 63) | 1
         for below in range(_BINS):
             shift = lowest_bit - (top - below) * _BITS
             moved = mantissa << min(shift, 63) if shift >= 0 else mantissa >> min(-shift, 63)

@@ -23,7 +23,7 @@ from streams.kmeans.distances import (
     screen_of,
     squared_distance,
 )
-from streams.lanes import load_line, spread_line, store
+from streams.lanes import load_line, prefetch, spread_line, store
 
 # A cluster's sums are those of the points' differences from its centroid, and then these.
 WEIGHT, SIZE, LOSS = -3, -2, -1
@@ -115,14 +115,17 @@ def _assign(
     centroids, doubtful = guide.centroids, guide.doubtful
     for start in range(0, len(points), len(doubtful)):
         tile = range(np.uint64(start), np.uint64(min(start + len(doubtful), len(points))))
-        doubts = 0
         for row in tile:
             cluster = clusters[row]
             squares[row] = square = squared_distance(points, row, centroids, cluster, guide.scale)
             lower[row] = bound = lower[row] - guide.drift[cluster]
             bound = max(bound, guide.reach[cluster])
-            doubtful[np.uint64(doubts)] = row
-            doubts += square >= bound * bound
+            doubtful[row - np.uint64(start)] = square >= bound * bound
+        # A loop of its own: above, each store's address would have to wait for a distance.
+        doubts = 0
+        for row in tile:
+            is_doubtful, doubtful[np.uint64(doubts)] = doubtful[row - np.uint64(start)], row
+            doubts += is_doubtful
         for first in range(0, doubts, GROUP):
             count = min(GROUP, doubts - first)
             estimate(points, doubtful, first, count, screen)
@@ -131,6 +134,8 @@ def _assign(
                 _settle(points, doubt, lane, guide, screen, clusters, lower, squares)
         if len(sums):
             for row in tile:
+                for column in range(0, points.shape[1], DOUBLES):
+                    prefetch(points, row + np.uint64(len(doubtful)), column)
                 _add_point(points, row, weights[row], centroids, clusters[row], squares[row], sums)
 
 
@@ -151,13 +156,13 @@ def _settle(
     liked = int(screen.found[CLUSTER, lane]) if length < _LARGEST_LENGTH else cluster
     if liked != cluster:
         cluster, square = liked, squared_distance(points, row, guide.centroids, liked, guide.scale)
-    second = (own + screen.found[SECOND, lane]) / screen.zoom
+    second = (own + screen.found[SECOND, lane]) * screen.unit
     if not second > square:
         second = math.inf
         for other in range(len(guide.centroids)):
             if other == liked:
                 continue
-            rival = (own + screen.scores[other, lane]) / screen.zoom
+            rival = (own + screen.scores[other, lane]) * screen.unit
             if not rival > square:
                 rival = squared_distance(points, row, guide.centroids, other, guide.scale)
             if rival < square or (rival == square and other < cluster):
