@@ -75,8 +75,11 @@ class _Queue:
 
 
 class TimeMerger:
-    def __init__(self, slack_ms: int) -> None:
-        """It may run `slack_ms` ahead of sources that other workers read."""
+    def __init__(self, slack_ms: int | None) -> None:
+        """It may run `slack_ms` ahead of sources that other workers read.
+
+        With None, its instances wait for none of those, and its labels never run ahead.
+        """
         self._slack_ms = slack_ms
         self._queues: dict[int, _Queue] = {}
         self._caught_up: set[int] = set()
@@ -114,11 +117,18 @@ class TimeMerger:
         """
         holding = {source: queue for source, queue in self._queues.items() if queue.records}
         horizons = {source: self._queues[source].horizon_ms for source in behind}
-        horizons |= {at: ms + self._slack_ms for at, ms in elsewhere.items() if ms is not None}
+        others = {source: ms for source, ms in elsewhere.items() if ms is not None}
+        if self._slack_ms is not None:
+            horizons |= {source: ms + self._slack_ms for source, ms in others.items()}
         self._caught_up |= {*self._queues, *elsewhere} - {*holding, *horizons}
         label_sources = set(filter(holds_labels, {*holding, *horizons}))
         bounds = [_rank(source, ms) for source, ms in horizons.items() if label_sources]
         bound = min(bounds, default=2 * _LATEST_MS + 1)
+        label_bound = bound
+        if self._slack_ms is None:
+            label_bound = min(
+                [bound, *(2 * ms for at, ms in others.items() if not holds_labels(at))]
+            )
         # Labels that have come all at once, and not during downtime, hold up no live instance.
         is_burst = self._labels_in_a_row >= _ROWS_PER_RELEASE or label_sources <= set(elsewhere)
         may_overtake = bool(label_sources) and is_burst and label_sources <= self._caught_up
@@ -128,7 +138,8 @@ class TimeMerger:
             own = _rank(source, queue.times[:_ROWS_PER_RELEASE])
             if may_overtake and not holds_labels(source) and queue.times[0] > now_ms - _LIVE_MS:
                 own = np.full_like(own, -2)
-            ranks[source] = own[: own.searchsorted(bound, "right")]
+            last = label_bound if holds_labels(source) else bound
+            ranks[source] = own[: own.searchsorted(last, "right")]
         return self._take_lowest(ranks)
 
     def _take_lowest(self, ranks: dict[int, Int64s]) -> tuple[Int32s, list[SourceRecord]]:

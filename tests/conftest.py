@@ -8,6 +8,7 @@ from tests.support.cluster import Model
 from tests.support.data import SHARED
 from tests.support.runs import EAGER
 from topologies.embedded import compile_worker_kernels
+from topologies.embedded_kmeans import compile_kmeans_kernels
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,6 +28,7 @@ def pytest_generate_tests(metafunc):
 def _compiled_kernels():
     """Once, rather than in every process that the tests start."""
     compile_worker_kernels()
+    compile_kmeans_kernels()
 
 
 @pytest.fixture(autouse=True)

@@ -52,6 +52,7 @@ def test_kernels_stay_within_their_arrays(tmp_path):
     """They do not check, so a fault would read or write other memory in silence."""
     script = """
 from tests.support.data import drifting_stream, mixed_stream, numeric_stream, sparse_stream
+from tests.support.kmeans import blobs, clustered
 from tests.support.runs import prediction_lines
 from tests.support.simulator import simulate
 list(map(simulate, range(10)))
@@ -61,6 +62,9 @@ for stream in (narrow, mixed_stream(3_000), sparse_stream(2_000), drifting):
     for memory_mb in (1, 512):
         prediction_lines(stream, slices=3, explain=2, memory_mb=memory_mb)
 prediction_lines(numeric_stream(3_000), task="regression", explain=2)
+for width, k in ((1, 1), (2, 7), (19, 13), (600, 3)):
+    clustered(blobs(4_500, width), k=k, standardize=True, max_rounds=3)
+clustered(blobs(100) * 1e30, start=blobs(7) / 1e30)
 """
     checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], env=checked, cwd=ROOT, check=True)

@@ -106,3 +106,12 @@ def test_it_keeps_within_its_slack_of_another_workers_sources():
     assert (merger.next_time(INSTANCES, False), merger.first_held_offset(INSTANCES)) == (151, 51)
     assert len(released(merger, elsewhere={LABELS: None})) == 49
     assert merger.next_time(INSTANCES, False) is None
+
+
+def test_with_no_slack_a_label_waits_for_other_workers_and_an_instance_does_not():
+    merger, other = merger_of(INSTANCES, LABELS, slack_ms=None), source_of(1, False)
+    merger.add(INSTANCES, stamped([10, 30]))
+    merger.add(LABELS, stamped([20]))
+    assert released(merger, elsewhere={other: UNKNOWN_TIME}) == [(INSTANCES, 10), (INSTANCES, 30)]
+    assert released(merger, elsewhere={other: 20}) == []
+    assert released(merger, elsewhere={other: 21}) == [(LABELS, 20)]

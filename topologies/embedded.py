@@ -94,10 +94,16 @@ def compile_kernels(*presets: str) -> None:
         deque(EmbeddedModel(settings, slices=1).run([block]), maxlen=0)
 
 
+def compile_ingest_kernels() -> None:
+    times_in_order(np.zeros(1, np.int64))
+    hashes_of([b"id"])
+    pack_rows(range(300), [0] * 300, [{"number": 0.0}] * 300, [None] * 300)
+
+
 def compile_worker_kernels(*presets: str) -> None:
     """Also those of the merge and the label join."""
     compile_kernels(*presets)
-    times_in_order(np.zeros(1, np.int64))
+    compile_ingest_kernels()
     arrivals = np.zeros(2, ARRIVAL)
     arrivals["key"], arrivals["kind"][1] = hashes_of([b"id"] * 2), LABEL
     block = pack_rows(range(2), [0, 0], [{"number": 0.0}, {}], [None, "a"])

@@ -24,7 +24,7 @@ from streams.trees.settings import ONLY_FOR_OZA, LearnerSettings
 from topologies.security_settings import SecuritySettings
 from topologies.topic_settings import TopicSettings
 
-RoleName = Literal["ingest", "aggregator", "statistics"]
+RoleName = Literal["ingest", "aggregator", "statistics", "controller", "partition"]
 
 _PREFIX = "RIPARIAN_"
 _FILE = "riparian.toml"
@@ -79,6 +79,16 @@ class Settings(
     @property
     def fields(self) -> FieldSettings:
         return FieldSettings(**self.model_dump(include=set(FieldSettings.model_fields)))
+
+    def roles_among(self, roles: list[str]) -> list[str]:
+        """An app's roles that this worker has: all of them, unless some are named."""
+        if "roles" not in self.model_fields_set:
+            return roles
+        if strangers := [name for name in self.roles if name not in roles]:
+            raise RiparianError(
+                f"{_PREFIX}ROLES has {strangers[0]}, but this app's roles are {', '.join(roles)}."
+            )
+        return [name for name in roles if name in self.roles]
 
     def differences_from(self, learner: LearnerSettings, only_given: bool) -> list[str]:
         """A model's own values for the settings in which these differ."""

@@ -9,10 +9,10 @@ from pydantic import BaseModel, ValidationError
 
 from streams.errors import RiparianError
 from streams.sources.settings import FieldSettings
-from topologies.kafka.admin import TP
+from topologies.kafka.admin import TP, last_records
 from topologies.kafka.connection import Connection
 from topologies.kafka.logs import log_reader
-from topologies.kafka.topic_facts import describe
+from topologies.kafka.topic_facts import TopicFacts, describe
 from topologies.security_settings import variable
 from topologies.topics import SETTING_OF_TOPIC, Topics
 
@@ -97,3 +97,20 @@ def unlike_the_model(model: str, differences: list[str]) -> RiparianError:
         f'Model "{model}" was started with {" and ".join(differences)}, unlike this worker. '
         "Use the same settings, or start a new model with another RIPARIAN_MODEL."
     )
+
+
+async def refuse_old_outputs(
+    connection: Connection, topics: Topics, facts: dict[str, TopicFacts]
+) -> None:
+    """A new model would take an earlier one's outputs for its own, and skip as many."""
+    for kind, topic in topics.outputs.items():
+        is_used = await last_records(connection, topic, facts[topic].partitions)
+        if is_used and None not in await _first_values(connection, topics):
+            advice = (
+                f"Set {variable(SETTING_OF_TOPIC[kind])} to a topic that only this model writes to."
+                if topics.is_named(kind)
+                else "Delete that topic, or choose another RIPARIAN_MODEL."
+            )
+            raise RiparianError(
+                f'Model "{topics.model}" is new, but {topic} already has records. {advice}'
+            )

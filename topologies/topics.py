@@ -23,7 +23,7 @@ _WRITTEN = {"cleanup.policy": "delete", "max.message.bytes": "1048588"}
 _KEPT = _WRITTEN | {"retention.ms": "-1", "retention.bytes": "-1", "segment.bytes": str(64 << 20)}
 _TO_WRITE = ("Read", "Write", "DescribeConfigs")
 _TO_TRIM = (*_TO_WRITE, "Delete")
-_DEFAULT_NAMES = TopicSettings()
+DEFAULT_NAMES = TopicSettings()
 
 
 class Topics(NamedTuple):
@@ -43,8 +43,8 @@ class Topics(NamedTuple):
     waiting: str
 
     @classmethod
-    def of(cls, model: str, named: TopicSettings = _DEFAULT_NAMES) -> "Topics":
-        names = {kind: _default_name(model, kind) for kind in cls._fields[1:]}
+    def of(cls, model: str, named: TopicSettings = DEFAULT_NAMES) -> "Topics":
+        names = {kind: cls.default_name(model, kind) for kind in cls._fields[1:]}
         for kind, setting in SETTING_OF_TOPIC.items():
             names[kind] = getattr(named, setting) or names[kind]
         for kind, setting in SETTING_OF_TOPIC.items():
@@ -57,9 +57,27 @@ class Topics(NamedTuple):
                 )
         return cls(model, **names)
 
+    @staticmethod
+    def default_name(model: str, kind: str) -> str:
+        return f"{model}.{kind.replace('_', '-')}"
+
+    @property
+    def writer(self) -> str:
+        """What tells this model's workers from any others."""
+        return self.model
+
+    @property
+    def shares(self) -> str:
+        """The setting that says among how many processors the work is shared."""
+        return "slices"
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        return {kind: getattr(self, kind) for kind in OUTPUTS}
+
     @property
     def group(self) -> str:
-        return f"riparian.{self.model}"
+        return f"riparian.{self.writer}"
 
     @property
     def transactional_prefix(self) -> str:
@@ -67,7 +85,7 @@ class Topics(NamedTuple):
 
     def is_named(self, kind: str) -> bool:
         name: str = getattr(self, kind)
-        return name != _default_name(self.model, kind)
+        return name != self.default_name(self.model, kind)
 
     def input_specs(self) -> list[TopicSpec]:
         specs = [self.spec_to_use("instances", "Read")]
@@ -103,7 +121,3 @@ class Topics(NamedTuple):
         inputs = (TP(self.slices, index), TP(self.control, index))
         name = f"{self.transactional_prefix}slice-{index}"
         return Home(name, inputs, TP(self.snapshots, 1 + index))
-
-
-def _default_name(model: str, kind: str) -> str:
-    return f"{model}.{kind.replace('_', '-')}"

@@ -15,10 +15,10 @@ from streams.trees.settings import LearnerSettings
 from tests.support.data import ROOT
 from tests.support.record_fixture import MODELS
 from tests.support.runs import assert_nearly_equal, lines_of
-from topologies.boosted_vht.stored_inputs import StoredInputs
 from topologies.boosted_vht.stored_settings import StoredSettings
 from topologies.kafka.admin import TP
 from topologies.kafka.snapshots import SNAPSHOT_VERSION, content_of, read_manifest
+from topologies.stored_inputs import StoredInputs
 
 every_fixture = pytest.mark.parametrize(
     "fixture", list(product(range(1, FORMAT_VERSION + 1), MODELS)), ids=str

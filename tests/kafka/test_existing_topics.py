@@ -11,13 +11,13 @@ from streams.errors import RiparianError
 from tests.support.cluster import Model, instance_records
 from tests.support.commands import output_of
 from tests.support.data import mixed_stream
-from topologies.boosted_vht.stored_inputs import store_inputs
 from topologies.boosted_vht.stored_settings import store_or_compare
-from topologies.boosted_vht.topic_setup import set_up_topics
 from topologies.kafka.admin import TP, TopicSpec, ensure_topics
 from topologies.kafka.numbered_topic import NumberedTopic
 from topologies.kafka.outbox import Outbox
 from topologies.settings import load_settings
+from topologies.stored_inputs import store_inputs
+from topologies.topic_setup import set_up_topics
 from topologies.topics import Topics
 
 RECORDS = instance_records(mixed_stream(50))

@@ -13,12 +13,12 @@ from tests.support.commands import error_of, output_of
 from tests.support.data import mixed_stream
 from tests.support.runs import prediction_lines
 from tests.support.secured import KEY_PASSWORD, PASSWORD, USER, Administrator, secured_broker
-from topologies.boosted_vht.topic_setup import set_up_topics
 from topologies.kafka.admin import TP
 from topologies.kafka.checkpointer import Checkpointer
 from topologies.kafka.connection import Connection
 from topologies.kafka.logs import log_reader
 from topologies.settings import load_settings
+from topologies.topic_setup import set_up_topics
 from topologies.topics import Topics
 
 STREAM = mixed_stream(400)

@@ -26,6 +26,7 @@ from topologies.kafka.logs import log_reader
 
 BIN = Path(sys.executable).parent
 WAIT_SECONDS = 120
+TREES = "topologies.boosted_vht"
 
 
 def environment_with(**settings):
@@ -125,10 +126,8 @@ class Model:
         self.workers.append(Worker(command, self.environment(**settings), directory))
         return self.workers[-1]
 
-    def start_worker(self, faust=BIN / "faust", level="info", **settings):
-        return self.start(
-            [faust, "-A", "topologies.boosted_vht", "worker", "-l", level], **settings
-        )
+    def start_worker(self, faust=BIN / "faust", level="info", app=TREES, **settings):
+        return self.start([faust, "-A", app, "worker", "-l", level], **settings)
 
     def wait_until_each_reads_one_slice(self, workers):
         workers[0].wait_until(lambda: all(w.partitions.count(".slices") == 1 for w in workers))

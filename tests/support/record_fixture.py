@@ -19,9 +19,9 @@ from tests.support.cluster import instance_records
 from tests.support.data import ROOT, mixed_stream, numeric_stream
 from tests.support.late import label, sequenced, with_labels_late
 from tests.support.runs import Record, Transcript, blocks_of, ingest_all, lines_of, trained
-from topologies.boosted_vht.stored_inputs import Beginning, StoredInputs
 from topologies.boosted_vht.stored_settings import StoredSettings
 from topologies.kafka.snapshots import SNAPSHOT_VERSION, Manifest, Part
+from topologies.stored_inputs import Beginning, StoredInputs
 
 MODEL_ROWS = 120
 MODELS = {

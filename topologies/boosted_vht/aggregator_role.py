@@ -1,6 +1,5 @@
 """The aggregator role: the one worker that has `.sequenced` runs the aggregator."""
 
-import asyncio
 import logging
 from collections.abc import Iterable
 from itertools import chain
@@ -21,45 +20,23 @@ from topologies.boosted_vht.progress import Progress
 from topologies.boosted_vht.stored_model import download
 from topologies.boosted_vht.stored_settings import StoredSettings
 from topologies.boosted_vht.ticker import Ticker
-from topologies.kafka.batch_transport import BatchConsumer
-from topologies.kafka.checkpointer import Checkpointer
 from topologies.kafka.connection import Connection
-from topologies.kafka.numbered_topic import NumberedTopic
-from topologies.kafka.outbox import Outbox
-from topologies.kafka.role import Bookmarks, events_of
+from topologies.kafka.role import events_of
+from topologies.kafka.snapshots import Start
+from topologies.kafka.sole_role import SoleRole
 from topologies.settings import Settings
 from topologies.topics import Topics
 
 log = logging.getLogger("riparian")
 
 
-class AggregatorRole:
+class AggregatorRole(SoleRole):
     stored: StoredSettings  # is set before the worker joins
 
     def __init__(self, connection: Connection, topics: Topics, settings: Settings) -> None:
-        self.input_topics = [topics.sequenced, topics.results]
-        self.next_offsets: dict[TP, int] = {}
-        self._connection = connection
-        self._topics = topics
-        self._settings = settings
-        self._home = topics.home_of_aggregator()
-        self.outbox = outbox = Outbox(connection)
-        self._predictions, self._dead_letters, self._metrics = (
-            NumberedTopic(connection, outbox, spec, topics.model) for spec in topics.output_specs()
-        )
-        self._checkpointer: Checkpointer | None = None
-
-    async def take_over(self, partitions: set[TP], consumer: BatchConsumer) -> None:
-        if partitions and partitions == set(self.next_offsets):
-            return
-        self.next_offsets = {}
-        if self._checkpointer:
-            await self._checkpointer.close()
-            await self.outbox.stop()
-            self._checkpointer = None
-            vars(self).pop("_aggregator", None)
-        if partitions:
-            await self._start()
+        home, outputs = topics.home_of_aggregator(), topics.output_specs()
+        super().__init__(connection, home, outputs, topics.writer, settings.snapshot_seconds)
+        self._topics, self._settings = topics, settings
 
     async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
         assert self._checkpointer
@@ -93,29 +70,11 @@ class AggregatorRole:
             return self._aggregator.queued_inputs >= MAX_QUEUED_BLOCKS
         return self._aggregator.queued_answer_blocks >= MAX_QUEUED_BLOCKS
 
-    def bookmarks(self) -> Bookmarks:
-        return {partition: (offset, "") for partition, offset in self.next_offsets.items()}
-
-    async def finish(self) -> None:
-        """In the middle of a block there is no state to save, and the last snapshot serves."""
-        if self.next_offsets and self._checkpointer:
-            await self._checkpointer.wait()
-            if self._checkpointer.has_news:
-                await self._ask_for_state()
-            await self.outbox.flush()
-            await self._checkpointer.finish()
-
     def problem(self) -> str | None:
         return self._progress.problem if self.next_offsets else None
 
-    async def _start(self) -> None:
+    async def _start_processor(self, start: Start) -> None:
         settings, stored = self._settings, self.stored
-        self._checkpointer = Checkpointer(self._connection, self._home, settings.snapshot_seconds)
-        start = await self._checkpointer.begin()
-        await self.outbox.start(owner=self._checkpointer.producer)
-        outputs = (self._predictions, self._dead_letters, self._metrics)
-        await asyncio.gather(*(topic.find_ends() for topic in outputs))
-
         inputs = (self._topics.instances, self._topics.labels)
         self._aggregator = Aggregator(
             stored.learner, settings.slices, settings.explain, stored.join, inputs
@@ -130,9 +89,12 @@ class AggregatorRole:
         await self.outbox.send(self._topics.sequenced, 0, encode(tick))
         self._ticker, self._progress = Ticker(), Progress(self._aggregator)
         self._answers_offset, self._awaits_state = start.next_offsets[self._home.inputs[1]], False
-        self.next_offsets = start.next_offsets
+
+    def _drop_processor(self) -> None:
+        vars(self).pop("_aggregator", None)
 
     async def _ask_for_state(self) -> None:
+        """In the middle of a block there is none yet. At a stop, the last snapshot then serves."""
         self._awaits_state = True
         await self._send(self._aggregator.on_checkpoint())
 
@@ -145,16 +107,14 @@ class AggregatorRole:
                 for index in range(self._settings.slices):
                     await self.outbox.send(self._topics.control, index, encoded)
             elif isinstance(output, PredictionBlock):
-                if not self._predictions.has_all_before(output.first_seq + len(output.ids)):
+                if not self._row_outputs.has_all_before(output.first_seq + len(output.ids)):
                     keys = keys_of(output.ids)
-                    await self._predictions.write(output.first_seq, keys, output.to_json())
+                    await self._row_outputs.write(output.first_seq, keys, output.to_json())
             elif isinstance(output, DeadLetter):
-                key = f"{output.partition}:{output.offset}".encode()
-                value = output.model_dump_json().encode()
-                await self._dead_letters.write(output.seq, [key], [value])
+                await self._send_dead_letter(output)
             elif isinstance(output, Metric):
                 value = output.model_dump_json(exclude_none=True).encode()
-                await self._metrics.write(output.seq, [output.kind.encode()], [value])
+                await self._reports.write(output.seq, [output.kind.encode()], [value])
             elif isinstance(output, State):
                 assert self._checkpointer
                 # Each record of `.sequenced` is one input, so their count is an offset.
@@ -166,5 +126,5 @@ class AggregatorRole:
 
     async def _send_stall(self, stall: StallReport) -> None:
         key = stall.kind.encode()
-        stall = stall.model_copy(update={"after_seq": self._metrics.last_seq_beside(key)})
-        await self._metrics.write_unnumbered(key, stall.model_dump_json().encode())
+        stall = stall.model_copy(update={"after_seq": self._reports.last_seq_beside(key)})
+        await self._reports.write_unnumbered(key, stall.model_dump_json().encode())

@@ -9,18 +9,17 @@ from streams.join.settings import JoinSettings
 from streams.sources.labels import checked_label
 from streams.trees.settings import LearnerSettings
 from topologies.boosted_vht.stored_model import StoredModel, identify, upload
-from topologies.kafka.admin import last_records
 from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import TopicFacts
-from topologies.security_settings import variable
 from topologies.settings import Settings
 from topologies.settings_topic import (
     check_names,
     first_record,
+    refuse_old_outputs,
     store_first,
     unlike_the_model,
 )
-from topologies.topics import OUTPUTS, SETTING_OF_TOPIC, Topics
+from topologies.topics import Topics
 
 
 class StoredSettings(BaseModel):
@@ -40,13 +39,14 @@ async def store_or_compare(
 ) -> StoredSettings:
     stored = await read_settings(connection, topics)
     if stored is None:
-        await _refuse_old_outputs(connection, topics, facts)
+        await refuse_old_outputs(connection, topics, facts)
         learner, start = settings.learner, None
         if settings.start_from:
             learner, start = await upload(connection, settings, settings.start_from, topics.start)
         check_expired_label(settings, learner)
-        outputs = {kind: getattr(topics, kind) for kind in OUTPUTS}
-        own = StoredSettings(learner=learner, join=settings.join, start=start, topics=outputs)
+        own = StoredSettings(
+            learner=learner, join=settings.join, start=start, topics=topics.outputs
+        )
         stored = await store_first(connection, topics, None, own)
     check_names(topics, stored.topics)
     _compare(settings, stored)
@@ -73,21 +73,3 @@ def _compare(settings: Settings, stored: StoredSettings) -> None:
         differences = [f"another file than {path}"]
     if differences:
         raise unlike_the_model(settings.model, differences)
-
-
-async def _refuse_old_outputs(
-    connection: Connection, topics: Topics, facts: dict[str, TopicFacts]
-) -> None:
-    """A new model would take an earlier one's outputs for its own, and skip as many."""
-    for kind in OUTPUTS:
-        topic = getattr(topics, kind)
-        is_used = await last_records(connection, topic, facts[topic].partitions)
-        if is_used and await read_settings(connection, topics) is None:
-            advice = (
-                f"Set {variable(SETTING_OF_TOPIC[kind])} to a topic that only this model writes to."
-                if topics.is_named(kind)
-                else "Delete that topic, or choose another RIPARIAN_MODEL."
-            )
-            raise RiparianError(
-                f'Model "{topics.model}" is new, but {topic} already has records. {advice}'
-            )

@@ -2,23 +2,24 @@
 
 import asyncio
 
+from streams.ingest import Ingest
 from streams.trees.model_file import load_model
 from streams.trees.settings import LearnerSettings
 from topologies.boosted_vht.aggregator_role import AggregatorRole
-from topologies.boosted_vht.ingest_role import IngestRole
 from topologies.boosted_vht.statistics_role import StatisticsRole
-from topologies.boosted_vht.stored_inputs import store_inputs
 from topologies.boosted_vht.stored_settings import (
     check_expired_label,
     read_settings,
     store_or_compare,
 )
-from topologies.boosted_vht.topic_setup import set_up_topics
 from topologies.embedded import compile_worker_kernels
+from topologies.ingest_role import IngestRole
 from topologies.kafka.connection import Connection
 from topologies.kafka.role import Role
 from topologies.kafka.role_app import RoleApp, log
 from topologies.settings import Settings
+from topologies.stored_inputs import store_inputs
+from topologies.topic_setup import set_up_topics
 from topologies.topics import Topics
 
 
@@ -32,27 +33,32 @@ def build_app(settings: Settings) -> RoleApp:
         "statistics": StatisticsRole(connection, topics, settings),
     }
 
+    chosen = settings.roles_among(list(roles))
+
     async def prepare() -> None:
         for warning in settings.doubts():
             log.warning(warning)
-        if "aggregator" in settings.roles and settings.expired_label is not None:
+        if "aggregator" in chosen and settings.expired_label is not None:
             check_expired_label(settings, _learner_if_new(settings))
-        if "ingest" in settings.roles:
+        if "ingest" in chosen:
             await ingest.check_registry()
-        facts = await set_up_topics(connection, settings, topics)
-        if "aggregator" in settings.roles:
+        facts = await set_up_topics(
+            connection, settings, topics, "ingest" in chosen, "aggregator" in chosen
+        )
+        if "aggregator" in chosen:
             aggregator.stored = await store_or_compare(connection, settings, topics, facts)
         stored = await read_settings(connection, topics)
         learner = stored.learner if stored else settings.learner
-        if "ingest" in settings.roles:
+        if "ingest" in chosen:
             inputs = await store_inputs(connection, settings, topics, facts)
-            ingest.prepare(inputs, learner.task == "regression")
+            names, is_regression = (topics.instances, topics.labels), learner.task == "regression"
+            ingest.prepare(inputs, Ingest(*names, is_regression, settings.fields, ingest.schemas))
         log.info("Loading the kernels. The first start compiles them, for a minute or two.")
         # Otherwise the first instance would wait for the compiler.
         await asyncio.to_thread(compile_worker_kernels, learner.preset)
 
-    chosen = [role for name, role in roles.items() if name in settings.roles]
-    return RoleApp(topics.group, connection, chosen, prepare, settings.patience_seconds)
+    own = [roles[name] for name in chosen]
+    return RoleApp(topics.group, connection, own, prepare, settings.patience_seconds)
 
 
 def _learner_if_new(settings: Settings) -> LearnerSettings:

@@ -13,7 +13,7 @@ from streams.errors import printable
 from streams.events.rows import source_of
 from streams.ingest import Ingest, SourceRecord
 from streams.merging import UNKNOWN_TIME, TimeMerger
-from topologies.boosted_vht.stored_inputs import StoredInputs
+from streams.sources.wire_format import Schemas
 from topologies.kafka.batch_transport import BatchConsumer
 from topologies.kafka.connection import Connection
 from topologies.kafka.outbox import Outbox
@@ -21,6 +21,7 @@ from topologies.kafka.role import Bookmarks
 from topologies.kafka.topic_facts import describe
 from topologies.schema_registry import SchemaRegistry
 from topologies.settings import Settings
+from topologies.stored_inputs import StoredInputs
 from topologies.topics import Topics
 
 # Workers learn of each other's progress about once a second, so each may run a little ahead.
@@ -39,8 +40,7 @@ class IngestRole:
         self._settings = settings
         self._registry: SchemaRegistry | None = None
         self.outbox = Outbox(connection)
-        slack = max(_LEAST_SLACK_SECONDS, _SLACK_SHARE_OF_WAIT * settings.label_wait_seconds)
-        self._merger = TimeMerger(round(1_000 * slack))
+        self._merger = self._new_merger()
         self._elsewhere: dict[TP, int | None] = {}  # the next timestamp of other workers' sources
         self._missing_topics: list[str] = []
         self._looked_at = self._logged_at = 0.0
@@ -51,16 +51,13 @@ class IngestRole:
             self._registry = SchemaRegistry(self._settings, self._settings.patience_seconds)
             await self._registry.check()
 
-    def prepare(self, stored: StoredInputs, is_regression: bool) -> None:
+    @property
+    def schemas(self) -> Schemas | None:
+        return self._registry.schemas if self._registry else None
+
+    def prepare(self, stored: StoredInputs, ingest: Ingest) -> None:
         """Before the worker joins."""
-        self._stored = stored
-        self._ingest = Ingest(
-            self._topics.instances,
-            self._topics.labels,
-            is_regression,
-            self._settings.fields,
-            self._registry.schemas if self._registry else None,
-        )
+        self._stored, self._ingest = stored, ingest
 
     async def take_over(self, partitions: set[TP], consumer: BatchConsumer) -> None:
         self._consumer = consumer
@@ -117,6 +114,11 @@ class IngestRole:
             if not self._consumer.partitions_of([topic]):  # It may be back with no rebalance here.
                 return f"Topic {topic} no longer exists."
         return self._registry.problem if self._registry else None
+
+    def _new_merger(self) -> TimeMerger:
+        wait_seconds = self._settings.label_wait_seconds
+        slack_seconds = max(_LEAST_SLACK_SECONDS, _SLACK_SHARE_OF_WAIT * wait_seconds)
+        return TimeMerger(round(1_000 * slack_seconds))
 
     def _log_news(self, now: float) -> None:
         doubts, tombstones = list(self._ingest.reader.doubts.values()), self._ingest.tombstones

@@ -5,24 +5,26 @@ from topologies.kafka.admin import ensure_topics
 from topologies.kafka.checks import check_configs, check_group, check_trimming
 from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import TopicFacts
+from topologies.security_settings import variable
 from topologies.settings import Settings
 from topologies.settings_topic import check_names, stored_names
 from topologies.topics import INPUTS, OUTPUTS, Topics
 
 
 async def set_up_topics(
-    connection: Connection, settings: Settings, topics: Topics
+    connection: Connection, settings: Settings, topics: Topics, reads: bool, writes: bool
 ) -> dict[str, TopicFacts]:
-    inputs = topics.input_specs() if "ingest" in settings.roles else []
-    outputs = topics.output_specs() if "aggregator" in settings.roles else []
-    internal = topics.internal_specs(settings.slices)
+    """Whether the worker reads users' topics, and whether it writes the outputs."""
+    inputs = topics.input_specs() if reads else []
+    outputs = topics.output_specs() if writes else []
+    internal = topics.internal_specs(slices := getattr(settings, topics.shares))
     # A worker with the wrong names should leave no topics behind.
     kinds = (*(INPUTS if inputs else ()), *(OUTPUTS if outputs else ()))
     stored = await stored_names(connection, topics)
     check_names(topics, {kind: name for kind, name in stored.items() if kind in kinds})
 
     facts = await ensure_topics(connection, inputs + outputs + internal)
-    _check_partitions(settings.slices, topics, facts)
+    _check_partitions(slices, topics, facts)
     await check_configs(connection, outputs + internal)
     await check_group(connection, topics.group)
     check_trimming(connection, internal, facts)
@@ -33,8 +35,8 @@ def _check_partitions(slices: int, topics: Topics, facts: dict[str, TopicFacts])
     found = facts[topics.slices].partitions
     if found == facts[topics.control].partitions != slices:
         raise RiparianError(
-            f'Model "{topics.model}" has {found} slices, but this worker has '
-            f"RIPARIAN_SLICES={slices}. Give every worker the model's number."
+            f'Model "{topics.model}" has {found} {topics.shares}, but this worker has '
+            f"{variable(topics.shares)}={slices}. Give every worker the model's number."
         )
     for spec in topics.internal_specs(slices):
         if facts[spec.name].partitions != spec.partitions:

@@ -1,0 +1,67 @@
+"""The k-means service on a real broker."""
+
+import json
+
+import numpy as np
+
+from tests.support.kmeans import clustered, point_events, squares_to
+
+APP = "topologies.kmeans"
+
+
+def records_of(events):
+    return [(None, json.dumps(each).encode()) for each in events]
+
+
+def request(model, **fields):
+    model.produce(records_of([fields]), "kmeans.requests")
+
+
+def events_until(model, **fields):
+    """All so far, once one of them has these fields."""
+    events = []
+
+    def has_come():
+        events[:] = [json.loads(r.value) for r in model.consume(0, "kmeans.runs", 1, 0.05)]
+        return any(fields.items() <= each.items() for each in events)
+
+    next(each for each in model.workers if each.process.poll() is None).wait_until(has_come)
+    return events
+
+
+def test_a_run_survives_the_death_of_a_partition_worker_and_of_the_controller(model):
+    # With no structure to find, and no tolerance, the rounds go on long enough to be cut.
+    points = np.random.default_rng(0).random((20_003, 12))
+    settings = {"k": 24, "tolerance": 0, "seed": 4}
+    embedded = clustered(points[:20_000], start=points[:24], **settings)
+    assert embedded.rounds > 100
+
+    def start(roles):
+        common = {"partitions": 3, "snapshot_seconds": 0.1, "cache_mb": 1}
+        return model.start_worker(app=APP, roles=roles, **common, **settings)
+
+    model.create_topics(points=1, **{"kmeans.requests": 1, "kmeans.runs": 1})
+    model.produce(records_of(point_events(points[:20_000])), "points")
+    request(model, id="long", centroids=points[:24].tolist())
+    controller, worker = start("ingest,controller"), start("partition")
+    rounds_at_kills = []
+    for victim, roles in [(worker, "partition"), (controller, "ingest,controller")]:
+        events_until(model, round=max([0, *rounds_at_kills]) + 15)
+        victim.kill()
+        rounds_at_kills.append(events_until(model, kind="started")[-1]["round"])
+        restarted = start(roles)
+    events = events_until(model, kind="finished")
+
+    assert "controller starts from a snapshot" in restarted.log
+    assert rounds_at_kills[0] < rounds_at_kills[1] < embedded.rounds
+    assert [each["seq"] for each in events] == list(range(embedded.rounds + 3))
+    assert events[-1]["centroids"] == embedded.centroids.tolist()
+    assert (events[-1]["sizes"], events[-1]["loss"]) == (embedded.sizes.tolist(), embedded.loss)
+
+    model.produce(records_of([[1, 2]]), "points")
+    model.produce(records_of(point_events(points[20_000:], 20_000)), "points")
+    assigned = [json.loads(each.value) for each in model.consume(3, "assignments", 1, 0.3)]
+    nearest = squares_to(points[20_000:], embedded.centroids).argmin(axis=1).tolist()
+    assert [(each["id"], each["cluster"]) for each in assigned] == list(enumerate(nearest, 20_000))
+    [letter] = model.consume(1, "kmeans.dead-letters", 1, 0.1)
+    assert json.loads(letter.value)["kind"] == "not_object"

@@ -1,0 +1,195 @@
+"""Points, and a k-means service whose topics are lists. `python -m` records its fixture."""
+
+import json
+import random
+import zipfile
+from collections import defaultdict
+
+import numpy as np
+
+from streams.cache import ArrayCache
+from streams.events.codec import FORMAT_VERSION, decode, encode
+from streams.events.kmeans import PointBlock, Question
+from streams.events.kmeans_public import RunEvent
+from streams.events.public import DeadLetter
+from streams.kmeans.clustering import assignment_events
+from streams.kmeans.controller import Controller
+from streams.kmeans.ingest import PointIngest
+from streams.kmeans.partition import PartitionWorker
+from streams.kmeans.settings import ControllerSettings, RunSettings
+from streams.state import State
+from tests.support.data import ROOT
+from tests.support.late import INSTANCES, LABELS, START_MS
+from tests.support.runs import Record
+from topologies.embedded_kmeans import EmbeddedKMeans
+
+
+def blobs(count, width=2, centres=4, seed=0, spread=5.0):
+    rng = np.random.default_rng(seed)
+    middles = spread * rng.normal(size=(centres, width))
+    return middles[rng.integers(centres, size=count)] + rng.normal(size=(count, width))
+
+
+def clustered(points, partitions=2, weights=None, start=None, on_round=id, **settings):
+    with EmbeddedKMeans(partitions) as model:
+        model.add(points, weights)
+        return model.run(RunSettings(**settings), on_round, start)
+
+
+def point_events(points, first_id=0):
+    return [{"id": at, "features": each} for at, each in enumerate(points.tolist(), first_id)]
+
+
+def squares_to(points, centroids):
+    return np.square(points[:, None] - np.asarray(centroids)).sum(axis=2)
+
+
+class Service:
+    """Processor -1 is the controller. Every event goes through the codec."""
+
+    def __init__(self, partitions=2, fields=None, columns=(), **settings):
+        self.partitions, self.settings = partitions, ControllerSettings(**settings)
+        self.ingest = PointIngest("m.points", "m.requests", fields, columns)
+        self.logs = defaultdict(list)
+        self.outputs = {"assignments": {}, "runs": {}, "dead": {}}
+        self.snapshots = defaultdict(list)
+        self.processors, self.offsets = {}, {}
+        self._records = {INSTANCES: [], LABELS: []}
+        for index in range(-1, partitions):
+            self.crash(index)
+
+    def send(self, events, source=INSTANCES):
+        known = self._records[source]
+        for event in events:
+            value = event if event is None or type(event) is bytes else json.dumps(event).encode()
+            known.append(Record(len(known), None, value, START_MS + len(known)))
+        self.ingest_again(len(events), source)
+        return self
+
+    def request(self, **fields):
+        return self.send([fields], LABELS)
+
+    def ingest_again(self, count, source=INSTANCES):
+        records = self._records[source][-count:]
+        sources = np.full(len(records), source, np.int32)
+        self.logs["sequenced"] += self.ingest.on_records(sources, records)
+
+    def inputs_of(self, index):
+        return ["sequenced"] if index < 0 else [f"points-{index}", f"control-{index}"]
+
+    def unread(self):
+        return [
+            (index, name)
+            for index in self.processors
+            for name in self.inputs_of(index)
+            if self.offsets[name] < len(self.logs[name])
+        ]
+
+    def deliver(self, index, name, most=10**9):
+        processor, first = self.processors[index], self.offsets[name]
+        for offset, content in enumerate(self.logs[name][first : first + most], first):
+            event, self.offsets[name] = decode(content), offset + 1
+            if index < 0:
+                for output in processor.on_input(event):
+                    self._carry(output)
+            elif isinstance(event, PointBlock):
+                processor.on_points(event, offset)
+            else:
+                processor.on_question(event, offset)
+        if index >= 0:
+            self.logs["sequenced"] += map(encode, processor.answer())
+
+    def settle(self, but=()):
+        while waiting := [each for each in self.unread() if each[0] not in but]:
+            self.deliver(*waiting[0])
+        return self
+
+    def snapshot(self, index):
+        """Trims its input as a worker does, to the older of two snapshots."""
+        processor, names = self.processors[index], self.inputs_of(index)
+        offsets = [self.offsets[name] for name in names]
+        offsets = offsets if index < 0 else processor.replay_from(*offsets)
+        kept = self.snapshots[index]
+        kept[:] = [*kept[-1:], (bytes(processor.checkpoint().packed()), offsets)]
+        for name, first in zip(names, kept[0][1], strict=True):
+            self.logs[name][:first] = [b""] * first
+
+    def crash(self, index, snapshot=-1):
+        if index < 0:
+            processor = Controller(self.settings, self.partitions, "m.points")
+        else:
+            processor = PartitionWorker(index, self.partitions, ArrayCache())
+        offsets = [0] * len(self.inputs_of(index))
+        if self.snapshots[index]:
+            content, offsets = self.snapshots[index][snapshot]
+            self.snapshots[index] = [(content, offsets)]
+            processor.resume(State.unpacked(content, {}))
+        self.processors[index] = processor
+        self.offsets |= zip(self.inputs_of(index), offsets, strict=True)
+
+    def events(self, kind=None, topic="runs"):
+        events = map(json.loads, self.outputs[topic].values())
+        return [each for each in events if kind in (None, each.get("kind"))]
+
+    def story(self):
+        return [(each["run"], each["kind"]) for each in self.events() if each["kind"] != "round"]
+
+    def _carry(self, output):
+        if isinstance(output, PointBlock):
+            self.logs[f"points-{output.partition}"].append(encode(output))
+        elif isinstance(output, Question):
+            for index in range(self.partitions):
+                self.logs[f"control-{index}"].append(encode(output))
+        elif isinstance(output, RunEvent | DeadLetter):
+            topic = "runs" if isinstance(output, RunEvent) else "dead"
+            self._write(topic, output.seq, output.model_dump_json(exclude_none=True).encode())
+        else:
+            for seq, line in enumerate(assignment_events(*output), output.first_seq):
+                self._write("assignments", seq, line)
+
+    def _write(self, topic, seq, line):
+        assert self.outputs[topic].setdefault(seq, line) == line, "a replay says something else"
+
+
+def disturbed(service, rng: random.Random, steps):
+    """Deliver in any order, with snapshots, crashes and records that are read twice."""
+    for _ in range(steps):
+        index, fate = rng.randrange(-1, service.partitions), rng.random()
+        if fate < 0.12:
+            service.snapshot(index)
+        elif fate < 0.2:
+            service.crash(index, rng.choice([0, -1]))
+        elif fate < 0.23:
+            service.ingest_again(rng.randint(1, 200), rng.choice([INSTANCES, LABELS]))
+        elif waiting := service.unread():
+            service.deliver(*rng.choice(waiting), rng.choice([1, 2, 50]))
+
+
+def _record_fixture(path):
+    """Snapshots in the middle of a second run, every log, and the outputs that followed."""
+    from topologies.kmeans.stored_settings import StoredSettings
+
+    service, points = Service(k=3, window=150), blobs(260)
+    service.send(point_events(points[:200])).request(id="first").settle()
+    service.send(point_events(points[200:230], 200))
+    service.request(id="second", warm_start=False, standardize=True).request(id="third")
+    while service.events("round")[-1]["run"] != "second":
+        service.deliver(*service.unread()[0], 1)
+    for index in service.processors:
+        service.snapshot(index)
+    before = {topic: len(lines) for topic, lines in service.outputs.items()}
+    service.settle().send([*point_events(points[230:], 230), {"features": [1]}]).settle()
+    with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive:
+        stored = StoredSettings(kmeans=service.settings, topics={"predictions": "m.assignments"})
+        archive.writestr("settings", stored.model_dump_json())
+        for index, [(content, offsets)] in service.snapshots.items():
+            archive.writestr(f"snapshots/{index}", content)
+            for name, first in zip(service.inputs_of(index), offsets, strict=True):
+                for offset in range(first, len(service.logs[name])):
+                    archive.writestr(f"{name}/{offset}", service.logs[name][offset])
+        for topic, lines in service.outputs.items():
+            archive.writestr(f"outputs/{topic}", b"\n".join(list(lines.values())[before[topic] :]))
+
+
+if __name__ == "__main__":
+    _record_fixture(ROOT / "tests" / "fixtures" / f"kmeans-v{FORMAT_VERSION}.zip")

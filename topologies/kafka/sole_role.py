@@ -1,0 +1,78 @@
+"""A role whose one processor writes a model's outputs, so that its former owner is shut out."""
+
+import asyncio
+from abc import ABC, abstractmethod
+
+from faust.types import TP
+
+from streams.events.public import DeadLetter
+from topologies.kafka.admin import TopicSpec
+from topologies.kafka.batch_transport import BatchConsumer
+from topologies.kafka.checkpointer import Checkpointer
+from topologies.kafka.connection import Connection
+from topologies.kafka.numbered_topic import NumberedTopic
+from topologies.kafka.outbox import Outbox
+from topologies.kafka.role import Bookmarks
+from topologies.kafka.snapshots import Home, Start
+
+
+class SoleRole(ABC):
+    def __init__(
+        self,
+        connection: Connection,
+        home: Home,
+        outputs: list[TopicSpec],
+        model: str,
+        snapshot_seconds: float | None,
+    ) -> None:
+        """The outputs are those for each row, for dead letters and for reports."""
+        self.input_topics = [partition.topic for partition in home.inputs]
+        self.next_offsets: dict[TP, int] = {}
+        self.outbox = Outbox(connection)
+        self._connection, self._home, self._snapshot_seconds = connection, home, snapshot_seconds
+        self._outputs = [NumberedTopic(connection, self.outbox, spec, model) for spec in outputs]
+        self._row_outputs, self._dead_letters, self._reports = self._outputs
+        self._checkpointer: Checkpointer | None = None
+
+    async def take_over(self, partitions: set[TP], consumer: BatchConsumer) -> None:
+        self._consumer = consumer
+        if partitions and partitions == set(self.next_offsets):
+            return
+        self.next_offsets = {}
+        if self._checkpointer:
+            await self._checkpointer.close()
+            await self.outbox.stop()
+            self._checkpointer = None
+            self._drop_processor()
+        if partitions:
+            self._checkpointer = Checkpointer(self._connection, self._home, self._snapshot_seconds)
+            start = await self._checkpointer.begin()
+            await self.outbox.start(owner=self._checkpointer.producer)
+            await asyncio.gather(*(topic.find_ends() for topic in self._outputs))
+            await self._start_processor(start)
+            self.next_offsets = start.next_offsets
+
+    def bookmarks(self) -> Bookmarks:
+        return {partition: (offset, "") for partition, offset in self.next_offsets.items()}
+
+    async def finish(self) -> None:
+        if self.next_offsets and self._checkpointer:
+            await self._checkpointer.wait()
+            if self._checkpointer.has_news:
+                await self._ask_for_state()
+            await self.outbox.flush()
+            await self._checkpointer.finish()
+
+    async def _send_dead_letter(self, letter: DeadLetter) -> None:
+        key = f"{letter.partition}:{letter.offset}".encode()
+        await self._dead_letters.write(letter.seq, [key], [letter.model_dump_json().encode()])
+
+    @abstractmethod
+    async def _start_processor(self, start: Start) -> None: ...
+
+    @abstractmethod
+    def _drop_processor(self) -> None: ...
+
+    @abstractmethod
+    async def _ask_for_state(self) -> None:
+        """Take a snapshot, now or as soon as the processor has a state to give."""

@@ -1,0 +1,105 @@
+"""The controller role: the one worker that has `.sequenced` runs the controller."""
+
+import logging
+import time
+
+from faust.types import TP
+
+from streams.errors import printable
+from streams.events.codec import encode
+from streams.events.kmeans import NewSettings, PointBlock, Question
+from streams.events.kmeans_public import RunEvent
+from streams.events.public import DeadLetter, keys_of
+from streams.ingest import SourceRecord
+from streams.kmeans.clustering import assignment_events
+from streams.kmeans.controller import Controller, Input, Output
+from streams.kmeans.settings import ControllerSettings
+from topologies.kafka.connection import Connection
+from topologies.kafka.role import events_of
+from topologies.kafka.snapshots import Start
+from topologies.kafka.sole_role import SoleRole
+from topologies.kmeans.long_work import in_thread
+from topologies.settings import Settings
+from topologies.topics import Topics
+
+log = logging.getLogger("riparian")
+
+
+class ControllerRole(SoleRole):
+    first_settings: ControllerSettings  # is set before the worker joins
+
+    def __init__(self, connection: Connection, topics: Topics, settings: Settings) -> None:
+        home, outputs = topics.home_of_aggregator(), topics.output_specs()
+        super().__init__(connection, home, outputs, topics.writer, settings.snapshot_seconds)
+        self._topics, self._settings = topics, settings
+        self._asked_at = self._logged_at = 0.0
+
+    async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
+        assert self._checkpointer
+        events = events_of(partition, records, self.next_offsets[partition])
+
+        def process() -> list[Output]:
+            inputs = (event for event in events if isinstance(event, Input))
+            return [output for event in inputs for output in self._controller.on_input(event)]
+
+        with self._checkpointer.working():
+            for output in await in_thread(process, self._consumer, self.next_offsets):
+                await self._send(output)
+
+    async def on_time(self) -> None:
+        if not (self.next_offsets and self._checkpointer):
+            return
+        self.outbox.raise_failure()
+        if self._checkpointer.is_due():
+            await self._ask_for_state()
+        if self._logged_at < self._asked_at and (problem := self.problem()):
+            self._logged_at = time.monotonic()
+            log.warning(problem)
+
+    def is_full(self, partition: TP) -> bool:
+        return False
+
+    def problem(self) -> str | None:
+        patience = self._settings.patience_seconds
+        if not self.next_offsets or time.monotonic() < self._asked_at + patience:
+            return None
+        if not (awaited := (runs := self._controller.runs).poll.awaited):
+            return None
+        return (
+            f'Run "{printable(runs.orders[0].id)}" has waited over {patience:g} s for partition '
+            f"{', '.join(map(str, awaited))}. Does a worker have the partition role?"
+        )
+
+    async def _start_processor(self, start: Start) -> None:
+        settings, topics = self._settings, self._topics
+        self._controller = Controller(self.first_settings, settings.partitions, topics.instances)
+        if start.state:
+            self._controller.resume(start.state)
+        self._asked_at = time.monotonic()
+        # Whether these are new is known only after the replay, so they are always sent.
+        own = NewSettings(settings.kmeans.model_dump())
+        await self.outbox.send(topics.sequenced, 0, encode(own))
+
+    def _drop_processor(self) -> None:
+        vars(self).pop("_controller", None)
+
+    async def _ask_for_state(self) -> None:
+        assert self._checkpointer
+        offsets = list(self.next_offsets.values())
+        self._checkpointer.save(self._controller.checkpoint(), offsets, self.outbox)
+
+    async def _send(self, output: Output) -> None:
+        if isinstance(output, PointBlock):
+            await self.outbox.send(self._topics.slices, output.partition, encode(output))
+        elif isinstance(output, Question):
+            encoded, self._asked_at = encode(output), time.monotonic()
+            for partition in range(self._settings.partitions):
+                await self.outbox.send(self._topics.control, partition, encoded)
+        elif isinstance(output, RunEvent):
+            value = output.model_dump_json(exclude_none=True).encode()
+            await self._reports.write(output.seq, [output.run.encode()], [value])
+        elif isinstance(output, DeadLetter):
+            await self._send_dead_letter(output)
+        elif not self._row_outputs.has_all_before(output.first_seq + len(output.ids)):
+            values = assignment_events(*output)
+            await self._row_outputs.write(output.first_seq, keys_of(output.ids), values)

@@ -1,0 +1,56 @@
+"""Putting a k-means worker together, and what it settles before it joins the others."""
+
+import asyncio
+
+from streams.errors import RiparianError
+from streams.kmeans.ingest import PointIngest
+from topologies.embedded import compile_ingest_kernels
+from topologies.embedded_kmeans import compile_kmeans_kernels
+from topologies.kafka.connection import Connection
+from topologies.kafka.role import Role
+from topologies.kafka.role_app import RoleApp, log
+from topologies.kmeans.controller_role import ControllerRole
+from topologies.kmeans.ingest_role import PointIngestRole
+from topologies.kmeans.partition_role import PartitionRole
+from topologies.kmeans.stored_settings import first_settings
+from topologies.kmeans_topics import KMeansTopics
+from topologies.settings import Settings
+from topologies.stored_inputs import store_inputs
+from topologies.topic_setup import set_up_topics
+
+
+def build_app(settings: Settings) -> RoleApp:
+    topics = KMeansTopics.of(settings.model, settings)
+    connection = Connection(settings.broker, settings)
+    ingest = PointIngestRole(connection, topics, settings)
+    controller = ControllerRole(connection, topics, settings)
+    roles: dict[str, Role] = {
+        "ingest": ingest,
+        "controller": controller,
+        "partition": PartitionRole(connection, topics, settings),
+    }
+    chosen = settings.roles_among(list(roles))
+    if "controller" in chosen and settings.run_every and not settings.k:
+        raise RiparianError("RIPARIAN_RUN_EVERY needs RIPARIAN_K, the number of clusters.")
+
+    async def prepare() -> None:
+        for warning in settings.doubts():
+            log.warning(warning)
+        if "ingest" in chosen:
+            await ingest.check_registry()
+        facts = await set_up_topics(
+            connection, settings, topics, "ingest" in chosen, "controller" in chosen
+        )
+        if "controller" in chosen:
+            controller.first_settings = await first_settings(connection, settings, topics, facts)
+        if "ingest" in chosen:
+            inputs = await store_inputs(connection, settings, topics, facts)
+            names = (topics.instances, topics.labels)
+            processor = PointIngest(*names, settings.fields, settings.columns, ingest.schemas)
+            ingest.prepare(inputs, processor)
+        log.info("Loading the kernels. The first start compiles them, for some seconds.")
+        await asyncio.to_thread(compile_ingest_kernels)
+        await asyncio.to_thread(compile_kmeans_kernels)
+
+    own = [roles[name] for name in chosen]
+    return RoleApp(topics.group, connection, own, prepare, settings.patience_seconds)
