@@ -1,6 +1,6 @@
 """ARFF files, dense or sparse, as Weka and MOA write them."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from itertools import chain
 
 import pyarrow as pa
@@ -33,8 +33,11 @@ class ArffFile(Reader):
         self.nested_columns = [each.name for each in self._declared if each.inner]
         roles.check_flat(self.nested_columns)
         self._attributes = Attributes(
-            self._declared, lambda name: name in roles.columns or roles.is_feature(name)
+            self._declared,
+            lambda name: name in roles.columns or roles.is_feature(name),
+            marks_unknown=reading.as_points,
         )
+        self.features = list(filter(roles.is_feature, self.columns))
         self.declared_categories = {
             each.name: list(map(category_of, each.values))
             for each in self._declared
@@ -45,7 +48,10 @@ class ArffFile(Reader):
     def columns(self) -> list[str]:
         return list(self._column_of)
 
-    def blocks(self) -> Iterator[RowBlock]:
+    def is_zero_if_absent(self, name: str) -> bool:
+        return name in self._column_of
+
+    def blocks(self) -> Generator[RowBlock, None, None]:
         for chunk in self._chunks:
             words = split_words(chunk.data)
             try:

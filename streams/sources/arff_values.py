@@ -22,7 +22,14 @@ def category_of(value: str) -> str:
 class Attributes:
     """Those of a file, or of one relational attribute."""
 
-    def __init__(self, attributes: Sequence[Attribute], is_read: Callable[[str], bool]) -> None:
+    def __init__(
+        self,
+        attributes: Sequence[Attribute],
+        is_read: Callable[[str], bool],
+        marks_unknown: bool = False,
+    ) -> None:
+        """`marks_unknown` gives a missing value its cell in dense rows too."""
+        self._marks_unknown = marks_unknown
         self._attributes = attributes
         self._is_read = np.array([is_read(each.name) for each in attributes])
         self._kinds = np.array([each.kind for each in attributes], np.int8)
@@ -90,9 +97,9 @@ class Attributes:
         numbers[nominal], text_codes[nominal] = 0, np.array(categories, np.int32)[values]
         is_zero[nominal] = values == self._first_values[found.columns[nominal]]
 
-        if found.is_sparse.any():
+        if self._marks_unknown or found.is_sparse.any():
             is_sparse = found.is_sparse[found.rows]
-            is_unknown = is_sparse & ~np.isfinite(numbers)
+            is_unknown = (is_sparse | self._marks_unknown) & ~np.isfinite(numbers)
             numbers[is_unknown] = 0
             text_codes[is_unknown] = code_of.setdefault(UNKNOWN_VALUE, len(code_of))
             numbers[is_sparse & is_zero] = np.nan

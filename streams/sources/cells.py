@@ -49,6 +49,11 @@ def composed(text: str) -> str:
     return normal if len(normal.encode()) <= len(text.encode()) else text
 
 
+def is_word(text: str) -> bool:
+    """Of a text that is no number: whether it is a category, rather than missing or a boolean."""
+    return text.lower() not in _NUMBER_OF_WORD
+
+
 def tag_strings(strings: pa.Array) -> Tagged:
     """Tag some strings. Pass each distinct one once: texts are looked at one by one."""
     trimmed = pc.utf8_trim_whitespace(strings)

@@ -1,7 +1,8 @@
 """CSV files, a chunk at a time. Cells that are not plain numbers are respelled and tagged."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,8 @@ from streams.sources.csv_numbers import NumberSpelling, UnclearNumberError
 from streams.sources.csv_scan import STRAY_QUOTE, Scan, scan
 from streams.sources.labels import number_of
 from streams.sources.parts import as_numbers, mask_of
+from streams.sources.point_layout import find_point_layout
+from streams.sources.point_syntax import tidied
 from streams.sources.reader import Reader
 from streams.sources.reading import BadRowError, Reading
 from streams.sources.roles import Roles, spelled_label
@@ -32,24 +35,30 @@ class CsvFile(Reader):
     def __init__(self, reading: Reading, text: TextChunks) -> None:
         self._reading = reading
         self._text = text
-        self._layout = find_layout(reading, text)
+        self._layout = (find_point_layout if reading.as_points else find_layout)(reading, text)
         self._spelling = NumberSpelling(reading.decimal, self._layout.separator)
         self._columns = self._layout.columns
+        if self._layout.has_labels and reading.target == "label" and "label" not in self._columns:
+            reading = replace(reading, target=None)  # It is cut off each row in any case.
         self._roles = Roles(reading, list(filter(None, self._layout.names)))
         self._roles.check(self._columns, self._columns[self._layout.has_index :])
         self._is_feature = np.array(list(map(self._roles.is_feature, self._columns)))
         self._is_feature[0] &= not self._layout.has_index
+        self.features = list(filter(self._roles.is_feature, filter(None, self._layout.names)))
         self.target = self._roles.target
 
     @property
     def columns(self) -> list[str]:
         return self._columns
 
-    def blocks(self) -> Iterator[RowBlock]:
+    def blocks(self) -> Generator[RowBlock, None, None]:
         rest = Chunk(0, b"")  # a row with a quoted cell that goes on in the next chunk
         doubts = CsvDoubts(self._reading.name, self._layout)
         for chunk in self._text:
             chunk = chunk.after(self._layout.header_line)
+            if self._reading.as_points:
+                data = tidied(chunk.data, self._layout.separator, self._layout.has_labels)
+                chunk = chunk._replace(data=data)
             if rest.data:
                 chunk = Chunk(rest.first_line, rest.data + chunk.data)
             self._look_for_decimal_mark(chunk.data)
@@ -70,7 +79,7 @@ class CsvFile(Reader):
                 break
         if rest.data:
             raise self._error_of_row(rest, 0)
-        self.warnings = doubts.warnings()
+        self.warnings = [*self._layout.doubts, *doubts.warnings()]
 
     def _scan(self, data: bytes) -> Scan:
         separator, decimal = self._layout.separator, self._spelling.decimal
@@ -149,10 +158,15 @@ class CsvFile(Reader):
     def _error_of_row(self, rest: Chunk, fault: int) -> RiparianError:
         text = rest.data.partition(b"\n")[0].decode()
         if fault > 0:
+            others = f"the header on line {self._layout.header_line} has"
             problem = (
-                f"{fault} cells, where the header on line {self._layout.header_line} "
-                f"has {len(self._columns)}: {text[:80]!r}."
+                f"{fault} cells, where {others if self._layout.has_header else 'other rows have'} "
+                f"{len(self._columns)}: {text[:80]!r}."
             )
+            if self._reading.as_points:
+                problem += " Correct the row, or remove it."
+            if self._layout.has_labels and ";" in text:
+                problem += ' If these commas are decimal marks, pass --decimal ",".'
         else:
             end = "closes in the middle of a cell" if fault == STRAY_QUOTE else "is not closed"
             problem = f"a quote opens in this row and {end}."

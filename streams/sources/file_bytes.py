@@ -99,10 +99,15 @@ def explaining_errors(reading: Reading) -> Iterator[None]:
         raise RiparianError(f"{reading.name} cannot be read: {reason.rstrip('.')}.") from None
 
 
+def is_repeatable(reading: Reading) -> bool:
+    path = reading.copy or reading.path
+    return path != STANDARD_INPUT and os.path.isfile(path)  # noqa: PTH113
+
+
 @contextmanager
 def repeatable(reading: Reading) -> Iterator[Reading]:
     """A reading that can be made more than once, which for a pipe takes a temporary file."""
-    if reading.path != STANDARD_INPUT and os.path.isfile(reading.path):  # noqa: PTH113
+    if is_repeatable(reading):
         yield reading
         return
     with tempfile.NamedTemporaryFile() as copy:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from typing import NoReturn
 
 from streams.errors import RiparianError
 from streams.events.rows import RowBlock
@@ -9,7 +10,7 @@ from streams.names import matcher_of
 from streams.sources.date_order import FileDates
 from streams.sources.file_bytes import FileBytes, explaining_errors
 from streams.sources.formats import open_reader
-from streams.sources.reading import Reading
+from streams.sources.reading import BadRowError, Reading
 
 
 class RowFile:
@@ -24,6 +25,24 @@ class RowFile:
             self._check_ignored(self._reader.has_header)
             self._open_files = open_files.pop_all()
         self.target = self._reader.target
+        self.is_zero_if_absent = self._reader.is_zero_if_absent
+        self._blocks = self._reader.blocks()
+
+    @property
+    def columns(self) -> list[str]:
+        """All that are known so far, whatever their role."""
+        return self._reader.columns
+
+    @property
+    def nested_columns(self) -> Sequence[str]:
+        """Those known so far that hold names of their own, such as `v.0`."""
+        return self._reader.nested_columns
+
+    @property
+    def plain_features(self) -> list[str]:
+        """Those known so far that hold one value in a row, even if they have had none."""
+        nested = set(self.nested_columns)
+        return [name for name in self._reader.features if name not in nested]
 
     @property
     def share_read(self) -> float | None:
@@ -46,15 +65,28 @@ class RowFile:
 
     def blocks(self, batch_size: int) -> Iterator[RowBlock]:
         """Every multiple of `batch_size` ends a block."""
-        is_empty, dates = True, FileDates(self._reading.name, self._reading.learner)
-        with explaining_errors(self._reading), self._open_files:
-            for block in dates.settled(block for block in self._reader.blocks() if block.rows):
-                is_empty = False
+        dates = FileDates(self._reading.name, self._reading.learner)
+        with self._open_files:
+            for block in dates.settled(self.blocks_as_read()):
                 for start in range(-(int(block.offsets[0]) % batch_size), block.rows, batch_size):
                     yield block.cut(max(start, 0), start + batch_size)
+
+    def blocks_as_read(self) -> Iterator[RowBlock]:
+        """They have any number of rows but 0, and dates are as the file spells them."""
+        is_empty = True
+        with explaining_errors(self._reading), self._open_files:
+            for block in filter(lambda block: block.rows, self._blocks):
+                is_empty = False
+                yield block
         if is_empty:
             raise RiparianError(f"{self._reading.name} has no rows.")
         self._check_ignored(not self._reader.has_header)
+
+    def refuse(self, error: BadRowError) -> NoReturn:
+        """Raises it with its line. The row is one of the latest of `blocks_as_read`."""
+        with self._open_files:
+            self._blocks.throw(error)
+        raise error
 
     def unknown_names(self, option: str, names: tuple[str, ...]) -> list[RiparianError]:
         """Those that match no column. With no header, that is known only at the end."""

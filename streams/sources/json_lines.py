@@ -1,7 +1,7 @@
 """JSON Lines files: flat records or instance events, read as they would be from a topic."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from copy import deepcopy
 from itertools import chain, islice
 from typing import Any
@@ -14,7 +14,7 @@ from streams.sources.envelopes import payload_of, unwrapped
 from streams.sources.flattening import pop_field
 from streams.sources.instances import pack_rows, parse_object
 from streams.sources.reader import MAX_NAMES_KEPT, Reader
-from streams.sources.reading import Reading
+from streams.sources.reading import BadRowError, Reading
 from streams.sources.records import RecordReader, Row
 from streams.sources.roles import default_target
 from streams.sources.settings import FieldSettings
@@ -48,7 +48,7 @@ class JsonLinesFile(Reader):
         else:
             self.target = self._usual_last_field(chain([first], records)) or "label"
 
-        target = self.target if reading.labelled else None
+        target = self.target if reading.labelled else reading.target
         self._named = {"label": target, "weight": reading.weight, "id": reading.id}
         named = {"target": target, "weight_field": reading.weight, "id_field": reading.id}
         fields = FieldSettings(ignore=reading.ignore, **({} if self._holds_events else named))
@@ -57,12 +57,13 @@ class JsonLinesFile(Reader):
         self._sought = set(filter(None, (target and reading.target, reading.weight, reading.id)))
         self._sought.update(() if reading.may_lack_ignored else reading.ignore)
         self._note_columns(first)
+        self.nested_columns = list(self._arrays)
 
     @property
     def columns(self) -> list[str]:
         return list(self._columns)
 
-    def blocks(self) -> Iterator[RowBlock]:
+    def blocks(self) -> Generator[RowBlock, None, None]:
         first_row = 0
         for chunk in self._chunks:
             if not (rows := list(filter(None, (self._row(*line) for line in _lines(chunk))))):
@@ -75,7 +76,12 @@ class JsonLinesFile(Reader):
             block = pack_rows(numbers, ids, features, labels, weights)
             if len(self._columns) < MAX_NAMES_KEPT:
                 self._columns.update(dict.fromkeys(block.names))
-            yield block
+            self.features = self.features or list(features[0])
+            try:
+                yield block
+            except BadRowError as error:
+                lines = [line[0] for line in _lines(chunk) if self._row(*line)]
+                raise self._reading.error_at(lines[error.row], error.problem) from None
             first_row += len(rows)
         if first_row:
             self._check_seen("target", "weight")
@@ -145,14 +151,17 @@ class JsonLinesFile(Reader):
     def _parsed(self, number: int, line: bytes) -> Record:
         try:
             record = parse_object(line)
-            return (
-                _value_of(record) if _PLACE_FIELDS <= record.keys() <= _MESSAGE_FIELDS else record
-            )
+            if _PLACE_FIELDS <= record.keys() <= _MESSAGE_FIELDS:
+                record = _value_of(record)
         except UnusableRecordError as error:
             advice = ARRAY_ADVICE * line.lstrip().startswith(b"[")
             reason = str(error).replace("at line 1 column", "at column")
             problem = f"{reason}. JSON Lines has one whole object on each line.{advice}"
             raise self._reading.error_at(number, problem) from None
+        if self._reading.as_points and type(values := record.get("features")) is list:
+            # An event, as on a topic, so that its id and label are no coordinates.
+            record["features"] = dict(zip(map(str, range(len(values))), values, strict=True))
+        return record
 
     def _inner_record(self, number: int, line: bytes) -> Record:
         record = self._parsed(number, line)

@@ -1,7 +1,7 @@
 """LibSVM files: on each line a label, and then `index:value` for the values that are not zero."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
 
 import numpy as np
 import pyarrow as pa
@@ -57,7 +57,10 @@ class LibsvmFile(Reader):
     def columns(self) -> list[str]:
         return list(self._columns)
 
-    def blocks(self) -> Iterator[RowBlock]:
+    def is_zero_if_absent(self, name: str) -> bool:
+        return True
+
+    def blocks(self) -> Generator[RowBlock, None, None]:
         for chunk in self._text:
             data = _COMMENT.sub(b"", chunk.data) if b"#" in chunk.data else chunk.data
             words = words_of(split_at_spaces(with_line_ends(data.replace(b":", b" "))))
@@ -70,6 +73,7 @@ class LibsvmFile(Reader):
             except BadRowError as error:
                 line = chunk.first_line + int(words.lines[error.row])
                 raise self._reading.error_at(line, error.problem) from None
+        self.features = list(filter(self._roles.is_feature, filter(str.isdecimal, self._columns)))
         for option in ("target", "weight", "id"):
             if (name := getattr(self._reading, option)) not in (None, *self._columns):
                 raise self._reading.no_such_column(option, name, self._columns)

@@ -2,20 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from streams.errors import RiparianError
 from streams.events.rows import RowBlock
 from streams.sources.arrow_values import is_nested, is_spark_vector, parts_of, plain, struct_fields
 from streams.sources.labels import checked_label
-from streams.sources.parts import packed
+from streams.sources.parts import mask_of, packed
 from streams.sources.reader import Reader
-from streams.sources.reading import BadRowError, Reading
+from streams.sources.reading import BadRowError, Reading, refuse_first
 from streams.sources.roles import Roles
 
 _CELLS_PER_BATCH = 1 << 19
@@ -46,12 +47,13 @@ class ParquetFile(Reader):
             if count > 1:
                 raise RiparianError(f'{reading.name} has {count} columns named "{name}".')
         self.nested_columns = [name for name, values in fields if is_nested(values.type)]
-        self.is_sparse = any(is_spark_vector(values.type) for _, values in fields)
+        self._vectors = [name for name, values in fields if is_spark_vector(values.type)]
+        self.is_sparse = bool(self._vectors)
         # pandas puts its index last, where the target is looked for.
         data = [name for name in self._columns if not _UNNAMED_INDEX.fullmatch(name)]
         self._roles = Roles(reading, [name for name in data if name not in index])
         self._roles.check(self._columns, data)
-        self._features = list(filter(self._roles.is_feature, data))
+        self.features = list(filter(self._roles.is_feature, data))
         self.target = self._roles.target
         self._roles.check_flat(self.nested_columns)
 
@@ -59,7 +61,10 @@ class ParquetFile(Reader):
     def columns(self) -> list[str]:
         return self._columns
 
-    def blocks(self) -> Iterator[RowBlock]:
+    def is_zero_if_absent(self, name: str) -> bool:
+        return name.rpartition(".")[0] in self._vectors
+
+    def blocks(self) -> Generator[RowBlock, None, None]:
         rows_before = 0
         try:
             for batch in self._file.iter_batches(self._rows_per_batch(), use_threads=False):
@@ -87,9 +92,12 @@ class ParquetFile(Reader):
         columns = np.zeros(len(batch), np.int64)
         parts = [
             part
-            for name in self._features
+            for name in self.features
             for part in parts_of(fields[name], [name], rows, columns, self._roles.is_feature)
         ]
+        if self._reading.as_points:
+            for name in filter(self._roles.is_feature, self._vectors):
+                _check_vectors(name, fields[name])
         return self._roles.block(
             packed(parts, len(batch)),
             lambda name: plain(fields[name], name, rows),
@@ -100,6 +108,21 @@ class ParquetFile(Reader):
     def _damaged(self, error: Exception) -> RiparianError:
         reason = " ".join(str(error).split())[:200]
         return RiparianError(f"{self._reading.name} cannot be read as Parquet: {reason}")
+
+
+def _check_vectors(name: str, vectors: pa.Array) -> None:
+    """What is missing has no cell, so here it would pass for zero."""
+    numbers = pc.struct_field(vectors, "values")
+    is_bad = mask_of(numbers.is_null()).copy()
+    rows = np.repeat(np.arange(len(numbers)), pc.list_value_length(numbers).fill_null(0))
+    is_bad[rows[~mask_of(pc.is_finite(numbers.flatten()))]] = True
+    refuse_first(
+        is_bad,
+        lambda _: (
+            f'the vector in column "{name}" is missing, or holds NaN or infinity. '
+            "Fill it in, or remove the row."
+        ),
+    )
 
 
 def _fields(batch: pa.RecordBatch) -> list[tuple[str, pa.Array]]:

@@ -1,7 +1,7 @@
 """What `RowFile` asks of the reader of each format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from types import MappingProxyType
 
 from streams.events.rows import RowBlock
@@ -14,6 +14,7 @@ class Reader(ABC):
     has_header = True  # Otherwise columns come to light as rows are read.
     is_sparse = False
     nested_columns: Sequence[str] = ()  # those that hold names of their own, such as `v.0`
+    features: Sequence[str] = ()  # those known by name so far, even if they have had no value
     declared_categories: Mapping[str, Sequence[str]] = MappingProxyType({})
     warnings: Sequence[str] = ()  # once all is read
 
@@ -23,5 +24,9 @@ class Reader(ABC):
         """All that are known so far, whatever their role."""
 
     @abstractmethod
-    def blocks(self) -> Iterator[RowBlock]:
-        """They have any number of rows."""
+    def blocks(self) -> Generator[RowBlock, None, None]:
+        """They have any number of rows. A `BadRowError` thrown in comes out with its line."""
+
+    def is_zero_if_absent(self, name: str) -> bool:
+        """Of a column in a file that is read as points."""
+        return False

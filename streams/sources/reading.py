@@ -24,7 +24,7 @@ class Reading:
     labelled: bool = True
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None
-    header_line: int | None = None
+    header_line: int | None = None  # for points, 0 says that there is none
     quotes: Quotes = "doubled"  # how a quoted CSV cell holds a quote
     keep_ids: bool = False  # those of instance events, rather than row numbers
     weight: str | None = None  # the column that holds weights
@@ -34,6 +34,7 @@ class Reading:
     may_lack_ignored: bool = False  # names from the settings need not all be in this file
     format: str | None = None  # stands for the end of the name, as in "csv" or "csv.gz"
     learner: LearnerSettings = field(default_factory=LearnerSettings)  # for the order of dates
+    as_points: bool = False  # CSV needs no header, and no missing value may pass for a zero
     copy: Path | None = None  # where the bytes of a pipe are kept
 
     @property

@@ -43,7 +43,7 @@ class Roles:
         self._next_row = 0
         self.target = default_target(reading, targets) if reading.target is None else reading.target
         by_option = {"weight": reading.weight, "id": reading.id}
-        by_option["target"] = self.target if reading.labelled else None
+        by_option["target"] = self.target if reading.labelled else reading.target
         self._by_option = {option: name for option, name in by_option.items() if name is not None}
         self.columns = set(self._by_option.values())
 
@@ -56,7 +56,8 @@ class Roles:
             if name not in columns and (name or self._reading.target is not None):
                 raise self._reading.no_such_column(option, name, columns)
         if "" in self.columns or not any(map(self.is_feature, columns if data is None else data)):
-            raise RiparianError(f"{self._reading.name} has no column left to predict from.")
+            use = "cluster by" if self._reading.as_points else "predict from"
+            raise RiparianError(f"{self._reading.name} has no column left to {use}.")
 
     def check_flat(self, nested_columns: Sequence[str]) -> None:
         for option, name in self._by_option.items():
@@ -87,7 +88,7 @@ class Roles:
         ids: list[Id] = list(offsets.tolist())
         if reading.id is not None:
             ids = _ids(reading.id, column(reading.id), are_ids_spelled)
-        weights = None if reading.weight is None else _weights(reading.weight, column)
+        weights = None if reading.weight is None else _weights(reading.weight, column, reading)
         return RowBlock(offsets, ids, labels, row_label, *cells, weights=weights)
 
     def _quantities(self, column: pa.Array) -> tuple[list[Label], Int32s]:
@@ -125,11 +126,11 @@ def _numbers(name: str, column: pa.Array, advice: str = "") -> tuple[Floats, Int
     return tagged.numbers, places
 
 
-def _weights(name: str, column: Callable[[str], pa.Array]) -> Floats:
+def _weights(name: str, column: Callable[[str], pa.Array], reading: Reading) -> Floats:
     numbers, places = _numbers(name, column(name))
     weights = numbers.take(places)
     refuse_first(
-        (weights < 0) | (weights > MAX_WEIGHT),
+        (weights < 0) | (weights > MAX_WEIGHT) | (np.isnan(weights) & reading.as_points),
         lambda row: bad_cell(
             name, f"{weights[row]:g}", f"a weight must be from 0 to {MAX_WEIGHT:g}"
         ),
