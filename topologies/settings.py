@@ -214,6 +214,6 @@ def _misspelt_variables() -> list[str]:
 
 def _where_set(name: str, flags: dict[str, Any]) -> str:
     if name in flags:
-        return "--" + name.replace("_", "-")
+        return ("--" if len(name) > 1 else "-") + name.replace("_", "-")
     variable = _PREFIX + name.upper()
     return variable if os.environ.get(variable) else f'"{name}" in {_FILE}'

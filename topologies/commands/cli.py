@@ -3,6 +3,7 @@
 from typer import Typer
 
 from topologies.commands.file_arguments import demo, evaluate, explain, predict, produce
+from topologies.commands.kmeans_arguments import kmeans
 from topologies.commands.topic_arguments import dead_letters, export, tail, topics
 
 cli = Typer(
@@ -13,5 +14,8 @@ cli = Typer(
     rich_markup_mode=None,
 )
 
-for command in (demo, evaluate, predict, explain, export, produce, tail, dead_letters, topics):
+for command in (
+    *(demo, evaluate, predict, explain, kmeans),
+    *(export, produce, tail, dead_letters, topics),
+):
     cli.command()(command)

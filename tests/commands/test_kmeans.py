@@ -1,0 +1,173 @@
+import csv
+import io
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib import colormaps, image
+from typer.testing import CliRunner
+
+from streams.errors import RiparianError
+from tests.support.cluster import BIN
+from topologies.commands.cli import cli
+from topologies.commands.cluster_plot import Plot, principal_plane
+
+TWO_PAIRS = "0,0;1\n0,2;1\n10.5,0\n10.5,4;2"
+
+
+def run(*arguments):
+    """In this process, since starting one takes longer than any of these runs."""
+    return CliRunner().invoke(cli, ["kmeans", *map(str, arguments)], catch_exceptions=False)
+
+
+def result_of(content, *options):
+    Path("points").write_text(content)
+    return json.loads(run("points", "--json", *options).stdout)
+
+
+def text_of(table):
+    np.savetxt(text := io.StringIO(), table, delimiter=",")
+    return text.getvalue()
+
+
+def blobs(width, rows=300):
+    """Three, which take turns."""
+    noise = np.random.default_rng(0).normal(size=(rows, width))
+    return 1_000 + 100 * (np.arange(rows) % 3)[:, None] + noise
+
+
+def test_standard_input_is_clustered_and_assigned():
+    command = [BIN / "riparian", "kmeans", "-", "-k", "2", "--json", "--assignments", "out"]
+    done = subprocess.run(command, input=TWO_PAIRS, text=True, capture_output=True, check=True)
+    result = json.loads(done.stdout)
+    left = result["centroids"].index([0, 1])
+    assert result.pop("centroids")[1 - left] == [10.5, 2] and result.pop("rounds") >= 1
+    assert result == {
+        "columns": ["0", "1"],
+        "sizes": [2, 2],
+        "weights": [2, 2],
+        "inertia": pytest.approx(10),
+        "converged": True,
+        "points": 4,
+    }
+    assert list(map(json.loads, Path("out").read_text().splitlines())) == [
+        {"id": row, "seq": row, "cluster": left ^ (row > 1), "distance": 1 + (row > 1)}
+        for row in range(4)
+    ]
+    assert done.stderr == ""
+
+
+def test_the_mouse_is_the_same_for_any_number_of_partitions(shared):
+    path = shared / "cases" / "kmeans" / "mouseData.csv"
+    one, three = (run(path, "-k3", "--seed=1", "--json", "--partitions", p).stdout for p in (1, 3))
+    result = json.loads(one)
+    assert one == three and result["points"] == 490
+    squares = ((np.loadtxt(path, delimiter=",")[:, None] - result["centroids"]) ** 2).sum(axis=2)
+    assert result["inertia"] == pytest.approx(squares.min(axis=1).sum())
+    assert result["sizes"] == np.bincount(squares.argmin(axis=1)).tolist()
+
+
+def test_assignments_go_on_from_block_to_block():
+    rows = 30_000
+    result = result_of(text_of(blobs(2, rows)), "-k", 3, "--assignments", "out.csv")
+    ids, seqs, clusters, _ = np.loadtxt("out.csv", delimiter=",", skiprows=1).T
+    assert ids.tolist() == seqs.tolist() == list(range(rows))
+    found = np.array(result["centroids"])[clusters.astype(int), 0]
+    assert np.allclose(found, 1_000 + 100 * (ids % 3), atol=0.1)
+
+
+def test_options_give_columns_their_roles_and_ids_stay_text():
+    table = 'key,x,w,y,z\n=1+1,0,3,7,1\n"a,""b""",4,1,8,2\n-5,100,0,9,3\n'
+    options = "--k 1 --id key --weight w --target y --ignore z --assignments out.CSV"
+    result = result_of(table, *options.split())
+    assert [result[key] for key in ("columns", "centroids", "weights")] == [["x"], [[1]], [4]]
+    assert list(csv.reader(Path("out.CSV").read_text().splitlines())) == [
+        ["id", "seq", "cluster", "distance"],
+        ["'=1+1", "0", "0", "1.0"],
+        ['a,"b"', "1", "0", "3.0"],
+        ["-5", "2", "0", "99.0"],
+    ]
+
+
+def test_settings_stand_in_for_options(monkeypatch):
+    for name, value in {"K": "1", "COLUMNS": "1", "STANDARDIZE": "true"}.items():
+        monkeypatch.setenv(f"RIPARIAN_{name}", value)
+    result = result_of(TWO_PAIRS)
+    assert (result["centroids"], result["inertia"]) == ([[1.5]], pytest.approx(4))
+    assert result_of(TWO_PAIRS, "--no-standardize")["inertia"] == pytest.approx(11)
+
+
+def test_the_table_tells_centroids_apart_far_from_the_origin():
+    Path("points").write_text("t,name,\x1b[2Jy\n1000000000.25,a,0\n1000000000.75,b,0\n")
+    done = run("points", "-k", 2)
+    header, *rows = (line.split() for line in done.stdout.splitlines()[:3])
+    assert header == ["cluster", "size", "t", r"\x1b[2Jy"]
+    assert sorted(row[2] for row in rows) == ["1,000,000,000.2500", "1,000,000,000.7500"]
+    assert 'text or categories in "name"' in done.stderr
+
+
+def test_a_wide_table_is_cut_and_says_so():
+    Path("points").write_text(text_of(blobs(40)))
+    output = run("points", "-k", 3).stdout
+    assert max(map(len, output.splitlines())) <= 100 and "--json also gives the last" in output
+
+
+def test_the_round_limit_gets_a_warning():
+    Path("points").write_text(text_of(np.random.default_rng(0).random((20_000, 2))))
+    done = run("points", "-k", 20, "--max-rounds", 2, "--json")
+    result = json.loads(done.stdout)
+    assert (result["rounds"], result["converged"]) == (2, False) and "--max-rounds" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "as in -k 3"),
+        ("-k 0", "^-k is not valid"),
+        ("-k 2 --max-rounds 0", "^--max-rounds is not valid"),
+        ("-k 2 --assignments ./points", "--assignments would overwrite points"),
+        ("-k 2 --plot points", "--plot would overwrite points"),
+        ("-k 2 --plot a.png --assignments a.png", "would overwrite a.png"),
+        ("-k 2 --plot a.txt", "End its name in .png"),
+        ("-k 9 --plot absent/a.png", "absent/a.png cannot be written"),
+        ("-k 5 --assignments old --plot new.png", "distinct"),
+    ],
+)
+def test_a_refusal_leaves_all_files_as_they_were(options, message):
+    files = {"points": TWO_PAIRS + "\n0,0", "old": "kept"}
+    for name, content in files.items():
+        Path(name).write_text(content)
+    with pytest.raises(RiparianError, match=message):
+        run("points", *options.split())
+    assert {path.name: path.read_text() for path in Path().iterdir()} == files
+
+
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_the_plot_has_a_colour_for_each_cluster(width):
+    names = ",".join(rf"$\nothing{at}$ 重" for at in range(width))
+    result_of(f"{names}\n{text_of(blobs(width))}", "-k3", "--plot=a.png")
+    pixels = image.imread("a.png")[..., :3].reshape(-1, 3)
+    colours = colormaps["tab10"].colors[:4]
+    is_used = [(np.abs(pixels - colour).max(axis=1) < 0.01).any() for colour in colours]
+    assert is_used == [True, True, True, False]
+
+
+def test_the_sample_is_bounded_fair_and_the_same_for_any_blocks():
+    values = np.arange(60_000.0)[:, None]
+    whole, parts = Plot(Path("a.png")), Plot(Path("a.png"))
+    whole.add(values)
+    for part in np.array_split(values, 7):
+        parts.add(part)
+    assert len(whole.sample) == 10_000 and np.array_equal(whole.sample, parts.sample)
+    for groups in (whole.sample % 6, whole.sample // 10_000):
+        assert np.bincount(groups.ravel().astype(int), minlength=6).min() > 1_500
+
+
+def test_the_principal_plane_keeps_the_distances_within_a_plane():
+    flat = np.random.default_rng(0).normal(size=(50, 2))
+    scale = np.array([1, 10, 0.1])
+    points = 1e6 + flat @ [[0.6, 0.8, 0], [0, 0, 1]] / scale
+    shown, centroids, _ = principal_plane(points, points[:1], scale)
+    assert np.allclose(*(np.hypot(*each.T) for each in (shown - centroids, flat - flat[0])))

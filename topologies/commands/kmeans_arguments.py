@@ -1,0 +1,113 @@
+"""The arguments and help of `riparian kmeans`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from streams.errors import RiparianError
+from topologies.commands.file_arguments import (
+    Decimal,
+    Encoding,
+    File,
+    Format,
+    Ignore,
+    Quotes,
+    Weight,
+    _joined,
+    _reading,
+    _refuse_overwriting,
+)
+from topologies.commands.terminal import settings_for_command
+
+
+def kmeans(
+    file: File,
+    k: Annotated[
+        int | None, Option("-k", "--k", metavar="K", help="The number of clusters.")
+    ] = None,
+    partitions: Annotated[
+        int | None, Option(metavar="P", help="Workers that share the points. Changes speed only.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Seeds the choice of a start.")] = None,
+    assignments: Annotated[
+        Path | None,
+        Option(metavar="OUT", help="Write each point's cluster here: JSON Lines, or CSV if .csv."),
+    ] = None,
+    plot: Annotated[
+        Path | None, Option(metavar="OUT.png", help="Draw the clusters here. Also .svg or .pdf.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the result as one JSON object.")] = False,
+    restarts: Annotated[
+        int | None, Option(metavar="N", help="Run from N starts, and keep the best.")
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        Option(metavar="X", help="Stop when the loss falls by less than this share of it."),
+    ] = None,
+    max_rounds: Annotated[
+        int | None, Option(metavar="N", help="The most rounds from one start.")
+    ] = None,
+    standardize: Annotated[
+        bool | None,
+        Option("--standardize/--no-standardize", help="Give every column the same spread."),
+    ] = None,
+    cache_mb: Annotated[
+        int | None, Option(metavar="N", help="Memory for the points. The rest go to disk.")
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        Option(metavar="COLS", help="The coordinates.  [default: all columns of numbers]"),
+    ] = None,
+    weight: Weight = None,
+    target: Annotated[
+        str | None, Option(metavar="COL", help="A column of labels, which is then no coordinate.")
+    ] = None,
+    id_column: Annotated[
+        str | None,
+        Option("--id", metavar="COL", help="A column of ids, which is then no coordinate."),
+    ] = None,
+    ignore: Ignore = None,
+    file_format: Format = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    header_line: Annotated[
+        int | None,
+        Option(min=0, metavar="N", help="The line of a CSV file's header, or 0 if it has none."),
+    ] = None,
+    quotes: Quotes = "doubled",
+) -> None:
+    """Find K clusters among the rows of a file, and print their centroids.
+
+    CSV needs no header here, and a row may end in a label, as in 1.5,2;0.
+    Settings that no option gives come from RIPARIAN_* variables or riparian.toml, as a worker's do.
+    """
+    settings = settings_for_command(
+        k=k,
+        partitions=partitions,
+        seed=seed,
+        restarts=restarts,
+        tolerance=tolerance,
+        max_rounds=max_rounds,
+        standardize=standardize,
+        cache_mb=cache_mb,
+        columns=_joined(columns),
+    )
+    if settings.k is None:
+        raise RiparianError("Say how many clusters to find, as in -k 3.")
+    source = Path("/dev/stdin") if file == Path("-") else file
+    _refuse_overwriting("--assignments", assignments, source, plot)
+    _refuse_overwriting("--plot", plot, source)
+    from topologies.commands.cluster_report import for_people, to_json
+    from topologies.commands.kmeans import cluster_file
+
+    reading = replace(
+        _reading(
+            file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
+        ),
+        target=(settings.target if target is None else target) or None,
+        weight=(settings.weight_field if weight is None else weight) or None,
+    )
+    clustering, names = cluster_file(reading, settings, assignments, plot)
+    print((to_json if as_json else for_people)(clustering, names))
