@@ -79,8 +79,10 @@ def _layout(reading: Reading, sample: Sample, separator: str, rows: list[Row]) -
     used = [at for at in range(width) if any(any(row.cells[at : at + 1]) for row in points)] or [0]
     names = [str(at) * (used[0] <= at <= used[-1]) for at in range(width)]
     line_above = above[-1].line if above else sample.lines_before
-    doubts = tuple(_doubts(reading, above, points))
-    return Layout(separator, line_above, names, False, has_header=False, doubts=doubts)
+    doubts = list(_doubts(reading, above, points))
+    if "" in names:  # They may also be coordinates that were lost.
+        doubts.append(f'Column "{names.index("")}" of {reading.name} is empty, and is left out.')
+    return Layout(separator, line_above, names, False, has_header=False, doubts=tuple(doubts))
 
 
 def _numbers(row: Row) -> set[int]:

@@ -59,7 +59,7 @@ def spark_vectors(*vectors):
         "1.5, 2 ; a b\n-3, 4.25\n",
         '1.5,2\n-3,4.25;"a,b"\n',
         "1.5,2;\n-3,4.25;0.5\n",
-        "1.5,2,\n-3,4.25,\n",
+        '"1.5",2;0\n"-3",4.25;1\n',
         '"1.5","2"\n"-3","4.25"\n',
         "$1.5,2%\n-$3,4.25%\n",
         "1.5\t2\n-3\t4.25\n",
@@ -138,6 +138,7 @@ def test_every_point_counts_and_nothing_else(content, values):
         ),
         ("1,5;2\n3,5;4\n", [[1, 5], [3, 5]], '--decimal "."', {"decimal": "."}, [[1, 5], [3, 5]]),
         ("x\n1,5\n3,5\n", [[1, 5], [3, 5]], "'x' is passed over", {"decimal": ","}, [[1.5], [3.5]]),
+        ("1.000,5;a\n", [[1, 5]], "decimal mark", {"decimal": "."}, [[1, 5]]),
         ("n,1,2\n5,3,4\n", [[5, 3, 4]], "column names", {"header_line": 1}, [[5, 3, 4]]),
     ],
 )
@@ -145,6 +146,11 @@ def test_a_doubt_gets_a_warning_and_an_option(content, values, advice, option, o
     _, found, [warning] = read(content)
     assert found == values and advice in warning
     assert read(content, **option)[1:] == (other_values, [])
+
+
+def test_an_empty_last_column_is_left_out_with_a_warning():
+    _, values, [warning] = read("1.5,2,\n-3,4.25,\n")
+    assert values == SQUARE and '"2" of points is empty' in warning
 
 
 def test_a_whole_number_after_one_coordinate_is_a_label_with_a_warning():
