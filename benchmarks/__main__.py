@@ -7,6 +7,7 @@ import sys
 from benchmarks import (
     accuracy,
     endurance,
+    kmeans,
     over_kafka,
     oza_accuracy,
     oza_speed,
@@ -42,8 +43,12 @@ BENCHMARKS = {
     "burst": recovery.run_burst,
     "slices": slices.run,
     "startup": startup.run,
+    "kmeans-speed": kmeans.run_speed,
+    "kmeans-inertia": kmeans.run_inertia,
+    "kmeans-memory": kmeans.run_memory,
 }
 NEED_NO_DATA = {"generators", "endurance", "sparse", "waiting", "slices", "startup"}
+NEED_NO_DATA |= {name for name in BENCHMARKS if name.startswith("kmeans")}
 
 
 def main():

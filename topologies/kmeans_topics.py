@@ -46,7 +46,3 @@ class KMeansTopics(Topics):
     def home_of_aggregator(self) -> Home:
         name = f"{self.transactional_prefix}controller"
         return Home(name, (TP(self.sequenced, 0),), TP(self.snapshots, 0))
-
-
-def topics_of(model: str, named: TopicSettings, is_kmeans: bool) -> Topics:
-    return (KMeansTopics if is_kmeans else Topics).of(model, named)

@@ -69,6 +69,10 @@ class Settings(
         return ControllerSettings(**self.model_dump(include=set(ControllerSettings.model_fields)))
 
     @property
+    def cache_bytes(self) -> int:
+        return self.cache_mb * 1_000_000
+
+    @property
     def learner(self) -> LearnerSettings:
         return LearnerSettings(**self.model_dump(include=set(LearnerSettings.model_fields)))
 

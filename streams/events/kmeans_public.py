@@ -79,6 +79,10 @@ class RunEvent(BaseModel):
     first_cluster: int | None = Field(default=None, description="Of such an event.")
     sizes: list[int] | None = Field(default=None, description="Points in each cluster.")
     weights: list[float] | None = Field(default=None, description="Their total weight.")
+    scale: list[float] | None = Field(
+        default=None,
+        description="If standardised: 1 over each column's standard deviation.",
+    )
     rounds: int | None = None
     converged: bool | None = Field(default=None, description="False at the round limit.")
     next_point: int | None = Field(

@@ -38,7 +38,8 @@ class RunEvents:
         self, run: str, found: Clustering, columns: list[str], **fields: Any
     ) -> Iterator[RunEvent]:
         count, width = found.centroids.shape
-        if _BYTES_PER_NUMBER * count * (width + 2) + len(orjson.dumps(columns)) <= MAX_BLOCK_BYTES:
+        numbers = (count + 1) * (width + 2)
+        if _BYTES_PER_NUMBER * numbers + len(orjson.dumps(columns)) <= MAX_BLOCK_BYTES:
             fields |= {"columns": columns, "centroids": found.centroids.tolist()}
         else:
             step = MAX_BLOCK_BYTES // (_BYTES_PER_NUMBER * (width + 1))
@@ -47,4 +48,5 @@ class RunEvents:
                 yield self.next(run, "centroids", first_cluster=first, centroids=some)
         fields |= {"sizes": found.sizes.tolist(), "weights": found.weights.tolist()}
         fields |= {"loss": found.loss, "rounds": found.rounds, "converged": found.converged}
+        fields |= {"scale": found.scale.tolist()} if (found.scale != 1).any() else {}
         yield self.next(run, "finished", **fields)

@@ -1,9 +1,34 @@
 """A file's rows as the records that a worker with given field settings reads back."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import orjson
 
-from streams.events.rows import RowBlock
+from streams.events.public import Label
+from streams.events.rows import NO_LABEL, RowBlock
+from streams.sources.point_file import PointFile
 from streams.sources.settings import FieldSettings
+
+
+class PointRows:
+    """A file's points as rows that have every column, zeros too."""
+
+    def __init__(self, file: PointFile) -> None:
+        self._file = file
+
+    @property
+    def share_read(self) -> float | None:
+        return self._file.share_read
+
+    def blocks(self, batch_size: int) -> Iterator[RowBlock]:
+        names = self._file.columns
+        for ids, values, weights in self._file.blocks():
+            rows, width = values.shape
+            cells = np.arange(rows + 1) * width, np.tile(np.arange(width, dtype=np.int32), rows)
+            head = np.arange(rows), ids, list[Label](), np.full(rows, NO_LABEL, np.int32)
+            block = RowBlock(*head, names, [None] * width, *cells, values.ravel(), weights)
+            yield from (block.cut(at, at + batch_size) for at in range(0, rows, batch_size))
 
 
 def records_of(block: RowBlock, fields: FieldSettings) -> list[bytes]:

@@ -9,7 +9,7 @@ from streams.sources.reading import Reading
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
 _IS_NUMBER = re.compile(_NUMBER, re.IGNORECASE).fullmatch
 _STARTS_WITH_NUMBER = re.compile(rf'"?{_NUMBER}"? *(?:[,;]|$)', re.IGNORECASE).match
-_IS_LABELLED = re.compile(r'(?:[^;\t|"]|"[^;"]*")*+; *(?:"[^"]*"|[^,;"\t|]*)').fullmatch
+_IS_LABELLED = re.compile(r'(?:[^;\t|"]|"[^;"]*")*+; *(?:"[^"]*"|[^,;"\t|]*),?').fullmatch
 _MAY_HAVE_DECIMAL_COMMA = re.compile(r"-?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+ *;").match
 _HAS_DECIMAL_COMMAS = re.compile(r"(?:-?\d+,\d+(?:[eE][-+]?\d+)?(?: +|$)){2,}").fullmatch
 _IS_SPACED_AND_LABELLED = re.compile(
@@ -18,7 +18,7 @@ _IS_SPACED_AND_LABELLED = re.compile(
     re.IGNORECASE,
 ).fullmatch
 _IS_FRACTION = re.compile(r"[-+]?(?:\d*\.\d+|\d+\.|[\d.]+[eE][-+]?\d+)").fullmatch
-_LABEL = re.compile(rb';(?<=[^\n];)(?:[^,;"\n]*+| *"[^"\n]*" *)(?=\n)')
+_LABEL = re.compile(rb';(?<=[^\n];)(?:[^,;"\n]*+| *"[^"\n]*" *),?(?=\n)')
 
 
 class Syntax(NamedTuple):

@@ -3,8 +3,10 @@
 import json
 
 import numpy as np
+import pytest
 
-from tests.support.kmeans import clustered, point_events, squares_to
+from tests.support.commands import error_of, output_of
+from tests.support.kmeans import blobs, clustered, point_events, squares_to
 
 APP = "topologies.kmeans"
 
@@ -65,3 +67,43 @@ def test_a_run_survives_the_death_of_a_partition_worker_and_of_the_controller(mo
     assert [(each["id"], each["cluster"]) for each in assigned] == list(enumerate(nearest, 20_000))
     [letter] = model.consume(1, "kmeans.dead-letters", 1, 0.1)
     assert json.loads(letter.value)["kind"] == "not_object"
+
+
+def test_a_user_runs_the_service_with_the_commands_beside_trees_of_the_same_name(model, tmp_path):
+    own = {"broker": model.broker, "model": model.name}
+    assert "no k-means service" in error_of("kmeans-run", **own)
+    points, file = blobs(3_000, spread=20), tmp_path / "points.txt"
+    np.savetxt(file, points, delimiter=",")
+    model.create_topics(points=2)
+    workers = [model.start_worker(app=APP, window=5_000) for _ in range(2)]
+    trees = model.start_worker()
+    workers[0].wait_until(lambda: all(each.partitions.count(".points") == 1 for each in workers))
+    listed = json.loads(output_of("topics", "--kmeans", "--json", **own))["topics"]
+    assert {each["name"] for each in listed} < set(model.list_topics())
+
+    assert "Sent 3,000 points" in output_of("produce", "--kmeans", file, **own)
+    served = json.loads(output_of("kmeans-run", "-k", 4, "--json", **own))
+    embedded = json.loads(output_of("kmeans", file, "-k", 4, "--json"))
+    # Two input partitions give the points another order.
+    assert sorted(served["sizes"]) == sorted(embedded["sizes"])
+    assert served["inertia"] == pytest.approx(embedded["inertia"])
+
+    model.produce(records_of([{"id": "p", "features": [0, 0]}, {"features": [0]}]), "points")
+    assigned = json.loads(output_of("tail", "--kmeans", "--limit", 1, **own))
+    assert assigned["cluster"] == squares_to(np.zeros((1, 2)), served["centroids"]).argmin()
+    assert "lacks the column '1'" in output_of("dead-letters", "--kmeans", **own)
+    assert "only 3 points" in error_of("kmeans-run", "--window", 3, **own)
+    trees.wait_for_log("Reading")
+
+
+def test_a_run_that_waits_for_a_partition_says_so_and_can_be_cancelled(model):
+    model.create_topics(points=1, **{"kmeans.runs": 1})
+    model.produce(records_of(point_events(blobs(100))), "points")
+    settings = {"k": 2, "run_every": 100, "patience_seconds": 5}
+    worker = model.start_worker(app=APP, roles="ingest,controller", **settings)
+    worker.wait_for_log("for partition 0, 1")
+    assert worker.health()[0] == 503
+    output_of("kmeans-run", "--cancel", "at-100", broker=model.broker, model=model.name)
+    kinds = [each["kind"] for each in events_until(model, kind="cancelled")]
+    assert (kinds, worker.health()[0]) == (["started", "cancelled"], 200)
+    assert "RIPARIAN_PARTITIONS=3" in model.start_worker(app=APP, partitions=3).last_words()

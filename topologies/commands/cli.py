@@ -3,12 +3,12 @@
 from typer import Typer
 
 from topologies.commands.file_arguments import demo, evaluate, explain, predict, produce
-from topologies.commands.kmeans_arguments import kmeans
+from topologies.commands.kmeans_arguments import kmeans, kmeans_run
 from topologies.commands.topic_arguments import dead_letters, export, tail, topics
 
 cli = Typer(
     help="Online machine learning on Kafka. A model runs there as a Faust worker:\n\n"
-    "faust -A topologies.boosted_vht worker",
+    "faust -A topologies.boosted_vht worker\n\nfaust -A topologies.kmeans worker",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -16,6 +16,6 @@ cli = Typer(
 
 for command in (
     *(demo, evaluate, predict, explain, kmeans),
-    *(export, produce, tail, dead_letters, topics),
+    *(export, produce, kmeans_run, tail, dead_letters, topics),
 ):
     cli.command()(command)

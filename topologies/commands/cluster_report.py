@@ -8,6 +8,7 @@ from rich.cells import cell_len
 
 from streams.arrays import Floats
 from streams.errors import printable
+from streams.events.kmeans_public import RunEvent
 from streams.kmeans.clustering import Clustering
 
 _LINE_WIDTH = 100
@@ -57,6 +58,13 @@ def for_people(clustering: Clustering, columns: Sequence[str]) -> str:
     }
     rows = map(_GAP.join, zip(*table, strict=True))
     return "\n".join([*rows, "", *(f"{name:<9}{value}" for name, value in summary.items())])
+
+
+def status_of(event: RunEvent) -> str:
+    if event.kind != "round":
+        return event.kind
+    restart = f" of restart {event.restart:,}" if event.restart else ""
+    return f"round {event.round:,}{restart}, loss {event.loss:,.6g}"
 
 
 def short_name(name: str) -> str:

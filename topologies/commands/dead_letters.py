@@ -18,6 +18,7 @@ from topologies.kafka.connection import Connection
 from topologies.kafka.logs import log_reader
 from topologies.kafka.topic_facts import describe
 from topologies.settings import Settings
+from topologies.topics import Topics
 
 # Workers write a few dozen kinds, but anyone may have written to the topic.
 _MOST_KINDS, _OTHER_KINDS = 1_000, "other"
@@ -36,8 +37,8 @@ class Group:
     value_preview: str
 
 
-def print_summary(settings: Settings, as_json: bool) -> None:
-    groups = asyncio.run(_groups(_letters(settings)))
+def print_summary(settings: Settings, topics: Topics, as_json: bool) -> None:
+    groups = asyncio.run(_groups(_letters(settings, topics)))
     total = sum(group.count for group in groups)
     if as_json:
         print(json.dumps({"total": total, "kinds": list(map(asdict, groups))}))
@@ -52,10 +53,12 @@ def print_summary(settings: Settings, as_json: bool) -> None:
         print("\n`riparian dead-letters --kind KIND` lists those of one kind.")
 
 
-def print_kind(settings: Settings, kind: str, limit: int | None, as_json: bool) -> None:
+def print_kind(
+    settings: Settings, topics: Topics, kind: str, limit: int | None, as_json: bool
+) -> None:
     async def list_them() -> int:
         count = 0
-        async with aclosing(_letters(settings)) as letters:
+        async with aclosing(_letters(settings, topics)) as letters:
             async for letter in letters:
                 if letter.kind == kind:
                     print(json.dumps(letter.model_dump()) if as_json else _line(letter))
@@ -67,9 +70,9 @@ def print_kind(settings: Settings, kind: str, limit: int | None, as_json: bool) 
         warn(f'No dead letter is of kind "{kind}". `riparian dead-letters` lists the kinds.')
 
 
-async def _letters(settings: Settings) -> AsyncGenerator[DeadLetter, None]:
+async def _letters(settings: Settings, topics: Topics) -> AsyncGenerator[DeadLetter, None]:
     connection, foreign = Connection(settings.broker, settings), 0
-    spec = await spec_of(connection, settings, "dead_letters", "Read")
+    spec = await spec_of(connection, settings, topics, "dead_letters", "Read")
     async with connection.connected(AIOKafkaAdminClient) as admin:
         facts = await describe(admin, [spec.name])
     check_rights([spec], facts)

@@ -1,122 +1,36 @@
 """The arguments and help of the commands that read files."""
 
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from streams.errors import RiparianError
 from streams.limits import MAX_LABEL_DELAY
-from streams.sources.settings import FieldSettings
+from topologies.commands.file_options import (
+    DateOrder,
+    Decimal,
+    Encoding,
+    Explain,
+    File,
+    Format,
+    HeaderLine,
+    Id,
+    Ignore,
+    Model,
+    OfKMeans,
+    Quotes,
+    Target,
+    Task,
+    Weight,
+    joined,
+    reading_of,
+    refuse_overwriting,
+    with_topics,
+)
 from topologies.commands.terminal import settings_for_command, warn
-from topologies.settings import Settings
-
-if TYPE_CHECKING:
-    from streams.sources.reading import Reading
-
-File = Annotated[
-    Path,
-    Argument(
-        metavar="FILE",
-        help="CSV, JSON Lines, Parquet, ARFF or LibSVM, compressed or not. - is standard input.",
-    ),
-]
-Target = Annotated[
-    str | None, Option(metavar="COL", help="The column to predict.  [default: the last]")
-]
-Id = Annotated[
-    str | None, Option("--id", metavar="COL", help="A column of ids, which is then no feature.")
-]
-Ignore = Annotated[
-    list[str] | None,
-    Option(metavar="COLS", help="Columns to leave out, with commas between. * matches anything."),
-]
-Format = Annotated[
-    str | None,
-    Option(
-        "--format",
-        metavar="NAME",
-        help="csv, jsonl, parquet, arff, libsvm, csv.gz...  [default: by name or content]",
-    ),
-]
-DateOrder = Annotated[
-    str | None, Option(metavar="dmy|mdy", help="Whether 01/02/2026 has its day or its month first.")
-]
-Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="The file's text encoding.  [default: UTF-8]")
-]
-Decimal = Annotated[
-    Literal[".", ","] | None, Option(help="A CSV file's decimal mark, if its numbers leave doubt.")
-]
-HeaderLine = Annotated[
-    int | None,
-    Option(min=1, metavar="N", help="The line of a CSV file's header, if it is not found."),
-]
-Quotes = Annotated[
-    Literal["doubled", "backslash", "none"],
-    Option(help="How a quoted CSV cell holds a quote. With none, quotes are plain text."),
-]
-Weight = Annotated[
-    str | None, Option(metavar="COL", help="A column that says how much each row counts.")
-]
-Task = Annotated[
-    str | None, Option(metavar="NAME", help="classification (the default) or regression.")
-]
-Model = Annotated[
-    Path, Argument(metavar="MODEL", help="A model file, from evaluate --save or export.")
-]
-Explain = Annotated[
-    int | None, Option(metavar="N", help="Name the N features that moved each prediction most.")
-]
-
-
-def _refuse_overwriting(option: str, output: Path | None, *others: Path | None) -> None:
-    for other in others:
-        if output and other and not output.is_char_device() and _are_one_file(output, other):
-            raise RiparianError(f"{option} would overwrite {other}, which this command uses too.")
-
-
-def _are_one_file(one: Path, other: Path) -> bool:
-    try:
-        return one.samefile(other)
-    except OSError:
-        return os.path.realpath(one) == os.path.realpath(other)
-
-
-def _joined(lists: list[str] | None) -> str | None:
-    """An option that names columns may be given several times."""
-    return ",".join(lists) if lists else None
-
-
-def _reading(
-    file: Path,
-    settings: Settings,
-    id_column: str | None,
-    ignore: list[str] | None,
-    file_format: str | None,
-    encoding: str | None,
-    decimal: Literal[".", ","] | None,
-    header_line: int | None,
-    quotes: Quotes,
-) -> "Reading":
-    """An option comes before its setting, and an empty one means none."""
-    from streams.sources.reading import Reading
-
-    return Reading(
-        file,
-        encoding=encoding,
-        decimal=decimal,
-        header_line=header_line,
-        quotes=quotes,
-        id=(settings.id_field if id_column is None else id_column) or None,
-        ignore=FieldSettings(ignore=_joined(ignore)).ignore if ignore else settings.ignore,
-        may_lack_ignored=not ignore,
-        format=file_format,
-        learner=settings.learner,
-    )
 
 
 def demo() -> None:
@@ -202,12 +116,12 @@ def evaluate(
         slices=slices,
         explain=explain,
         start_from=load,
-        categorical=_joined(categorical),
-        timestamps=_joined(timestamps),
+        categorical=joined(categorical),
+        timestamps=joined(timestamps),
         date_order=date_order,
     )
-    _refuse_overwriting("--predictions", predictions, file, settings.start_from, save)
-    _refuse_overwriting("--save", save, file)
+    refuse_overwriting("--predictions", predictions, file, settings.start_from, save)
+    refuse_overwriting("--save", save, file)
     from streams.trees.model_file import load_model
     from topologies.commands.evaluate import evaluate_file
     from topologies.commands.evaluation import Evaluation
@@ -225,7 +139,7 @@ def evaluate(
         weight = start.weight if weight is None else weight
     if explain and not predictions:
         warn("--explain adds to the events that --predictions writes, and that is not given.")
-    reading = _reading(
+    reading = reading_of(
         file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
     )
     reading = replace(reading, target=target, weight=weight or None)
@@ -255,11 +169,11 @@ def predict(
     Columns that the model does not know, such as the target, are passed over.
     """
     settings = settings_for_command(explain=explain, date_order=date_order)
-    _refuse_overwriting("--output", output, file, model)
+    refuse_overwriting("--output", output, file, model)
     from streams.trees.model_file import load_model
     from topologies.commands.predict import predict_file
 
-    reading = _reading(
+    reading = reading_of(
         file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
     )
     predict_file(
@@ -295,6 +209,7 @@ def produce(
     unlabelled: Annotated[
         bool, Option("--unlabelled", help="The file has no labels: send every column as a feature.")
     ] = False,
+    of_kmeans: OfKMeans = False,
     id_column: Id = None,
     ignore: Ignore = None,
     date_order: DateOrder = None,
@@ -304,7 +219,7 @@ def produce(
     header_line: HeaderLine = None,
     quotes: Quotes = "doubled",
 ) -> None:
-    """Send a file's rows to <model>.instances.
+    """Send a file's rows to <model>.instances, or with --kmeans its points to <model>.points.
 
     A row with no id of its own gets its number, from 0.
     RIPARIAN_BROKER and RIPARIAN_MODEL say where.
@@ -314,11 +229,11 @@ def produce(
     if unlabelled and target is not None:
         raise RiparianError("--unlabelled and --target cannot go together.")
     from streams.sources.file_bytes import repeatable
-    from topologies.commands.produce import produce_file
+    from topologies.commands.produce import produce_file, produce_points
 
     settings = settings_for_command(task=task, date_order=date_order)
     reading = replace(
-        _reading(
+        reading_of(
             file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
         ),
         target=settings.target if target is None and not unlabelled else target,
@@ -328,4 +243,5 @@ def produce(
         is_regression=settings.task == "regression",
     )
     with repeatable(reading) as again:
-        produce_file(again, settings, rate or float("inf"))
+        send = produce_points if of_kmeans else produce_file
+        send(again, *with_topics(settings, of_kmeans), rate or float("inf"))

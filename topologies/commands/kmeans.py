@@ -7,7 +7,6 @@ from typing import BinaryIO
 from rich.progress import Progress
 
 from streams.errors import RiparianError
-from streams.events.kmeans_public import RunEvent
 from streams.kmeans.clustering import Clustering
 from streams.output_file import replacing
 from streams.sources.file_bytes import repeatable
@@ -15,8 +14,9 @@ from streams.sources.point_file import PointFile
 from streams.sources.reading import Reading
 from topologies.commands.assignments import CSV_HEADER, csv_lines, json_lines
 from topologies.commands.cluster_plot import Plot
+from topologies.commands.cluster_report import status_of
 from topologies.commands.terminal import progress_bar, warn
-from topologies.embedded_kmeans import EmbeddedKMeans
+from topologies.embedded_kmeans import EmbeddedKMeans, usable_cores
 from topologies.settings import Settings
 
 
@@ -53,7 +53,9 @@ def cluster_file(
 def _cluster(
     file: PointFile, settings: Settings, plot: Plot | None, progress: Progress
 ) -> Clustering:
-    with EmbeddedKMeans(settings.partitions, settings.cache_mb << 20) as model:
+    is_given = "partitions" in settings.model_fields_set
+    partitions = settings.partitions if is_given else usable_cores()
+    with EmbeddedKMeans(partitions, settings.cache_bytes) as model:
         count = 0
         for points in file.blocks():
             model.add(points.values, points.weights)
@@ -64,7 +66,7 @@ def _cluster(
         for warning in file.warnings:
             warn(warning)
         _show(progress, "Choosing where to start")
-        return model.run(settings.kmeans, lambda event: _show(progress, _status_of(event)))
+        return model.run(settings.kmeans, lambda event: _show(progress, status_of(event)))
 
 
 def _assign(
@@ -78,11 +80,6 @@ def _assign(
         count += len(points.ids)
         _show(progress, f"{count:,} points assigned", file.share_read)
     return count
-
-
-def _status_of(event: RunEvent) -> str:
-    restart = f" of restart {event.restart:,}" if event.restart else ""
-    return f"Round {event.round:,}{restart}: loss {event.loss:,.6g}"
 
 
 def _show(progress: Progress, status: str, share: float | None = None) -> None:

@@ -1,4 +1,4 @@
-"""The arguments and help of `riparian kmeans`."""
+"""The arguments and help of `riparian kmeans` and `riparian kmeans-run`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from streams.errors import RiparianError
-from topologies.commands.file_arguments import (
+from topologies.commands.file_options import (
     Decimal,
     Encoding,
     File,
@@ -15,22 +15,24 @@ from topologies.commands.file_arguments import (
     Ignore,
     Quotes,
     Weight,
-    _joined,
-    _reading,
-    _refuse_overwriting,
+    joined,
+    reading_of,
+    refuse_overwriting,
 )
 from topologies.commands.terminal import settings_for_command
+
+K = Annotated[int | None, Option("-k", "--k", metavar="K", help="The number of clusters.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Seeds the choice of a start.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
 
 def kmeans(
     file: File,
-    k: Annotated[
-        int | None, Option("-k", "--k", metavar="K", help="The number of clusters.")
-    ] = None,
+    k: K = None,
     partitions: Annotated[
         int | None, Option(metavar="P", help="Workers that share the points. Changes speed only.")
     ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Seeds the choice of a start.")] = None,
+    seed: Seed = None,
     assignments: Annotated[
         Path | None,
         Option(metavar="OUT", help="Write each point's cluster here: JSON Lines, or CSV if .csv."),
@@ -38,7 +40,7 @@ def kmeans(
     plot: Annotated[
         Path | None, Option(metavar="OUT.png", help="Draw the clusters here. Also .svg or .pdf.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the result as one JSON object.")] = False,
+    as_json: AsJson = False,
     restarts: Annotated[
         int | None, Option(metavar="N", help="Run from N starts, and keep the best.")
     ] = None,
@@ -51,7 +53,11 @@ def kmeans(
     ] = None,
     standardize: Annotated[
         bool | None,
-        Option("--standardize/--no-standardize", help="Give every column the same spread."),
+        Option(
+            "--standardize/--no-standardize",
+            "--standardise",
+            help="Give every column the same spread.",
+        ),
     ] = None,
     cache_mb: Annotated[
         int | None, Option(metavar="N", help="Memory for the points. The rest go to disk.")
@@ -92,18 +98,18 @@ def kmeans(
         max_rounds=max_rounds,
         standardize=standardize,
         cache_mb=cache_mb,
-        columns=_joined(columns),
+        columns=joined(columns),
     )
     if settings.k is None:
         raise RiparianError("Say how many clusters to find, as in -k 3.")
     source = Path("/dev/stdin") if file == Path("-") else file
-    _refuse_overwriting("--assignments", assignments, source, plot)
-    _refuse_overwriting("--plot", plot, source)
+    refuse_overwriting("--assignments", assignments, source, plot)
+    refuse_overwriting("--plot", plot, source)
     from topologies.commands.cluster_report import for_people, to_json
     from topologies.commands.kmeans import cluster_file
 
     reading = replace(
-        _reading(
+        reading_of(
             file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
         ),
         target=(settings.target if target is None else target) or None,
@@ -111,3 +117,34 @@ def kmeans(
     )
     clustering, names = cluster_file(reading, settings, assignments, plot)
     print((to_json if as_json else for_people)(clustering, names))
+
+
+def kmeans_run(
+    k: K = None,
+    window: Annotated[
+        int | None, Option(metavar="N", help="Cluster the last N points.  [default: all kept]")
+    ] = None,
+    afresh: Annotated[
+        bool, Option("--afresh", help="Seed anew, and do not start from the current centroids.")
+    ] = False,
+    seed: Seed = None,
+    cancel: Annotated[
+        str | None, Option(metavar="RUN", help="Cancel the run with this id, and start none.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Ask a k-means service for a run, wait for it, and print the centroids.
+
+    RIPARIAN_BROKER and RIPARIAN_MODEL say where.
+    What no option gives comes from the settings of the service's workers.
+    """
+    from topologies.commands.kmeans_run import cancel_run, run_and_report
+
+    options = {"k": k, "window": window, "seed": seed, "warm_start": False if afresh else None}
+    given = {name: value for name, value in options.items() if value is not None}
+    if cancel is None:
+        run_and_report(settings_for_command(), given, as_json)
+    elif given or as_json:
+        raise RiparianError("--cancel goes with no other option.")
+    else:
+        cancel_run(settings_for_command(), cancel)

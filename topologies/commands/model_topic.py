@@ -9,19 +9,20 @@ from topologies.settings_topic import stored_fields, stored_names
 from topologies.topics import SETTING_OF_TOPIC, Topics
 
 
-async def spec_of(connection: Connection, settings: Settings, kind: str, right: str) -> TopicSpec:
+async def spec_of(
+    connection: Connection, settings: Settings, topics: Topics, kind: str, right: str
+) -> TopicSpec:
     """Unless a setting names it, it is the one that the model's workers use."""
-    topics = Topics.of(settings.model, settings)
     if getattr(settings, SETTING_OF_TOPIC[kind]) is None:
         topics = topics._replace(**await stored_names(connection, topics))
     return topics.spec_to_use(kind, right)
 
 
-async def check_shape(connection: Connection, settings: Settings) -> None:
+async def check_shape(connection: Connection, settings: Settings, topics: Topics) -> None:
     """In a topic of flat records, an instance event's label would be a feature."""
     if settings.fields.is_flat or settings.input_topic is not None:
         return
-    if (stored := await stored_fields(connection, Topics.of(settings.model, settings))).is_flat:
+    if (stored := await stored_fields(connection, topics)).is_flat:
         given = stored.model_dump(exclude={"ignore"}, exclude_none=True)
         wanted = " ".join(f"{variable(name)}={value}" for name, value in given.items())
         raise RiparianError(

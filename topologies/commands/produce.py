@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from collections import deque
 
 from streams.errors import RiparianError, printable
 from streams.events.public import keys_of
 from streams.events.rows import RowBlock
 from streams.sources.files import RowFile
-from streams.sources.outgoing import records_of
+from streams.sources.outgoing import PointRows, records_of
+from streams.sources.point_file import PointFile
 from streams.sources.reading import Reading
 from streams.sources.settings import FieldSettings
 from topologies.commands.file_check import check_file
@@ -17,16 +19,14 @@ from topologies.kafka.admin import TopicSpec, ensure_topics
 from topologies.kafka.connection import Connection
 from topologies.kafka.outbox import OUTAGE_SECONDS, Outbox, rows_by_partition
 from topologies.settings import Settings
+from topologies.topics import Topics
 
 _SENDS_PER_SECOND = 100
 _MAX_ROWS_PER_SEND = 4_096
 
 
-def produce_file(reading: Reading, settings: Settings, rate: float) -> None:
-    connection = Connection(settings.broker, settings)
-    # Before the file is checked, which takes long for a large one.
-    spec = asyncio.run(spec_of(connection, settings, "instances", "Write"))
-    asyncio.run(check_shape(connection, settings))
+def produce_file(reading: Reading, settings: Settings, topics: Topics, rate: float) -> None:
+    connection, spec = _destination(settings, topics)
     labelled_rows, warnings = check_file(reading, settings.fields)
     for warning in warnings:
         warn(warning)
@@ -36,8 +36,30 @@ def produce_file(reading: Reading, settings: Settings, rate: float) -> None:
     print(f"Sent {sent:,} instances to {topic}, {labels if labelled_rows else 'with no labels'}.")
 
 
+def produce_points(reading: Reading, settings: Settings, topics: Topics, rate: float) -> None:
+    connection, spec = _destination(settings, topics)
+    file = PointFile(reading, settings.columns)
+    deque(file.blocks(), maxlen=0)  # A bad row should stop it before any is sent.
+    for warning in file.warnings:
+        warn(warning)
+    sent = asyncio.run(_send_file(PointRows(file), connection, spec, settings.fields, rate))
+    print(f"Sent {sent:,} points to {spec.name}.")
+
+
+def _destination(settings: Settings, topics: Topics) -> tuple[Connection, TopicSpec]:
+    """Before the file is checked, which takes long for a large one."""
+    connection = Connection(settings.broker, settings)
+    spec = asyncio.run(spec_of(connection, settings, topics, "instances", "Write"))
+    asyncio.run(check_shape(connection, settings, topics))
+    return connection, spec
+
+
 async def _send_file(
-    file: RowFile, connection: Connection, spec: TopicSpec, fields: FieldSettings, rate: float
+    file: RowFile | PointRows,
+    connection: Connection,
+    spec: TopicSpec,
+    fields: FieldSettings,
+    rate: float,
 ) -> int:
     topic, outbox = spec.name, Outbox(connection)
     partitions = (await ensure_topics(connection, [spec]))[topic].partitions

@@ -12,15 +12,20 @@ from topologies.kafka.admin import ensure_topics
 from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import describe
 from topologies.settings import Settings
+from topologies.topics import Topics
 
 
-def print_events(settings: Settings, kind: str, new: bool, limit: int | None) -> None:
-    asyncio.run(_follow(settings, kind, new, limit))
+def print_events(
+    settings: Settings, topics: Topics, kind: str, new: bool, limit: int | None
+) -> None:
+    asyncio.run(_follow(settings, topics, kind, new, limit))
 
 
-async def _follow(settings: Settings, kind: str, new: bool, left: int | None) -> None:
+async def _follow(
+    settings: Settings, topics: Topics, kind: str, new: bool, left: int | None
+) -> None:
     connection = Connection(settings.broker, settings)
-    spec = await spec_of(connection, settings, kind, "Read")
+    spec = await spec_of(connection, settings, topics, kind, "Read")
     async with connection.connected(AIOKafkaAdminClient) as admin:
         is_new = not (await describe(admin, [spec.name]))[spec.name].partitions
     topic, partitions = spec.name, (await ensure_topics(connection, [spec]))[spec.name].partitions

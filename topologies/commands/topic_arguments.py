@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from streams.errors import RiparianError
+from topologies.commands.file_options import OfKMeans, with_topics
 from topologies.commands.terminal import settings_for_command
 
 
@@ -27,9 +28,12 @@ def tail(
     dead_letters: Annotated[
         bool, Option("--dead-letters", help="Print dead letters instead.")
     ] = False,
-    metrics: Annotated[bool, Option("--metrics", help="Print metrics instead.")] = False,
+    metrics: Annotated[
+        bool, Option("--metrics", "--runs", help="Print metrics, or k-means runs, instead.")
+    ] = False,
+    of_kmeans: OfKMeans = False,
 ) -> None:
-    """Print a model's predictions as JSON lines, and wait for more.
+    """Print a model's predictions or assignments as JSON lines, and wait for more.
 
     RIPARIAN_BROKER and RIPARIAN_MODEL say where. Ctrl-C stops it.
     """
@@ -38,7 +42,7 @@ def tail(
     from topologies.commands.tail import print_events
 
     kind = "dead_letters" if dead_letters else "metrics" if metrics else "predictions"
-    print_events(settings_for_command(), kind, new, limit)
+    print_events(*with_topics(settings_for_command(), of_kmeans), kind, new, limit)
 
 
 def dead_letters(
@@ -51,6 +55,7 @@ def dead_letters(
     as_json: Annotated[
         bool, Option("--json", help="Print one JSON object, or with --kind one for each.")
     ] = False,
+    of_kmeans: OfKMeans = False,
 ) -> None:
     """Count a model's dead letters by their kind of reason, most frequent first.
 
@@ -60,10 +65,11 @@ def dead_letters(
         raise RiparianError("--limit goes with --kind.")
     from topologies.commands.dead_letters import print_kind, print_summary
 
+    model = with_topics(settings_for_command(), of_kmeans)
     if kind is None:
-        print_summary(settings_for_command(), as_json)
+        print_summary(*model, as_json)
     else:
-        print_kind(settings_for_command(), kind, limit, as_json)
+        print_kind(*model, kind, limit, as_json)
 
 
 def topics(
@@ -72,6 +78,7 @@ def topics(
         Option(metavar="NAME", help="Whom the ACLs are for.  [default: User:<sasl_username>]"),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    of_kmeans: OfKMeans = False,
 ) -> None:
     """Print the topics and ACLs that a model needs, as a script for an administrator.
 
@@ -79,4 +86,4 @@ def topics(
     """
     from topologies.commands.topics import print_topics
 
-    print_topics(settings_for_command(), principal, as_json)
+    print_topics(*with_topics(settings_for_command(), of_kmeans), principal, as_json)

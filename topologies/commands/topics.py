@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from streams.errors import RiparianError
 from topologies.kafka.admin import TopicSpec
+from topologies.kmeans_topics import KMeansTopics
 from topologies.settings import Settings
 from topologies.topics import Topics
 
@@ -20,9 +21,9 @@ class Acl(NamedTuple):
     needed_by: str = "workers"
 
 
-def print_topics(settings: Settings, principal: str | None, as_json: bool) -> None:
-    topics = Topics.of(settings.model, settings)
-    specs = topics.input_specs() + topics.output_specs() + topics.internal_specs(settings.slices)
+def print_topics(settings: Settings, topics: Topics, principal: str | None, as_json: bool) -> None:
+    shares = getattr(settings, topics.shares)
+    specs = topics.input_specs() + topics.output_specs() + topics.internal_specs(shares)
     acls = _acls(topics, specs)
     principal = principal or (settings.sasl_username and f"User:{settings.sasl_username}")
     if principal and not principal.isprintable():
@@ -34,6 +35,7 @@ def print_topics(settings: Settings, principal: str | None, as_json: bool) -> No
         acl_listing = [acl._asdict() for acl in acls]
         print(json.dumps({"topics": listing, "principal": principal, "acls": acl_listing}))
     else:
+        print(f'# The topics and ACLs of model "{settings.model}", with {shares} {topics.shares}.')
         print("\n".join(_script(settings, specs, acls, principal)))
 
 
@@ -49,6 +51,8 @@ def _acls(topics: Topics, specs: list[TopicSpec]) -> list[Acl]:
     ]
     if not topics.is_named("instances"):
         acls.append(Acl("topic", [topics.instances], ("Write",), needed_by="riparian produce"))
+    if isinstance(topics, KMeansTopics):
+        acls.append(Acl("topic", [topics.labels], ("Write",), needed_by="riparian kmeans-run"))
     return acls
 
 
@@ -69,7 +73,6 @@ def _script(
         return f'{shlex.join(words)} "$@"'
 
     lines = [
-        f'# The topics and ACLs of model "{settings.model}", with {settings.slices} slices.',
         "# Save this, and run it as an administrator: sh FILE --command-config admin.properties",
         "set -e",
         "",

@@ -19,7 +19,7 @@ class PartitionRole(SharedRole[PartitionWorker]):
     def __init__(self, connection: Connection, topics: Topics, settings: Settings) -> None:
         super().__init__(connection, topics.home_of_slice, settings.snapshot_seconds)
         self._topics, self._partitions = topics, settings.partitions
-        self._cache = ArrayCache(max_memory_bytes=1_000_000 * settings.cache_mb)
+        self._cache = ArrayCache(max_memory_bytes=settings.cache_bytes)
 
     async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
         own, first = self._shares[partition.partition], self.next_offsets[partition]

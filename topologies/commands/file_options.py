@@ -1,0 +1,126 @@
+"""The options that several commands share."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from streams.errors import RiparianError
+from streams.sources.settings import FieldSettings
+from topologies.settings import Settings
+
+if TYPE_CHECKING:
+    from streams.sources.reading import Reading
+    from topologies.topics import Topics
+
+File = Annotated[
+    Path,
+    Argument(
+        metavar="FILE",
+        help="CSV, JSON Lines, Parquet, ARFF or LibSVM, compressed or not. - is standard input.",
+    ),
+]
+Target = Annotated[
+    str | None, Option(metavar="COL", help="The column to predict.  [default: the last]")
+]
+Id = Annotated[
+    str | None, Option("--id", metavar="COL", help="A column of ids, which is then no feature.")
+]
+Ignore = Annotated[
+    list[str] | None,
+    Option(metavar="COLS", help="Columns to leave out, with commas between. * matches anything."),
+]
+Format = Annotated[
+    str | None,
+    Option(
+        "--format",
+        metavar="NAME",
+        help="csv, jsonl, parquet, arff, libsvm, csv.gz...  [default: by name or content]",
+    ),
+]
+DateOrder = Annotated[
+    str | None, Option(metavar="dmy|mdy", help="Whether 01/02/2026 has its day or its month first.")
+]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="The file's text encoding.  [default: UTF-8]")
+]
+Decimal = Annotated[
+    Literal[".", ","] | None, Option(help="A CSV file's decimal mark, if its numbers leave doubt.")
+]
+HeaderLine = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help="The line of a CSV file's header, if it is not found."),
+]
+Quotes = Annotated[
+    Literal["doubled", "backslash", "none"],
+    Option(help="How a quoted CSV cell holds a quote. With none, quotes are plain text."),
+]
+Weight = Annotated[
+    str | None, Option(metavar="COL", help="A column that says how much each row counts.")
+]
+Task = Annotated[
+    str | None, Option(metavar="NAME", help="classification (the default) or regression.")
+]
+Model = Annotated[
+    Path, Argument(metavar="MODEL", help="A model file, from evaluate --save or export.")
+]
+OfKMeans = Annotated[
+    bool, Option("--kmeans", help="For the k-means service of that name, and not the trees.")
+]
+Explain = Annotated[
+    int | None, Option(metavar="N", help="Name the N features that moved each prediction most.")
+]
+
+
+def refuse_overwriting(option: str, output: Path | None, *others: Path | None) -> None:
+    for other in others:
+        if output and other and not output.is_char_device() and _are_one_file(output, other):
+            raise RiparianError(f"{option} would overwrite {other}, which this command uses too.")
+
+
+def _are_one_file(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:
+        return os.path.realpath(one) == os.path.realpath(other)
+
+
+def joined(lists: list[str] | None) -> str | None:
+    """An option that names columns may be given several times."""
+    return ",".join(lists) if lists else None
+
+
+def reading_of(
+    file: Path,
+    settings: Settings,
+    id_column: str | None,
+    ignore: list[str] | None,
+    file_format: str | None,
+    encoding: str | None,
+    decimal: Literal[".", ","] | None,
+    header_line: int | None,
+    quotes: Quotes,
+) -> "Reading":
+    """An option comes before its setting, and an empty one means none."""
+    from streams.sources.reading import Reading
+
+    return Reading(
+        file,
+        encoding=encoding,
+        decimal=decimal,
+        header_line=header_line,
+        quotes=quotes,
+        id=(settings.id_field if id_column is None else id_column) or None,
+        ignore=FieldSettings(ignore=joined(ignore)).ignore if ignore else settings.ignore,
+        may_lack_ignored=not ignore,
+        format=file_format,
+        learner=settings.learner,
+    )
+
+
+def with_topics(settings: Settings, of_kmeans: bool) -> tuple[Settings, "Topics"]:
+    from topologies.kmeans_topics import KMeansTopics
+    from topologies.topics import Topics
+
+    return settings, (KMeansTopics if of_kmeans else Topics).of(settings.model, settings)
