@@ -9,6 +9,7 @@ from streams.arrays import Floats
 from streams.cache import ArrayCache
 from streams.events.kmeans import PointBlock
 from streams.kmeans.chunks import Chunks
+from streams.kmeans.nearest import read_only
 from streams.trees.sequence import repeated_items
 
 
@@ -25,7 +26,7 @@ class KeptPoints:
         self._cache, self._phase = cache, phase_of(partition)
         self._place = (partition, partitions)
         self._chunks = Chunks(width)
-        self._ones = np.ones(self._chunks.most_rows)
+        self._ones = read_only(np.ones(self._chunks.most_rows))
         # The chunk that is filling up is not in the cache yet.
         self._values, self._weights = np.empty((len(self._ones), width)), np.empty(len(self._ones))
         self._open = self._chunks.first_own(keep_from, *self._place)

@@ -89,6 +89,8 @@ class Finder:
 
 def read_only(array: Floats) -> Floats:
     """As mapped files are. numba would compile a kernel once for each kind."""
+    if not array.flags.writeable and array.flags.c_contiguous:
+        return array
     view = np.ascontiguousarray(array, np.float64).view()
     view.flags.writeable = False
     return view
