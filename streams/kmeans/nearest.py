@@ -114,31 +114,42 @@ def _assign(
     squares: Floats,
     sums: Floats,
 ) -> None:
-    centroids, doubtful = guide.centroids, guide.doubtful
+    doubtful, width = guide.doubtful, points.shape[1]
     for start in range(0, len(points), len(doubtful)):
-        tile = range(np.uint64(start), np.uint64(min(start + len(doubtful), len(points))))
-        for row in tile:
-            cluster = clusters[row]
-            squares[row] = square = squared_distance(points, row, centroids, cluster, guide.scale)
-            lower[row] = bound = lower[row] - guide.drift[cluster]
-            bound = max(bound, guide.reach[cluster])
-            doubtful[row - np.uint64(start)] = square >= bound * bound
-        # A loop of its own: above, each store's address would have to wait for a distance.
+        first_row, end = np.uint64(start), np.uint64(min(start + len(doubtful), len(points)))
+        # The same call each time, but in the first two the compiler knows the width.
+        if width == 2:
+            _measure(points, first_row, end, guide, clusters, squares)
+        elif width == 3:
+            _measure(points, first_row, end, guide, clusters, squares)
+        else:
+            _measure(points, first_row, end, guide, clusters, squares)
         doubts = 0
-        for row in tile:
-            is_doubtful, doubtful[np.uint64(doubts)] = doubtful[row - np.uint64(start)], row
-            doubts += is_doubtful
+        for row in range(first_row, end):
+            lower[row] = bound = lower[row] - guide.drift[clusters[row]]
+            bound = max(bound, guide.reach[clusters[row]])
+            doubtful[np.uint64(doubts)] = row
+            doubts += squares[row] >= bound * bound
         for first in range(0, doubts, GROUP):
             count = min(GROUP, doubts - first)
             estimate(points, doubtful, first, count, screen)
             for lane in range(count):
                 doubt = np.uint64(doubtful[first + lane])
                 _settle(points, doubt, lane, guide, screen, clusters, lower, squares)
-        if len(sums):
-            for row in tile:
-                for column in range(0, points.shape[1], DOUBLES):
-                    prefetch(points, row + np.uint64(len(doubtful)), column)
-                _add_point(points, row, weights[row], centroids, clusters[row], squares[row], sums)
+        if len(sums) and width == 2:
+            _add_up(points, first_row, end, weights, guide, clusters, squares, sums)
+        elif len(sums) and width == 3:
+            _add_up(points, first_row, end, weights, guide, clusters, squares, sums)
+        elif len(sums):
+            _add_up(points, first_row, end, weights, guide, clusters, squares, sums)
+
+
+@inlined
+def _measure(
+    points: Floats, start: Index, end: Index, guide: _Guide, clusters: UInt16s, squares: Floats
+) -> None:
+    for row in range(start, end):
+        squares[row] = squared_distance(points, row, guide.centroids, clusters[row], guide.scale)
 
 
 @inlined
@@ -174,23 +185,28 @@ def _settle(
 
 
 @inlined
-def _add_point(
+def _add_up(
     points: Floats,
-    row: Index,
-    weight: float,
-    centroids: Floats,
-    cluster: Index,
-    square: float,
+    start: Index,
+    end: Index,
+    weights: Floats,
+    guide: _Guide,
+    clusters: UInt16s,
+    squares: Floats,
     sums: Floats,
 ) -> None:
-    width = points.shape[1]
-    whole, weights = width - width % DOUBLES, spread_line(weight)
-    for column in range(0, whole, DOUBLES):
-        gaps = load_line(points, row, column) - load_line(centroids, cluster, column)
-        store(sums, cluster, column, load_line(sums, cluster, column) + gaps * weights)
-    for at in range(np.uint64(whole), np.uint64(width)):
-        sums[cluster, at] += (points[row, at] - centroids[cluster, at]) * weight
-    end = sums.shape[1]
-    sums[cluster, np.uint64(end + WEIGHT)] += weight
-    sums[cluster, np.uint64(end + SIZE)] += 1.0
-    sums[cluster, np.uint64(end + LOSS)] += weight * square
+    """It also starts to fetch the next tile."""
+    centroids, width, ahead = guide.centroids, points.shape[1], np.uint64(len(guide.doubtful))
+    whole, last = width - width % DOUBLES, width - WEIGHT
+    for row in range(start, end):
+        cluster, weight = clusters[row], weights[row]
+        for column in range(0, whole, DOUBLES):
+            prefetch(points, row + ahead, column)
+            gaps = load_line(points, row, column) - load_line(centroids, cluster, column)
+            added = load_line(sums, cluster, column) + gaps * spread_line(weight)
+            store(sums, cluster, column, added)
+        for at in range(np.uint64(whole), np.uint64(width)):
+            sums[cluster, at] += (points[row, at] - centroids[cluster, at]) * weight
+        sums[cluster, np.uint64(last + WEIGHT)] += weight
+        sums[cluster, np.uint64(last + SIZE)] += 1.0
+        sums[cluster, np.uint64(last + LOSS)] += weight * squares[row]
