@@ -1,5 +1,6 @@
 """Rows on their way to the aggregator. Nothing in a block depends on any earlier block."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Annotated, Any, NamedTuple
 
@@ -75,6 +76,11 @@ class RowBlock(NamedTuple):
         cells = slice(self.row_starts[start], self.row_starts[stop])
         row_starts = self.row_starts[start : stop + 1] - cells.start
         return self._part(slice(start, stop), self.ids[start:stop], row_starts, cells)
+
+    def batches(self, size: int) -> Iterator["RowBlock"]:
+        """Its rows, cut at every offset that is a multiple of `size`."""
+        for start in range(-(int(self.offsets[0]) % size), self.rows, size):
+            yield self.cut(max(start, 0), start + size)
 
     def take(self, rows: Int64s) -> "RowBlock":
         """Some rows in any order. The caller sets offsets that go up."""

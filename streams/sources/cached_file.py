@@ -61,8 +61,7 @@ class CachedRowFile:
     def blocks(self, batch_size: int) -> Iterator[RowBlock]:
         """The very blocks of `RowFile.blocks`. They are stored uncut, to suit any `batch_size`."""
         for block in self._parsed(self._file, []) if self._file else self._replayed():
-            for start in range(-(int(block.offsets[0]) % batch_size), block.rows, batch_size):
-                yield block.cut(max(start, 0), start + batch_size)
+            yield from block.batches(batch_size)
 
     def _find_entry(self) -> None:
         self._state = state_of(self._reading)

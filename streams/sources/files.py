@@ -68,8 +68,7 @@ class RowFile:
         dates = FileDates(self._reading.name, self._reading.learner)
         with self._open_files:
             for block in dates.settled(self.blocks_as_read()):
-                for start in range(-(int(block.offsets[0]) % batch_size), block.rows, batch_size):
-                    yield block.cut(max(start, 0), start + batch_size)
+                yield from block.batches(batch_size)
 
     def blocks_as_read(self) -> Iterator[RowBlock]:
         """They have any number of rows but 0, and dates are as the file spells them."""

@@ -36,6 +36,8 @@ def print_topics(settings: Settings, topics: Topics, principal: str | None, as_j
         print(json.dumps({"topics": listing, "principal": principal, "acls": acl_listing}))
     else:
         print(f'# The topics and ACLs of model "{settings.model}", with {shares} {topics.shares}.')
+        if not isinstance(topics, KMeansTopics):
+            print("# These are the trees'. For the k-means service, add --kmeans.")
         print("\n".join(_script(settings, specs, acls, principal)))
 
 
