@@ -43,7 +43,7 @@ class IngestRole:
         self._merger = self._new_merger()
         self._elsewhere: dict[TP, int | None] = {}  # the next timestamp of other workers' sources
         self._missing_topics: list[str] = []
-        self._looked_at = self._logged_at = 0.0
+        self._looked_at = self._heard_at = self._logged_at = 0.0
         self._tombstones_logged = self._doubts_logged = 0
 
     async def check_registry(self) -> None:
@@ -88,6 +88,7 @@ class IngestRole:
                 notes = await asyncio.wait_for(self._consumer.notes(set(self._elsewhere)), 1)
                 times = {each: note.partition(" ")[2] for each, note in notes.items()}
                 self._elsewhere |= {each: int(ms) if ms else None for each, ms in times.items()}
+                self._heard_at = now
         await self._release()
         self._log_news(now)
 
@@ -131,13 +132,15 @@ class IngestRole:
 
     async def _release(self) -> None:
         while True:
-            elsewhere = {self._source(each): time_ms for each, time_ms in self._elsewhere.items()}
             now_ms = int(1_000 * time.time())
-            sources, records = self._merger.release(self._behind(), elsewhere, now_ms)
+            sources, records = self._merger.release(self._behind(), self._times_elsewhere(), now_ms)
             if not records:
                 return
             for encoded in self._ingest.on_records(sources, records):
                 await self.outbox.send(self._topics.sequenced, 0, encoded)
+
+    def _times_elsewhere(self) -> dict[int, int | None]:
+        return {self._source(each): time_ms for each, time_ms in self._elsewhere.items()}
 
     def _behind(self) -> list[int]:
         offsets = self.next_offsets.items()

@@ -1,14 +1,20 @@
 """The JSON events of the k-means service. `schemas/` is generated from these."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
 from streams.events.public import Features, Id
-from streams.kmeans.settings import RunSettings
+from streams.kmeans.settings import MAX_WINDOW, RunSettings
 from streams.limits import MAX_CLUSTERS, MAX_MAGNITUDE, MAX_WEIGHT
 
 Coordinate = Annotated[float, Field(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
+
+
+def is_automatic(run: str | None) -> bool:
+    """Whether this is the id of a run that `run_every` starts."""
+    return bool(run and re.fullmatch(r"at-[0-9]+", run))
 
 
 class Point(BaseModel):
@@ -32,7 +38,9 @@ class Request(RunSettings):
         coerce_numbers_to_str=True,
         description="The run's id. Without it a run gets one, and a cancel ends the current run.",
     )
-    window: int | None = Field(default=None, ge=1, description="How many of the latest points.")
+    window: int | None = Field(
+        default=None, ge=1, le=MAX_WINDOW, description="How many of the latest points."
+    )
     warm_start: bool = Field(default=True, description="Start from the current centroids.")
     centroids: list[list[Coordinate]] | None = Field(
         default=None, min_length=1, max_length=MAX_CLUSTERS, description="Start from these instead."
@@ -44,6 +52,12 @@ class Request(RunSettings):
             raise ValueError("the centroids are not all of one length")
         if self.centroids and self.k not in (None, len(self.centroids)):
             raise ValueError(f"k is {self.k}, but there are {len(self.centroids)} centroids")
+        return self
+
+    @model_validator(mode="after")
+    def _id_is_free(self) -> Self:
+        if self.action == "run" and is_automatic(self.id):
+            raise ValueError("ids of the form at-N are for the runs that run_every starts")
         return self
 
 

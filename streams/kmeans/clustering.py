@@ -14,6 +14,7 @@ from streams.kmeans.nearest import Bounds, Finder
 from streams.state import State
 
 _ARRAYS = ("centroids", "scale", "sizes", "weights")
+_MOST_MATCHINGS = 16
 
 
 @dataclass(frozen=True)
@@ -67,13 +68,22 @@ def assignment_events(
 
 
 def renumbered_like(found: Clustering, earlier: Floats) -> Clustering:
-    """Give clusters the ids of the earlier ones that they are closest to, as far as k allows."""
-    from scipy.optimize import linear_sum_assignment  # It takes half a second to import.
-    from scipy.spatial.distance import cdist
+    """An earlier id goes to the closest of the clusters that have it as their nearest.
 
-    count, origin = len(found.centroids), found.centroids[0]
-    old, new = ((each - origin) * found.scale for each in (earlier[:count], found.centroids))
-    _, matched = linear_sum_assignment(cdist(old, new, "sqeuclidean"))
-    order = np.concatenate([matched, np.setdiff1d(np.arange(count), matched)])
+    Those that lose try again among the rest. A least total distance would instead let one cluster
+    that has gone far shift the ids of all that have stayed.
+    """
+    count = len(found.centroids)
+    ids, free = np.full(count, -1), np.arange(len(earlier))
+    for _ in range(_MOST_MATCHINGS):
+        if not (len(waiting := np.flatnonzero(ids < 0)) and len(free)):
+            break
+        nearest = Bounds.unknown(len(waiting))
+        squares = Finder(earlier[free], found.scale).find(found.centroids[waiting], nearest)
+        closest_first = squares.argsort(kind="stable")
+        taken, winners = np.unique(nearest.clusters[closest_first], return_index=True)
+        ids[waiting[closest_first[winners]]], free = free[taken], np.delete(free, taken)
+    ids[(ids < 0) | (ids >= count)] = np.setdiff1d(np.arange(count), ids)
+    order = ids.argsort()
     centroids, sizes, weights = found.centroids[order], found.sizes[order], found.weights[order]
     return replace(found, centroids=centroids, sizes=sizes, weights=weights)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from streams.arrays import Floats
 from streams.errors import UnusableRecordError, quoted
 from streams.events.kmeans import Answer, Command, NewSettings, PointBlock, Question
-from streams.events.kmeans_public import Request, RunEvent
+from streams.events.kmeans_public import Request, RunEvent, is_automatic
 from streams.events.public import DeadLetter, Id
 from streams.events.rows import RejectedRecord, RowBlock
 from streams.kmeans.chunks import Chunks
@@ -73,7 +73,8 @@ class Controller:
             yield from self.runs.cancel(request.id)
             return
         run, kept = request.id or f"at-{self.points}", self._settings.window
-        self._ids = [*self._ids[1 - _IDS_REMEMBERED :], run]
+        if request.id:
+            self._ids = [*self._ids[1 - _IDS_REMEMBERED :], run]
         if (window := request.window or kept) > kept:
             reason = f"Only the last {kept:,} points are kept. RIPARIAN_WINDOW sets how many."
             yield self.runs.refuse(run, reason)
@@ -106,6 +107,7 @@ class Controller:
     def _on_command(self, command: Command) -> Iterator[Output]:
         request = Request(**command.request)
         is_known = request.id in self._ids or any(request.id == o.id for o in self.runs.orders)
+        is_known |= is_automatic(request.id)
         if request.id is None or is_known == (request.action == "cancel"):
             yield from self.on_request(request)
             return

@@ -80,15 +80,22 @@ def _checked_request(value: bytes, spare_id: str) -> dict[str, Any]:
 
 
 class _PointReader(RecordReader):
+    # A null that was dropped from the first point would leave its column out for good.
+    _reads_labels, _keeps_nulls = False, True
+
     def __init__(self, fields: FieldSettings, columns: tuple[str, ...]) -> None:
         super().__init__(fields, fields.is_flat, is_regression=False)
         self._columns = columns
+        named = (fields.id_field, fields.target, fields.weight_field) if fields.is_flat else ()
+        self._named_fields = list(filter(None, named))
         self._chosen_among = lru_cache(16)(self._choose)
 
     def row_of(self, event: dict[str, Any], json_bytes: int, is_label: bool = False) -> Row:
         kind, id_, features, _, weight = super().row_of(event, json_bytes)
         if kind != INSTANCE:
             return NO_ROW
+        for name in self._named_fields:  # One that is taken out of an array leaves a null.
+            features.pop(name, None)
         if self._columns:
             features = {name: features[name] for name in self._chosen_among(tuple(features))}
         try:

@@ -118,7 +118,7 @@ def _assign(
     for start in range(0, len(points), len(doubtful)):
         first_row, end = np.uint64(start), np.uint64(min(start + len(doubtful), len(points)))
         # The same call each time, but in the first two the compiler knows the width.
-        if width == 2:
+        if width == 2:  # noqa: SIM114
             _measure(points, first_row, end, guide, clusters, squares)
         elif width == 3:
             _measure(points, first_row, end, guide, clusters, squares)
@@ -136,9 +136,9 @@ def _assign(
             for lane in range(count):
                 doubt = np.uint64(doubtful[first + lane])
                 _settle(points, doubt, lane, guide, screen, clusters, lower, squares)
-        if len(sums) and width == 2:
+        if len(sums) and width == 2:  # noqa: SIM114
             _add_up(points, first_row, end, weights, guide, clusters, squares, sums)
-        elif len(sums) and width == 3:
+        elif len(sums) and width == 3:  # noqa: SIM114
             _add_up(points, first_row, end, weights, guide, clusters, squares, sums)
         elif len(sums):
             _add_up(points, first_row, end, weights, guide, clusters, squares, sums)

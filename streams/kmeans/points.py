@@ -33,15 +33,16 @@ def points_in(
     block: RowBlock, columns: list[str], topic: str
 ) -> tuple[list[Id], Floats, Floats | None, list[RejectedRecord]]:
     """The ids, values and weights of the rows that have just these columns, and the other rows."""
-    table = table_of(block, {name: place for place, name in enumerate(columns)})
-    cells = np.diff(block.row_starts)
-    fits = (cells > 0) & (cells == len(columns)) & ~np.isnan(table).any(axis=1)
+    places, cells = {name: at for at, name in enumerate(columns)}, np.diff(block.row_starts)
+    is_foreign = np.array([name not in places for name in block.names], np.bool_)
+    foreign_before = np.append(0, is_foreign[block.cell_feature].cumsum())[block.row_starts]
+    fits = (cells > 0) & (cells == len(columns)) & (np.diff(foreign_before) == 0)
     if fits.all():
-        return block.ids, table, block.weights, []
+        return block.ids, table_of(block, places), block.weights, []
     others = (block.cut(row, row + 1) for row in np.flatnonzero(~fits & (cells > 0)).tolist())
     misfits = [rejected_row(row, [topic], _misfit(row, columns)) for row in others]
     kept = block.take(np.flatnonzero(fits))
-    return kept.ids, table[fits], kept.weights, misfits
+    return kept.ids, table_of(kept, places), kept.weights, misfits
 
 
 def _misfit(row: RowBlock, columns: list[str]) -> UnusableRecordError:

@@ -129,6 +129,8 @@ class Run:
     def _on_round(self, task: Round, sums: Floats) -> Progress:
         _check_weight(sums[:, WEIGHT])
         before, self._loss = self._loss, math.fsum(sums[:, LOSS])
+        if not math.isfinite(self._loss):
+            raise RunError("The centroids are too far from the points for a loss to be computed.")
         progress = Progress(self._restart, self._round, self._loss)
         empty = self._k - int(np.count_nonzero(sums[:, WEIGHT]))
         if empty and self._loss == 0:

@@ -16,13 +16,20 @@ from streams.kmeans.nearest import LOSS, Bounds, Finder, means_of, read_only
 from streams.trees.draws import mix, uniform_of
 
 _POINTS_PER_CLUSTER, _FEWEST_PER_CLUSTER, _FEWEST_POINTS = 256, 8, 4_096
-_CELLS_PER_PASS = 500_000_000  # points x clusters x columns
+_MOST_SAMPLE_CELLS = 4_000_000
+# A distance costs about as much as 16 more columns, however few it has.
+_WORK_PER_PASS, _WORK_PER_DISTANCE = 500_000_000, 16
 _MOST_SWAPS, _MOST_ROUNDS, _TOLERANCE = 24, 20, 1e-4
 
 
 def sample_size(k: int, width: int) -> int:
     wanted = max(_FEWEST_POINTS, _POINTS_PER_CLUSTER * k)
-    return max(_FEWEST_PER_CLUSTER * k, min(wanted, _CELLS_PER_PASS // (k * width)))
+    affordable = min(_affordable_points(k, width), _MOST_SAMPLE_CELLS // width)
+    return max(_FEWEST_PER_CLUSTER * k, min(wanted, affordable))
+
+
+def _affordable_points(k: int, width: int) -> int:
+    return _WORK_PER_PASS // (k * (width + _WORK_PER_DISTANCE))
 
 
 def uniforms(seed: int, stream: int, first: int, count: int) -> Floats:
@@ -45,8 +52,9 @@ class Seeder:
 
     def searched(self, k: int) -> Floats:
         centroids, loss = self._settled(self.greedy(k))
-        count = max(3, k // 10)
-        for _ in range(_MOST_SWAPS if k > 1 else 0):
+        count, (points, width) = max(3, k // 10), self._points.shape
+        swaps = min(_MOST_SWAPS, _MOST_SWAPS * _affordable_points(k, width) // points)
+        for _ in range(swaps if k > 1 else 0):
             if not (count and loss):
                 break
             crowded, _ = self._settled(self._extended(centroids, min(count, k)))

@@ -31,7 +31,11 @@ def too_large_a_row() -> UnusableRecordError:
     )
 
 
-def flattened(values: dict[str, Any] | list[Any], is_ignored: IsIgnored | None = None) -> Features:
+def flattened(
+    values: dict[str, Any] | list[Any],
+    is_ignored: IsIgnored | None = None,
+    keeps_nulls: bool = False,
+) -> Features:
     """What is ignored counts towards no limit."""
     features: Features = {}
     level, characters = [("", values)], 0
@@ -43,7 +47,7 @@ def flattened(values: dict[str, Any] | list[Any], is_ignored: IsIgnored | None =
                 # A long name above a long array would otherwise be copied thousands of times.
                 if (characters := characters + len(name)) > 4 * MAX_ROW_BYTES:
                     raise too_large_a_row()
-                if value is None or (is_ignored and is_ignored(name)):
+                if (value is None and not keeps_nulls) or (is_ignored and is_ignored(name)):
                     continue
                 if type(value) not in SCALARS:
                     below.append((f"{name}.", value))

@@ -50,7 +50,9 @@ def parse_object(record: bytes | str) -> dict[str, Any]:
     return parsed
 
 
-def checked_features(features: object, is_ignored: IsIgnored | None = None) -> Features:
+def checked_features(
+    features: object, is_ignored: IsIgnored | None = None, keeps_nulls: bool = False
+) -> Features:
     """Flat ones. They are the same object if nothing had to change."""
     if type(features) is dict and SCALARS.issuperset(map(type, features.values())):
         if is_ignored:
@@ -58,7 +60,7 @@ def checked_features(features: object, is_ignored: IsIgnored | None = None) -> F
         if len(features) <= MAX_FEATURES:
             return features
     if type(features) is dict or type(features) is list:
-        return flattened(features, is_ignored)
+        return flattened(features, is_ignored, keeps_nulls)
     if features is None:
         raise UnusableRecordError(
             'no "features" field. For flat events, name their fields with the settings target and '

@@ -28,6 +28,8 @@ _RECORDS_TO_DOUBT = 100
 
 
 class RecordReader:
+    _reads_labels, _keeps_nulls = True, False
+
     def __init__(self, fields: FieldSettings, is_flat: bool, is_regression: bool) -> None:
         """A flat record's features are all the fields that `fields` does not name."""
         self._fields, self._is_flat, self._is_regression = fields, is_flat, is_regression
@@ -58,10 +60,12 @@ class RecordReader:
             if change == UPDATE and given is not None:
                 given = {}
 
-        features = {} if is_late and given is None else checked_features(given, self._is_ignored)
+        features: Features = {}
+        if not (is_late and given is None):
+            features = checked_features(given, self._is_ignored, self._keeps_nulls)
         if features is not given or json_bytes > _SURE_TO_FIT_BYTES:
             _check_size(features)
-        label = checked_label(label, self._is_regression)
+        label = checked_label(label, self._is_regression) if self._reads_labels else None
         weight = 1.0 if weight is None or change == UPDATE else checked_weight(weight)
         id_ = None if id_ is None else checked_id(id_)
         if not is_late:

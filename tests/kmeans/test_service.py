@@ -10,7 +10,7 @@ import pytest
 from streams.errors import BrokenLogError
 from streams.events.codec import FORMAT_VERSION, decode, encode
 from streams.events.kmeans import Answer, NewSettings
-from streams.events.kmeans_public import Assignment
+from streams.events.kmeans_public import Assignment, Request
 from streams.limits import MAX_BLOCK_BYTES, MAX_QUEUED_RUNS
 from streams.sources.settings import FieldSettings
 from tests.support.data import ROOT
@@ -73,6 +73,37 @@ def test_cluster_ids_stay_as_the_clusters_drift(asked):
     before, after = (np.array(each["centroids"]) for each in service.events("finished"))
     assert len(after) == asked.get("k", 4)
     np.testing.assert_allclose(after[:4], before + 2, atol=1.5)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([0, 100, 200], [300, 100, 200]),
+        ([0, 100, 200, 300], [300, 100, 200]),
+        ([0, 100, 200], [1, 101, 201, 30]),
+        ([0, 100, 200], [-10, 20, 190]),
+    ],
+)
+def test_a_cluster_that_comes_or_goes_leaves_the_others_their_ids(before, after):
+    service = Service().send(point_events(np.c_[before])).request(centroids=np.c_[before].tolist())
+    service.send(point_events(np.c_[sorted(after)]))
+    service.request(k=len(after), window=len(after), warm_start=False).settle()
+    assert service.events("finished")[1]["centroids"] == np.c_[after].tolist()
+
+
+def test_automatic_runs_do_not_make_a_request_run_twice():
+    service = Service(1, k=1, run_every=1, window=1).send(point_events(POINTS[:1])).request(id="a")
+    for event in point_events(POINTS):
+        service.send([event]).settle()
+    service.request(id="a").request(action="cancel", id="at-1").settle()
+    assert service.story().count(("a", "finished")) == 1
+    assert ["an earlier run" in each["reason"] for each in service.events(topic="dead")] == [True]
+
+
+def test_a_loss_that_overflows_fails_the_run():
+    service = Service().send([{"features": [x], "weight": 1e12} for x in (-1e-49, 1e-49)])
+    service.request(centroids=[[1e100]], standardize=True).settle()
+    assert "too far from the points" in service.events("failed")[0]["reason"]
 
 
 def test_a_cancelled_run_leaves_the_centroids_and_lets_the_next_start():
@@ -147,6 +178,28 @@ def test_a_bad_point_is_one_dead_letter_and_loses_no_other(event, reason):
     assert (letter["topic"], letter["offset"]) == ("m.points", 2) and reason in letter["reason"]
 
 
+@pytest.mark.parametrize(
+    ("holed", "whole"),
+    [
+        ([1, None, 3], [1, 2, 3]),
+        ({"a": None, "at": {"x": 1, "y": 2}}, {"a": 0, "at": {"x": 1, "y": 2}}),
+        ({"a": 0, "at": {"x": 1, "y": None}}, {"a": 0, "at": {"x": 1, "y": 2}}),
+    ],
+)
+def test_a_null_in_the_first_point_costs_no_column(holed, whole):
+    service = Service().send([{"features": holed}, {"features": whole}]).request(k=1).settle()
+    assert len(service.events("finished")[0]["columns"]) == 3
+    [letter] = service.events(topic="dead")
+    assert letter["offset"] == 0 and "is missing" in letter["reason"]
+
+
+def test_labels_and_named_fields_are_no_part_of_a_point():
+    plain = Service().send([{"features": [5], "label": [1, 2]}])
+    flat = Service(fields=FieldSettings(id_field="row.0", target="tag"))
+    for service in (plain, flat.send([{"row": ["a", 5], "tag": {"x": 1}}])):
+        assert service.request(k=1).settle().events("finished")[0]["centroids"] == [[5]]
+
+
 def test_flat_records_are_clustered_by_the_chosen_columns():
     service = Service(fields=FieldSettings(id_field="order"), columns=("at", "price"))
     order = {"order": 1, "note": "hi", "price": 4, "at": {"lat": 1, "lon": 2}}
@@ -165,6 +218,8 @@ def test_flat_records_are_clustered_by_the_chosen_columns():
     ("asked", "reason"),
     [
         ({"k": 0}, "'k': Input should be greater"),
+        *[({name: 10**23}, f"'{name}'") for name in Request.model_fields if name != "id"],
+        ({"id": "at-20"}, "the runs that run_every starts"),
         ({"clusters": 3}, "'clusters': a request's fields are"),
         ({"action": "stop"}, "'run' or 'cancel'"),
         ({"centroids": [[1, 2], [3]]}, "not all of one length"),
