@@ -33,7 +33,7 @@ class Controller:
     def __init__(self, settings: ControllerSettings, partitions: int, topic: str = "") -> None:
         """`topic` is that of the points, for dead letters."""
         self._settings, self._partitions, self._topic = settings, partitions, topic
-        self.runs = Runs(partitions)
+        self.runs = Runs(partitions, lambda: self._dead_letters)
         self.points = self._kept_from = self._dead_letters = 0
         self._is_run_due = False
         self._ids: list[str] = []

@@ -34,6 +34,10 @@ class RunError(RiparianError):
     """These points cannot be clustered as asked."""
 
 
+class TooFewPointsError(RunError):
+    pass
+
+
 class Progress(NamedTuple):
     restart: int
     round: int
@@ -205,9 +209,9 @@ def _checked_k(k: int | None, points: int, width: int) -> int:
 
 def _too_few(k: int, count: int, what: str) -> RunError:
     if count == 0:
-        return RunError("There are no points yet.")
+        return TooFewPointsError("There are no points yet.")
     there_are = f"is only 1 {what}" if count == 1 else f"are only {count:,} {what}s"
-    return RunError(f"k is {k:,}, but there {there_are}. Choose a smaller k.")
+    return TooFewPointsError(f"k is {k:,}, but there {there_are}. Choose a smaller k.")
 
 
 def _check_weight(weights: Floats) -> None:

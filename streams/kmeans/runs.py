@@ -1,6 +1,6 @@
 """The runs that have been asked for. They take their turn, one at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from streams.events.kmeans import Answer, Question
 from streams.events.kmeans_public import Request, RunEvent
 from streams.kmeans.clustering import Clustering, renumbered_like
 from streams.kmeans.poll import Poll
-from streams.kmeans.run import Run, RunError
+from streams.kmeans.run import Run, RunError, TooFewPointsError
 from streams.kmeans.run_events import RunEvents
 from streams.limits import MAX_QUEUED_RUNS
 from streams.state import State
@@ -30,7 +30,8 @@ class Order(NamedTuple):
 
 
 class Runs:
-    def __init__(self, partitions: int) -> None:
+    def __init__(self, partitions: int, dead_letters: Callable[[], int]) -> None:
+        self._dead_letters = dead_letters
         self.poll = Poll(partitions)
         self.orders: list[Order] = []  # the first is running
         self.columns: list[str] = []
@@ -68,7 +69,7 @@ class Runs:
         try:
             progress = self._run.on_replies(replies)
         except RunError as error:
-            yield self.refuse(order.id, str(error))
+            yield self._failed(order, error)
             yield from self._remove(0)
             return
         if progress:
@@ -105,6 +106,12 @@ class Runs:
             self._run = self._new_run(self.orders[0])
             self._run.resume(state.part("run"))
 
+    def _failed(self, order: Order, error: RunError) -> RunEvent:
+        reason = str(error)
+        if isinstance(error, TooFewPointsError) and (count := self._dead_letters()):
+            reason += f" Records refused: {count:,}. `riparian dead-letters --kmeans` says why."
+        return self.refuse(order.id, reason)
+
     def _remove(self, place: int) -> Outputs:
         del self.orders[place]
         if place == 0:
@@ -118,7 +125,7 @@ class Runs:
             try:
                 self._run = self._new_run(order)
             except RunError as error:
-                yield self.refuse(self.orders.pop(0).id, str(error))
+                yield self._failed(self.orders.pop(0), error)
             else:
                 yield self._events.next(order.id, "started", columns=self.columns, **order.window)
                 yield from self._ask()

@@ -1,5 +1,7 @@
 """Which columns of a file are the coordinates of its points."""
 
+import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -18,6 +20,7 @@ _NAMES_SHOWN = 10
 _OPTION_OF_NAME = {"id": "id", "index": "id"} | dict.fromkeys(
     ("label", "class", "target", "cluster"), "target"
 )
+_ENDS_IN_ID = re.compile(r"(?:[_ .-][iI][dD]|[a-z]I[dD])$").search
 
 
 class Coordinates:
@@ -96,10 +99,10 @@ class Coordinates:
                 "and only numbers are clustered. Such columns are left out."
             )
         for name in () if self._wanted else self.names:
-            if option := _OPTION_OF_NAME.get(name.lower()):
+            if option := ("id" if _ENDS_IN_ID(name) else _OPTION_OF_NAME.get(name.lower())):
                 yield (
                     f'Column "{name}" of {self._reading.name} is taken for a coordinate. '
-                    f"If it is none, pass --{option} {name}."
+                    f"If it is none, pass --{option} {shlex.quote(name)}."
                 )
 
     def _is_categorical(self, name: str) -> bool:

@@ -160,7 +160,8 @@ class CsvFile(Reader):
         if fault > 0:
             others = f"the header on line {self._layout.header_line} has"
             problem = (
-                f"{fault} cells, where {others if self._layout.has_header else 'other rows have'} "
+                f"{fault} cell{'s' * (fault != 1)}, where "
+                f"{others if self._layout.has_header else 'other rows have'} "
                 f"{len(self._columns)}: {text[:80]!r}."
             )
             if self._reading.as_points:

@@ -43,7 +43,8 @@ def find_point_layout(reading: Reading, text: TextChunks) -> Layout:
     separator, rows = best_table(reading, sample)
     if separator == " ":  # There a comment's words would pass for cells.
         rows = [
-            Row(row.line, [" ".join(row.cells)]) if row.cells[0] == "#" else row for row in rows
+            Row(row.line, [" ".join(row.cells)]) if is_comment(f"{row.cells[0]} ") else row
+            for row in rows
         ]
 
     if reading.header_line:
@@ -63,6 +64,8 @@ def _layout(reading: Reading, sample: Sample, separator: str, rows: list[Row]) -
     above, points = rows[:start], rows[start:]
     width = Counter(len(row.cells) for row in points).most_common(1)[0][0]
     if header := _header(reading, sample, above, points, width):
+        first, *others = header.cells  # numpy puts its header in a comment.
+        header = header._replace(cells=[first.removeprefix("# "), *others])
         layout = layout_of(reading, separator, header, rows)
         if layout.has_index or not _numbers(header):
             return layout

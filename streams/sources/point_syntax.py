@@ -28,8 +28,8 @@ class Syntax(NamedTuple):
 
 
 def is_comment(text: str) -> bool:
-    """As numpy writes one. `#1` and `#N/A` are values."""
-    return text.startswith("# ")
+    """As numpy and ELKI write them. `#1` and `#N/A` are values."""
+    return text.startswith(("# ", "## "))
 
 
 def syntax_of(reading: Reading, sample: Sample) -> Syntax:

@@ -75,6 +75,7 @@ def test_a_terminal_gets_a_progress_bar():
         ("evaluate rows.csv --preset forest", "--preset is not valid"),
         ("evaluate rows.csv --encoding morse", "not a known text encoding"),
         ("evaluate rows.csv --predictions rows.csv", "would overwrite rows.csv"),
+        ("evaluate rows.csv --predictions out.parquet", "cannot end in .parquet"),
         ("evaluate rows.csv --predictions absent/out", "cannot be written"),
         ("produce rows.csv --rate 0", "--rate must be above 0"),
         ("train", "No such command"),

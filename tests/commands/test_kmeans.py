@@ -130,6 +130,7 @@ def test_the_round_limit_gets_a_warning():
         ("-k 2 --assignments ./points", "--assignments would overwrite points"),
         ("-k 2 --plot points", "--plot would overwrite points"),
         ("-k 2 --plot a.png --assignments a.png", "would overwrite a.png"),
+        ("-k 2 --assignments a.csv.gz", "cannot end in .gz"),
         ("-k 2 --plot a.txt", "End its name in .png"),
         ("-k 9 --plot absent/a.png", "absent/a.png cannot be written"),
         ("-k 5 --assignments old --plot new.png", "distinct"),

@@ -128,6 +128,7 @@ def test_late_labels_and_shuffling_show_a_score_that_comes_from_runs():
         ("predict absent rest.csv", "The model absent cannot be read"),
         ("predict MODEL other.csv", "has none of the model's columns"),
         ("predict MODEL rest.csv --output MODEL", "--output would overwrite"),
+        ("predict MODEL rest.csv --output out.jsonl.GZ", "cannot end in .GZ"),
         ("explain MODEL --member 10", "numbered 0 to 9"),
     ],
 )

@@ -92,6 +92,8 @@ def test_a_user_runs_the_service_with_the_commands_beside_trees_of_the_same_name
     assigned = json.loads(output_of("tail", "--kmeans", "--limit", 1, **own))
     assert assigned["cluster"] == squares_to(np.zeros((1, 2)), served["centroids"]).argmin()
     assert "lacks the column '1'" in output_of("dead-letters", "--kmeans", **own)
+    workers[0].wait_until(lambda: any("Dead letter 1: it lacks" in each.log for each in workers))
+    assert json.loads(output_of("tail", "--runs", "--limit", 1, **own))["kind"] == "started"
     assert "only 3 points" in error_of("kmeans-run", "--window", 3, **own)
     trees.wait_for_log("Reading")
 

@@ -100,6 +100,13 @@ def test_automatic_runs_do_not_make_a_request_run_twice():
     assert ["an earlier run" in each["reason"] for each in service.events(topic="dead")] == [True]
 
 
+def test_a_run_with_too_few_points_mentions_those_that_were_refused():
+    service = Service().send([{"features": {"test": 1}}, *point_events(POINTS[:30])])
+    [failed] = service.request(k=3).settle().events("failed")
+    assert "only 1 point" in failed["reason"] and "Records refused: 30." in failed["reason"]
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_a_loss_that_overflows_fails_the_run():
     service = Service().send([{"features": [x], "weight": 1e12} for x in (-1e-49, 1e-49)])
     service.request(centroids=[[1e100]], standardize=True).settle()

@@ -245,6 +245,28 @@ def test_what_numpy_saves_comes_back_exactly(separator):
     assert np.array_equal(values_of(opened(gzip.compress(text.getvalue()), "p.txt.gz")), table)
 
 
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("# x,y\n1.5,2\n3,4.5\n", ["x", "y"]),
+        ("########\n## Cluster: Head\n## Size: 2\n########\n1.5 2\n3 4.5\n", ["0", "1"]),
+    ],
+)
+def test_comments_are_no_part_of_a_name(content, columns):
+    file = opened(content)
+    assert (file.columns, values_of(file).tolist()) == (columns, [[1.5, 2], [3, 4.5]])
+
+
+@pytest.mark.parametrize(
+    ("name", "is_id"),
+    [("CustomerID", True), ("user_id", True), ("orderId", True), ("PAID", False), ("grid", False)],
+)
+def test_a_coordinate_that_is_named_like_an_id_gets_a_warning(name, is_id):
+    file = opened(f"{name},x\n1,2.5\n2,3.5\n")
+    values_of(file)
+    assert [f"--id {name}." in warning for warning in file.warnings] == [True] * is_id
+
+
 @pytest.mark.parametrize(("name", "rows"), [("mouseData.csv", 490), ("mouseData_small.csv", 60)])
 def test_the_mouse(shared, name, rows):
     path = shared / "cases" / "kmeans" / name

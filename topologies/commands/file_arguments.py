@@ -27,6 +27,7 @@ from topologies.commands.file_options import (
     Weight,
     joined,
     reading_of,
+    refuse_other_format,
     refuse_overwriting,
     with_topics,
 )
@@ -121,6 +122,7 @@ def evaluate(
         date_order=date_order,
     )
     refuse_overwriting("--predictions", predictions, file, settings.start_from, save)
+    refuse_other_format("--predictions", predictions, "JSON Lines")
     refuse_overwriting("--save", save, file)
     from streams.trees.model_file import load_model
     from topologies.commands.evaluate import evaluate_file
@@ -170,6 +172,7 @@ def predict(
     """
     settings = settings_for_command(explain=explain, date_order=date_order)
     refuse_overwriting("--output", output, file, model)
+    refuse_other_format("--output", output, "JSON Lines")
     from streams.trees.model_file import load_model
     from topologies.commands.predict import predict_file
 

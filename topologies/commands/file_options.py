@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from streams.sources.reading import Reading
     from topologies.topics import Topics
 
+_BINARY_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip", ".parquet", ".xlsx", ".npy")
+
 File = Annotated[
     Path,
     Argument(
@@ -77,6 +79,14 @@ def refuse_overwriting(option: str, output: Path | None, *others: Path | None) -
     for other in others:
         if output and other and not output.is_char_device() and _are_one_file(output, other):
             raise RiparianError(f"{option} would overwrite {other}, which this command uses too.")
+
+
+def refuse_other_format(option: str, output: Path | None, written: str) -> None:
+    """A name that promises another format would mislead whatever reads the file."""
+    if output and output.suffix.lower() in _BINARY_SUFFIXES:
+        raise RiparianError(
+            f"{option} writes plain {written}, so its name cannot end in {output.suffix}."
+        )
 
 
 def _are_one_file(one: Path, other: Path) -> bool:

@@ -17,6 +17,7 @@ from topologies.commands.file_options import (
     Weight,
     joined,
     reading_of,
+    refuse_other_format,
     refuse_overwriting,
 )
 from topologies.commands.terminal import settings_for_command
@@ -104,6 +105,7 @@ def kmeans(
         raise RiparianError("Say how many clusters to find, as in -k 3.")
     source = Path("/dev/stdin") if file == Path("-") else file
     refuse_overwriting("--assignments", assignments, source, plot)
+    refuse_other_format("--assignments", assignments, "JSON Lines or CSV")
     refuse_overwriting("--plot", plot, source)
     from topologies.commands.cluster_report import for_people, to_json
     from topologies.commands.kmeans import cluster_file

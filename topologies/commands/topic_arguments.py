@@ -28,21 +28,22 @@ def tail(
     dead_letters: Annotated[
         bool, Option("--dead-letters", help="Print dead letters instead.")
     ] = False,
-    metrics: Annotated[
-        bool, Option("--metrics", "--runs", help="Print metrics, or k-means runs, instead.")
-    ] = False,
+    metrics: Annotated[bool, Option("--metrics", help="Print metrics instead.")] = False,
+    runs: Annotated[bool, Option("--runs", help="Print the k-means service's runs.")] = False,
     of_kmeans: OfKMeans = False,
 ) -> None:
     """Print a model's predictions or assignments as JSON lines, and wait for more.
 
     RIPARIAN_BROKER and RIPARIAN_MODEL say where. Ctrl-C stops it.
     """
-    if dead_letters and metrics:
-        raise RiparianError("--dead-letters and --metrics cannot go together.")
+    if dead_letters and (metrics or runs):
+        raise RiparianError(
+            f"--dead-letters and --{'runs' if runs else 'metrics'} cannot go together."
+        )
     from topologies.commands.tail import print_events
 
-    kind = "dead_letters" if dead_letters else "metrics" if metrics else "predictions"
-    print_events(*with_topics(settings_for_command(), of_kmeans), kind, new, limit)
+    kind = "dead_letters" if dead_letters else "metrics" if metrics or runs else "predictions"
+    print_events(*with_topics(settings_for_command(), of_kmeans or runs), kind, new, limit)
 
 
 def dead_letters(

@@ -24,6 +24,8 @@ from topologies.topics import Topics
 
 log = logging.getLogger("riparian")
 
+_DEAD_LETTER_LOG_SECONDS = 10
+
 
 class ControllerRole(SoleRole):
     first_settings: ControllerSettings  # is set before the worker joins
@@ -32,7 +34,7 @@ class ControllerRole(SoleRole):
         home, outputs = topics.home_of_aggregator(), topics.output_specs()
         super().__init__(connection, home, outputs, topics.writer, settings.snapshot_seconds)
         self._topics, self._settings = topics, settings
-        self._asked_at = self._logged_at = 0.0
+        self._asked_at = self._logged_at = self._quiet_until = 0.0
 
     async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
         assert self._checkpointer
@@ -88,6 +90,12 @@ class ControllerRole(SoleRole):
         offsets = list(self.next_offsets.values())
         self._checkpointer.save(self._controller.checkpoint(), offsets, self.outbox)
 
+    def _log_dead_letter(self, letter: DeadLetter) -> None:
+        now = time.monotonic()
+        if now >= self._quiet_until and not self._dead_letters.has_all_before(letter.seq + 1):
+            self._quiet_until = now + _DEAD_LETTER_LOG_SECONDS
+            log.warning("Dead letter %d: %s", letter.seq + 1, printable(letter.reason))
+
     async def _send(self, output: Output) -> None:
         if isinstance(output, PointBlock):
             await self.outbox.send(self._topics.slices, output.partition, encode(output))
@@ -99,6 +107,7 @@ class ControllerRole(SoleRole):
             value = output.model_dump_json(exclude_none=True).encode()
             await self._reports.write(output.seq, [output.run.encode()], [value])
         elif isinstance(output, DeadLetter):
+            self._log_dead_letter(output)
             await self._send_dead_letter(output)
         elif not self._row_outputs.has_all_before(output.first_seq + len(output.ids)):
             values = assignment_events(*output)
