@@ -4,9 +4,7 @@ import shutil
 import subprocess
 import sys
 
-import pytest
-
-from tests.support.cluster import instance_records
+from tests.support.cluster import Model, instance_records
 from tests.support.data import ROOT, mixed_stream
 from tests.support.runs import prediction_lines
 
@@ -34,27 +32,21 @@ def from_git(directory):
     return f"git+{directory.as_uri()}"
 
 
-def lend_kernels(environment):
-    [site] = environment.glob("lib/*/site-packages")
-    for cached in (ROOT / "streams").rglob("*.nb[ic]"):
-        (copy := site / cached.relative_to(ROOT)).parent.mkdir(exist_ok=True)
-        shutil.copy(cached, copy)
-
-
-@pytest.mark.parametrize("source", [from_wheel, from_git])
-def test_demo_and_worker_run(source, model, tmp_path, monkeypatch):
+def test_demo_and_worker_run_from_a_wheel_and_from_git(broker, tmp_path, monkeypatch):
+    """In one environment, so that dependencies are installed and kernels compiled only once."""
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    (tmp_path / "source").mkdir()
-    installed = tmp_path / "environment" / "bin"
+    installed, stream = tmp_path / "environment" / "bin", mixed_stream(2_000)
     run(sys.executable, "-m", "venv", installed.parent)
     install = [installed / "pip", "install", "--no-compile", "-c", ROOT / "constraints.txt"]
-    run(*install, source(tmp_path / "source"))
-    if source is from_git:  # That an installation can compile them, the wheel shows.
-        lend_kernels(installed.parent)
+    for source in (from_wheel, from_git):
+        (directory := tmp_path / source.__name__).mkdir()
+        run(*install, source(directory))
 
-    assert "49,097" in run(installed / "riparian", "demo")
+        assert "49,097" in run(installed / "riparian", "demo")
 
-    stream = mixed_stream(2_000)
-    model.start_worker(faust=installed / "faust").wait_for_log("Reading")
-    model.produce(instance_records(stream))
-    assert [record.value for record in model.consume(len(stream))] == prediction_lines(stream)
+        with Model(broker, tmp_path) as model:
+            model.start_worker(faust=installed / "faust").wait_for_log("Reading")
+            model.produce(instance_records(stream))
+            predictions = [record.value for record in model.consume(len(stream))]
+        assert predictions == prediction_lines(stream)
+        run(installed / "pip", "uninstall", "--yes", "riparian")
