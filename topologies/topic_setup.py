@@ -12,7 +12,11 @@ from topologies.topics import INPUTS, OUTPUTS, Topics
 
 
 async def set_up_topics(
-    connection: Connection, settings: Settings, topics: Topics, reads: bool, writes: bool
+    connection: Connection,
+    settings: Settings,
+    topics: Topics,
+    reads: bool = True,
+    writes: bool = True,
 ) -> dict[str, TopicFacts]:
     """Whether the worker reads users' topics, and whether it writes the outputs."""
     inputs = topics.input_specs() if reads else []
