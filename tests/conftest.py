@@ -1,4 +1,6 @@
+import fcntl
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -26,9 +28,11 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="session")
 def _compiled_kernels():
-    """Once, rather than in every process that the tests start."""
-    compile_worker_kernels()
-    compile_kmeans_kernels()
+    """Once, rather than in every process that the tests start. The first here compiles them."""
+    with Path(__file__).open() as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        compile_worker_kernels()
+        compile_kmeans_kernels()
 
 
 @pytest.fixture(autouse=True)
