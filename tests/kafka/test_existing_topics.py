@@ -27,11 +27,9 @@ def set_up(model, **given):
     """What a worker does before it joins. Returns where it would begin a partition."""
     settings = load_settings(broker=model.broker, model=model.name, **given)
     topics, connection = Topics.of(model.name, settings), model.connection
-    roles = settings.roles_among(["ingest", "aggregator", "statistics"])
-    uses = ("ingest" in roles, "aggregator" in roles)
 
     async def run():
-        facts = await set_up_topics(connection, settings, topics, *uses)
+        facts = await set_up_topics(connection, settings, topics)
         await store_or_compare(connection, settings, topics, facts)
         stored = await store_inputs(connection, settings, topics, facts)
         return lambda name, at=0: stored.first_offset(TP(name, at), facts[name].id)
