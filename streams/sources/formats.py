@@ -32,21 +32,13 @@ _START_OF_FORMAT = {
 
 def open_reader(reading: Reading, source: FileBytes) -> Reader:
     """Each is imported when it is needed, which keeps start-up short."""
-    named = _FORMAT_OF_SUFFIX.get(source.suffix)
-    if reading.format and not named:
-        raise RiparianError(
-            f"--format {reading.format} is not known. "
-            "Use csv, tsv, jsonl, parquet, arff or libsvm, with .gz or the like if it is packed."
-        )
-    if source.suffix in _WORKBOOKS:
-        raise RiparianError(f"{reading.name} is a workbook. Save its sheet as CSV.")
-    if named == "parquet" or (named is None and source.start.startswith(b"PAR1")):
+    if (named := named_format(reading, source)) == "parquet":
         from streams.sources.parquet_file import ParquetFile
 
         return ParquetFile(reading, source.seekable())
 
     text = TextChunks(reading, source)
-    match _text_format(reading, named, text):
+    match text_format(reading, named, text):
         case "jsonl":
             from streams.sources.json_lines import JsonLinesFile
 
@@ -65,7 +57,20 @@ def open_reader(reading: Reading, source: FileBytes) -> Reader:
             return CsvFile(reading, text)
 
 
-def _text_format(reading: Reading, named: str | None, text: TextChunks) -> str:
+def named_format(reading: Reading, source: FileBytes) -> str | None:
+    """What can be told before any text is decoded."""
+    named = _FORMAT_OF_SUFFIX.get(source.suffix)
+    if reading.format and not named:
+        raise RiparianError(
+            f"--format {reading.format} is not known. "
+            "Use csv, tsv, jsonl, parquet, arff or libsvm, with .gz or the like if it is packed."
+        )
+    if source.suffix in _WORKBOOKS:
+        raise RiparianError(f"{reading.name} is a workbook. Save its sheet as CSV.")
+    return "parquet" if named is None and source.start.startswith(b"PAR1") else named
+
+
+def text_format(reading: Reading, named: str | None, text: TextChunks) -> str:
     if named and (reading.format or named != "csv"):
         return named
     start = text.start()

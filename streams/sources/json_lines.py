@@ -38,7 +38,7 @@ class JsonLinesFile(Reader):
         chunks = iter(text)
         start = next(chunks, Chunk(1, b""))
         self._chunks = chain([start], chunks)
-        records = filter(None, (self._inner_record(*line) for line in _lines(start)))
+        records = filter(None, (self._inner_record(*line) for line in numbered_lines(start)))
         first = next(records, {})
         self._holds_events = isinstance(first.get("features"), dict)
         if reading.target is not None:
@@ -66,7 +66,9 @@ class JsonLinesFile(Reader):
     def blocks(self) -> Generator[RowBlock, None, None]:
         first_row = 0
         for chunk in self._chunks:
-            if not (rows := list(filter(None, (self._row(*line) for line in _lines(chunk))))):
+            if not (
+                rows := list(filter(None, (self._row(*line) for line in numbered_lines(chunk))))
+            ):
                 continue
             if self._records.doubts:  # Otherwise labels may start anywhere.
                 self._check_seen("target", "weight")
@@ -80,7 +82,7 @@ class JsonLinesFile(Reader):
             try:
                 yield block
             except BadRowError as error:
-                lines = [line[0] for line in _lines(chunk) if self._row(*line)]
+                lines = [line[0] for line in numbered_lines(chunk) if self._row(*line)]
                 raise self._reading.error_at(lines[error.row], error.problem) from None
             first_row += len(rows)
         if first_row:
@@ -149,15 +151,7 @@ class JsonLinesFile(Reader):
         return event
 
     def _parsed(self, number: int, line: bytes) -> Record:
-        try:
-            record = parse_object(line)
-            if _PLACE_FIELDS <= record.keys() <= _MESSAGE_FIELDS:
-                record = _value_of(record)
-        except UnusableRecordError as error:
-            advice = ARRAY_ADVICE * line.lstrip().startswith(b"[")
-            reason = str(error).replace("at line 1 column", "at column")
-            problem = f"{reason}. JSON Lines has one whole object on each line.{advice}"
-            raise self._reading.error_at(number, problem) from None
+        record = record_at(self._reading, number, line)
         if self._reading.as_points and type(values := record.get("features")) is list:
             # An event, as on a topic, so that its id and label are no coordinates.
             record["features"] = dict(zip(map(str, range(len(values))), values, strict=True))
@@ -192,6 +186,19 @@ class JsonLinesFile(Reader):
                 raise self._reading.no_such_column(option, name, self._columns)
 
 
+def record_at(reading: Reading, number: int, line: bytes) -> Record:
+    try:
+        record = parse_object(line)
+        if _PLACE_FIELDS <= record.keys() <= _MESSAGE_FIELDS:
+            record = _value_of(record)
+    except UnusableRecordError as error:
+        advice = ARRAY_ADVICE * line.lstrip().startswith(b"[")
+        reason = str(error).replace("at line 1 column", "at column")
+        problem = f"{reason}. JSON Lines has one whole object on each line.{advice}"
+        raise reading.error_at(number, problem) from None
+    return record
+
+
 def _value_of(message: Record) -> Record:
     """`kcat -J` and `rpk topic consume` print a record as text, beside its place in the topic."""
     value = message.get("payload", message.get("value", ""))
@@ -200,7 +207,7 @@ def _value_of(message: Record) -> Record:
     return parse_object(value) if type(value) is str and value.startswith("{") else message
 
 
-def _lines(chunk: Chunk) -> Iterator[tuple[int, bytes]]:
+def numbered_lines(chunk: Chunk) -> Iterator[tuple[int, bytes]]:
     numbered = enumerate(chunk.data.split(b"\n"), chunk.first_line)
     return (each for each in numbered if each[1] and not each[1].isspace())
 
