@@ -19,6 +19,12 @@ MAX_CLUSTERS = 10_000
 MAX_CENTROID_CELLS = 4_000_000  # clusters times columns
 MAX_QUEUED_RUNS = 16
 
+# Of what `riparian tune` reads.
+MAX_CONFIG_BYTES = 8_000_000
+MAX_SHARED_NAMES = 20_000
+MAX_TABLE_BYTES = 100_000_000
+MAX_TABLE_ROWS = 1_000_000
+
 # Larger values are clipped, so that weighted sums of their squares stay finite.
 MAX_MAGNITUDE = 1e100
 

@@ -1,0 +1,81 @@
+"""Signs that a table does not do what its author meant, though every rule was followed."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from streams.errors import quoted
+from streams.tuning.config_tree import Block, Entry
+from streams.tuning.config_values import is_true, number_at, string_at, string_of, strings_at
+from streams.tuning.dangling import attention_groups
+from streams.tuning.features import Feature, features_of
+from streams.tuning.notices import Notice, listed
+from streams.tuning.step_rules import STEP_ROWS
+from streams.tuning.table import Table
+
+
+def unmatched_names(table: Table, features: list[Feature], mentioned: set[str]) -> Iterator[Notice]:
+    """`mentioned` has every name that a drop does something to."""
+    inputs = {each.inputs[0] for each in features}
+    matched = inputs | (table.drops & mentioned) | set(STEP_ROWS.values())
+    if not (names := [name for name in table.rows if name not in matched]):
+        return
+    meant = {each.name.casefold(): each.inputs[0] for each in features}
+    meant |= {each.inputs[0].casefold(): each.inputs[0] for each in features}
+    hints = (
+        f" Is {quoted(name)} meant for {quoted(meant[plain])}?"
+        for name in names
+        if (plain := name.strip().casefold()) in meant
+    )
+    yield Notice(
+        0, f"no feature's first input is {listed(names)}, from {table.name}.{next(hints, '')}"
+    )
+
+
+def generated_features(root: Block, table: Table) -> Iterator[Notice]:
+    entry = root.last("fg_json_path")
+    # EasyRec marks the path with ! once it has copied those features into the config.
+    if entry and string_of(entry)[:1] not in ("", "!") and table.rows.keys() - STEP_ROWS.values():
+        yield Notice(entry.line, "EasyRec takes features from fg_json_path, which is not tuned.")
+
+
+def unequal_sizes(root: Block) -> dict[str | Entry, Notice]:
+    """Embeddings that EasyRec needs to be of one size. The keys last through edits."""
+    features = features_of(root)
+    return dict((*_unequal_shared_embeddings(features), *_unequal_attention(root, features)))
+
+
+def _unequal_shared_embeddings(features: list[Feature]) -> Iterator[tuple[str, Notice]]:
+    sharers = defaultdict(list)
+    for feature in features:
+        if name := string_at(feature.entry.block, "embedding_name"):
+            sharers[name].append(feature)
+    for name, (first, *others) in sharers.items():
+        if other := next((each for each in others if _dim(each) != _dim(first)), None):
+            text = (
+                f"{quoted(first.name)} and {quoted(other.name)} share the embedding "
+                f"{quoted(name)}, but now have embedding_dim {_dim(first)} and {_dim(other)}. "
+                "Give them the same."
+            )
+            yield name, Notice(other.entry.line, text)
+
+
+def _unequal_attention(root: Block, features: list[Feature]) -> Iterator[tuple[Entry, Notice]]:
+    dims = {each.name: _dim(each) for each in features}
+    for group in attention_groups(root):
+        keys, sequences = (
+            strings_at(group.block, "seq_att_map", role) for role in ("key", "hist_seq")
+        )
+        # What a drop broke has its own notice.
+        is_whole = len(keys) == len(sequences) and all(map(dims.get, keys + sequences))
+        if is_whole and not is_true(group.block, "allow_key_transform"):
+            widths = [sum(dims[name] for name in names) for names in (keys, sequences)]
+            if widths[0] != widths[1]:
+                text = (
+                    f"the embedding_dim of the keys here now adds up to {widths[0]}, and that of "
+                    f"the hist_seq to {widths[1]}. Attention needs them equal."
+                )
+                yield group, Notice(group.line, text)
+
+
+def _dim(feature: Feature) -> float:
+    return number_at(feature.entry.block, "embedding_dim") or 0

@@ -1,0 +1,81 @@
+"""The features of a config, as EasyRec sees them once it has expanded `shared_names`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from streams.limits import MAX_CONFIG_BYTES, MAX_SHARED_NAMES
+from streams.tuning.config_edits import copy_of, insert_after, remove, set_values
+from streams.tuning.config_tree import Block, ConfigError, Entry
+from streams.tuning.config_values import is_true, quoted_like, string_at, string_of, strings_at
+from streams.tuning.name_ranges import range_of
+
+
+class Feature(NamedTuple):
+    entry: Entry  # One that comes of a shared name has the entry of the feature that shares it.
+    inputs: list[str]  # A row of the table applies by the first.
+    name: str  # by which groups refer to it
+
+
+def features_of(root: Block) -> list[Feature]:
+    entries = _feature_entries(root)
+    features = [_feature(entry, strings_at(entry.block, "input_names")) for entry in entries]
+    for entry, names in _shared_names(root, entries).items():
+        features += (_feature(entry, [name]) for name, _ in names)
+    return features
+
+
+def expand_shared_names(root: Block, is_affected: Callable[[Feature], bool]) -> None:
+    """Gives shared names features of their own, if the table affects them or their sharer."""
+    entries = _feature_entries(root)
+    if not (shared := _shared_names(root, entries)):
+        return
+    affected = {
+        each.entry for each in features_of(root) if each.entry in shared and is_affected(each)
+    }
+    # EasyRec puts the copies that it makes after ours, so earlier ones must be made here too.
+    sharers = list(shared)
+    while sharers and sharers[-1] not in affected:
+        sharers.pop()
+    copies, size = [], 0
+    for entry in sharers:
+        remove(entry.block.all("shared_names"))
+        size += len(entry.block.text()) * len(shared[entry])
+        if size > MAX_CONFIG_BYTES:
+            problem = f"shared_names expand to over {MAX_CONFIG_BYTES:,} bytes. Share fewer."
+            raise ConfigError(entry.line, problem)
+        for _, spelling in shared[entry]:
+            copies.append(copy_of(entry.block))
+            set_values(copies[-1], "input_names", [spelling])
+    for copy in insert_after(entries[-1], entries[-1].name, copies):
+        copy.line = copy.block.entries[0].line
+
+
+def _feature_entries(root: Block) -> list[Entry]:
+    return root.all("feature_configs") or root.all("feature_config", "features")
+
+
+def _feature(entry: Entry, inputs: list[str]) -> Feature:
+    if not inputs:
+        raise ConfigError(entry.line, "this feature has no input_names. Name its input field.")
+    return Feature(entry, inputs, string_at(entry.block, "feature_name") or inputs[0])
+
+
+def _shared_names(root: Block, entries: list[Entry]) -> dict[Entry, list[tuple[str, str]]]:
+    """For each feature that has some, the names and how to spell them."""
+    expands_ranges = is_true(root, "data_config", "auto_expand_input_fields")
+    shared: dict[Entry, list[tuple[str, str]]] = {}
+    count = 0
+    for entry in entries:
+        for value in entry.block.all("shared_names"):
+            span = range_of(string_of(value)) if expands_ranges else None
+            count += len(span.numbers) if span else 1
+            if count > MAX_SHARED_NAMES:
+                raise ConfigError(
+                    value.line, f"over {MAX_SHARED_NAMES:,} shared_names. Share fewer."
+                )
+            shared.setdefault(entry, []).extend(
+                [(name, quoted_like(value, name)) for name in span.names()]
+                if span
+                else [(string_of(value), value.spelling)]
+            )
+    return shared

@@ -1,0 +1,90 @@
+"""The way in: a template and a table give the text of a tuned config."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from streams.errors import RiparianError, printable
+from streams.limits import MAX_CONFIG_BYTES
+from streams.sources.file_bytes import explaining_errors
+from streams.sources.reading import Reading
+from streams.tuning.config_parser import parse_config
+from streams.tuning.config_tree import Block, ConfigError
+from streams.tuning.config_values import string_of
+from streams.tuning.dangling import References
+from streams.tuning.doubts import generated_features, unequal_sizes, unmatched_names
+from streams.tuning.feature_rules import drop_features, edit_features, is_changed, names_that_drop
+from streams.tuning.features import Feature, expand_shared_names, features_of
+from streams.tuning.notices import Notice
+from streams.tuning.step_rules import set_steps
+from streams.tuning.table import read_table
+
+_SECTIONS = ("feature_config", "feature_configs", "model_config", "train_config")
+
+
+@dataclass(frozen=True)
+class TunedConfig:
+    text: str  # In UTF-8, these are the bytes to write.
+    notices: list[str]  # one line each
+    template_text: str
+
+
+def tune_config(template: Path, table: Path, *, prune: bool = False) -> TunedConfig:
+    return tune_config_from(template, Reading(table), prune=prune)
+
+
+def tune_config_from(template: Path, table: Reading, *, prune: bool) -> TunedConfig:
+    """For a table whose format or encoding has to be named."""
+    try:
+        text = _template_text(template)
+        config = parse_config(text)
+        if not any(map(config.root.all, _SECTIONS)):
+            raise RiparianError(
+                f"{template} has no {', '.join(_SECTIONS[:-1])} or {_SECTIONS[-1]}. "
+                "Give an EasyRec pipeline config."
+            )
+        notices = _tune(config.root, table, prune)
+    except ConfigError as error:
+        raise Reading(template).error_at(error.line, error.problem) from None
+    lines = [
+        printable(f"{template}, line {line:,}: {notice}" if line else f"{template}: {notice}")
+        for line, notice in sorted(dict.fromkeys(notices), key=lambda notice: notice.line)
+    ]
+    return TunedConfig(config.text(), lines, text)
+
+
+def _tune(root: Block, reading: Reading, prune: bool) -> list[Notice]:
+    features = features_of(root)
+    mentioned = {name for each in features for name in (each.name, *each.inputs)}
+    mentioned.update(map(string_of, names_that_drop(root)))
+    table = read_table(reading, mentioned)
+
+    def is_affected(feature: Feature) -> bool:
+        is_pruned = prune and not table.drops.isdisjoint((feature.name, *feature.inputs))
+        return is_changed(feature, table) or is_pruned
+
+    expand_shared_names(root, is_affected)
+    references, unequal_before = References(root, table.drops, prune), unequal_sizes(root)
+    edit_features(root, table)
+    drop_features(root, table)
+    return [
+        *set_steps(root, table),
+        *references.check(),
+        *(notice for key, notice in unequal_sizes(root).items() if key not in unequal_before),
+        *unmatched_names(table, features, mentioned),
+        *generated_features(root, table),
+    ]
+
+
+def _template_text(template: Path) -> str:
+    with explaining_errors(Reading(template)), template.open("rb") as file:
+        data = file.read(MAX_CONFIG_BYTES + 1)
+    if len(data) > MAX_CONFIG_BYTES:
+        raise RiparianError(
+            f"{template} is over {MAX_CONFIG_BYTES:,} bytes. "
+            "Give a pipeline config, with any long vocab_list in a vocab_file."
+        )
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(line, "not UTF-8 text. Save the config as UTF-8.") from None
