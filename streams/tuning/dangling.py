@@ -21,12 +21,15 @@ _TOWERS = ("towers", "din_towers", "bst_towers")
 _WEIGHTED_TYPES = ("TagFeature", "SequenceFeature")  # Their second input holds weights.
 
 _BY_HAND = "Only you can choose what takes its place."
+_METRIC_FIELDS = dict.fromkeys(("uid_field", "session_id_field"), _BY_HAND)
 # Fields that name an input or a feature, by section, and why pruning leaves some of them.
 _OTHER_REFERENCES: dict[str, dict[str, str | None]] = {
     "model_config": {
         **dict.fromkeys(("item_id", "time_id_fea")),
         **dict.fromkeys(("id", "sample_id", "session_id", "session_name"), _BY_HAND),
+        **_METRIC_FIELDS,
     },
+    "eval_config": {**_METRIC_FIELDS},
     "data_config": {
         **dict.fromkeys(("item_id_field", "user_id_field"), _BY_HAND),
         "attr_fields": "It stays, since it stands for a column of the sampler's own file.",
@@ -75,7 +78,7 @@ class References:
 
     def _features_with_dropped_names(self) -> Iterator[Entry]:
         for feature in features_of(self._root):
-            later_inputs = feature.entry.block.all("input_names")[1 : len(feature.inputs)]
+            later_inputs = feature.fields.all("input_names")[1 : len(feature.inputs)]
             dropped = [value for value in later_inputs if string_of(value) in self._drops]
             needed = [value for value in dropped if _is_needed(feature, string_of(value))]
             what = f"the feature {quoted(feature.name)}"
@@ -122,18 +125,24 @@ class References:
                     insert_after(value, value.name, parts[1:])
 
     def _other_references(self, gone: set[str], left: list[Feature]) -> Iterator[Entry]:
-        # EasyRec passes an input on to the model only if some feature reads it.
+        # EasyRec reads an input only for a feature, and the model gets it by that feature's name.
         inputs = {name for each in self._features for name in each.inputs}
         unread = (gone | inputs) - {name for each in left for name in (each.name, *each.inputs)}
         for section, fields in _OTHER_REFERENCES.items():
             for value in _strings_within(self._root, section):
-                if value.name in fields and string_of(value) in unread:
+                if value.name not in fields:
+                    continue
+                if string_of(value) in unread:
                     problem = f"{_shown(value)} names an input that no feature reads any more."
-                    if reason := fields[value.name]:
-                        self._notices.append(Notice(value.line, f"{problem} {reason}"))
-                    else:
-                        self._name(value, problem)
-                        yield value
+                elif string_of(value) in gone and section in ("model_config", "eval_config"):
+                    problem = f"{_shown(value)} names a feature that is dropped."
+                else:
+                    continue
+                if reason := fields[value.name]:
+                    self._notices.append(Notice(value.line, f"{problem} {reason}"))
+                else:
+                    self._name(value, problem)
+                    yield value
 
     def _broken_pairs(self) -> Iterator[Entry]:
         for attention_map, (keys, sequences) in self._maps.items():
@@ -213,7 +222,7 @@ class References:
 
 def _is_needed(feature: Feature, input_name: str) -> bool:
     """Whether it would be another feature without that input, which is not its first."""
-    block = feature.entry.block
+    block = feature.fields
     if (expression := string_at(block, "expression")) is not None:
         return bool(re.search(rf"(?<!\w){re.escape(input_name)}(?!\w)", expression))
     return word_at(block, "feature_type") not in _WEIGHTED_TYPES

@@ -31,6 +31,13 @@ def unmatched_names(table: Table, features: list[Feature], mentioned: set[str]) 
     )
 
 
+def misspelled_drops(table: Table) -> Iterator[Notice]:
+    if names := sorted(table.misspelled_drops - table.drops):
+        yield Notice(
+            0, f"{table.name} does not drop {listed(names)}, as only the exact words DROP IT do."
+        )
+
+
 def generated_features(root: Block, table: Table) -> Iterator[Notice]:
     entry = root.last("fg_json_path")
     # EasyRec marks the path with ! once it has copied those features into the config.
@@ -47,7 +54,7 @@ def unequal_sizes(root: Block) -> dict[str | Entry, Notice]:
 def _unequal_shared_embeddings(features: list[Feature]) -> Iterator[tuple[str, Notice]]:
     sharers = defaultdict(list)
     for feature in features:
-        if name := string_at(feature.entry.block, "embedding_name"):
+        if name := string_at(feature.fields, "embedding_name"):
             sharers[name].append(feature)
     for name, (first, *others) in sharers.items():
         if other := next((each for each in others if _dim(each) != _dim(first)), None):
@@ -78,4 +85,4 @@ def _unequal_attention(root: Block, features: list[Feature]) -> Iterator[tuple[E
 
 
 def _dim(feature: Feature) -> float:
-    return number_at(feature.entry.block, "embedding_dim") or 0
+    return number_at(feature.fields, "embedding_dim") or 0

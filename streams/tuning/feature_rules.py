@@ -13,7 +13,7 @@ def is_changed(feature: Feature, table: Table) -> bool:
         return True
     if (row := table.rows.get(feature.inputs[0])) is None:
         return False
-    edit, block = edit_of(row), feature.entry.block
+    edit, block = edit_of(row), feature.fields
     return (
         edit.embedding_dim != number_at(block, "embedding_dim")
         or edit.boundaries not in (None, _boundaries_of(block))
@@ -23,11 +23,11 @@ def is_changed(feature: Feature, table: Table) -> bool:
 
 def edit_features(root: Block, table: Table) -> None:
     features = features_of(root)
-    examples = (each.entry.block.all("boundaries") for each in features)
+    examples = (each.fields.all("boundaries") for each in features)
     style = _BoundaryStyle(next(filter(None, examples), []))
     for feature in features:
         if feature.inputs[0] not in table.drops and is_changed(feature, table):
-            _edit(feature.entry.block, edit_of(table.rows[feature.inputs[0]]), style)
+            _edit(feature.fields, edit_of(table.rows[feature.inputs[0]]), style)
 
 
 def drop_features(root: Block, table: Table) -> None:

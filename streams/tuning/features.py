@@ -12,15 +12,25 @@ from streams.tuning.name_ranges import range_of
 
 class Feature(NamedTuple):
     entry: Entry  # One that comes of a shared name has the entry of the feature that shares it.
+    fields: Block  # For a shared name it is a copy, and edits to it are lost.
     inputs: list[str]  # A row of the table applies by the first.
     name: str  # by which groups refer to it
 
 
 def features_of(root: Block) -> list[Feature]:
     entries = _feature_entries(root)
-    features = [_feature(entry, strings_at(entry.block, "input_names")) for entry in entries]
+    features = [
+        _feature(each, each.block, strings_at(each.block, "input_names")) for each in entries
+    ]
+    size = 0
     for entry, names in _shared_names(root, entries).items():
-        features += (_feature(entry, [name]) for name, _ in names)
+        fields = copy_of(entry.block)
+        remove(fields.all("shared_names"))
+        size += len(fields.text()) * len(names)
+        if size > MAX_CONFIG_BYTES:
+            problem = f"shared_names expand to over {MAX_CONFIG_BYTES:,} bytes. Share fewer."
+            raise ConfigError(entry.line, problem)
+        features += (_feature(entry, fields, [name]) for name, _ in names)
     return features
 
 
@@ -36,28 +46,25 @@ def expand_shared_names(root: Block, is_affected: Callable[[Feature], bool]) -> 
     sharers = list(shared)
     while sharers and sharers[-1] not in affected:
         sharers.pop()
-    copies, size = [], 0
+    copies = []
     for entry in sharers:
         remove(entry.block.all("shared_names"))
-        size += len(entry.block.text()) * len(shared[entry])
-        if size > MAX_CONFIG_BYTES:
-            problem = f"shared_names expand to over {MAX_CONFIG_BYTES:,} bytes. Share fewer."
-            raise ConfigError(entry.line, problem)
         for _, spelling in shared[entry]:
             copies.append(copy_of(entry.block))
             set_values(copies[-1], "input_names", [spelling])
-    for copy in insert_after(entries[-1], entries[-1].name, copies):
-        copy.line = copy.block.entries[0].line
+    lines = [entry.line for entry in sharers for _ in shared[entry]]
+    for copy, line in zip(insert_after(entries[-1], entries[-1].name, copies), lines, strict=True):
+        copy.line = line
 
 
 def _feature_entries(root: Block) -> list[Entry]:
     return root.all("feature_configs") or root.all("feature_config", "features")
 
 
-def _feature(entry: Entry, inputs: list[str]) -> Feature:
+def _feature(entry: Entry, fields: Block, inputs: list[str]) -> Feature:
     if not inputs:
         raise ConfigError(entry.line, "this feature has no input_names. Name its input field.")
-    return Feature(entry, inputs, string_at(entry.block, "feature_name") or inputs[0])
+    return Feature(entry, fields, inputs, string_at(fields, "feature_name") or inputs[0])
 
 
 def _shared_names(root: Block, entries: list[Entry]) -> dict[Entry, list[tuple[str, str]]]:

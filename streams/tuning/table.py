@@ -13,6 +13,7 @@ from streams.tuning.table_columns import COLUMNS, FEATURE, INFO, MESSAGE, Record
 from streams.tuning.table_file import records_of
 
 _DROP_MARK = "DROP IT"
+_LIKE_DROP_MARK = re.compile(r"\bdrop[\s_-]*+it\b", re.IGNORECASE)
 _GUARDED_FORMULA = re.compile(r"'[=+\-@]")  # The apostrophe keeps a spreadsheet from running it.
 
 
@@ -20,7 +21,7 @@ class Row(NamedTuple):
     place: str  # its file and line
     name: str
     info: object
-    is_drop: bool
+    message: str
 
     def error(self, problem: str) -> RiparianError:
         return RiparianError(f"{self.place}: {problem}")
@@ -31,11 +32,12 @@ class Table:
     name: str
     rows: dict[str, Row]  # the last for each name
     drops: set[str]
+    misspelled_drops: set[str]  # Their messages only look like a drop.
 
 
 def read_table(reading: Reading, config_names: Container[str]) -> Table:
     """`config_names` tell whether an apostrophe is part of a name."""
-    table = Table(reading.name, {}, set())
+    table = Table(reading.name, {}, set(), set())
     for count, record in enumerate(records_of(reading), 1):
         place = f"{reading.name}, {record.unit} {record.number:,}"
         try:
@@ -51,8 +53,10 @@ def read_table(reading: Reading, config_names: Container[str]) -> Table:
         if _GUARDED_FORMULA.match(row.name) and row.name not in config_names:
             row = row._replace(name=row.name[1:])
         table.rows[row.name] = row
-        if row.is_drop:
+        if _DROP_MARK in row.message:
             table.drops.add(row.name)
+        elif _LIKE_DROP_MARK.search(row.message):
+            table.misspelled_drops.add(row.name)
     return table
 
 
@@ -74,7 +78,7 @@ def _row_of(place: str, record: Record) -> Row:
                 raise UnusableRecordError(
                     f"{_DROP_MARK} is in the column {quoted(column)}. Name that column {MESSAGE}"
                 )
-    return Row(place, name, _parsed(name, cells[INFO]), _DROP_MARK in str(cells.get(MESSAGE)))
+    return Row(place, name, _parsed(name, cells[INFO]), str(cells.get(MESSAGE) or ""))
 
 
 def _parsed(name: str, info: object) -> object:

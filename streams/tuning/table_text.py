@@ -17,12 +17,13 @@ from streams.tuning.table_columns import COLUMNS, FEATURE, INFO, MESSAGE, Record
 _LINES_FOR_TITLE = 60
 _MOST_ENDS_TRIED = 100
 _MARK = r"""[^\w\n "'{}.\\]"""  # what may be a separator, apart from a space
-_ROW_START = re.compile(rf"""(?:({_MARK}) *+| )"?\{{\s*+(?:\\?"|\}})""")
+_ROW_START = re.compile(rf"""(?:({_MARK}) *+| )"?\{{\s*+(?:\\?"|\}}|$)""")
 _RULE = re.compile(r"[+|:]?-{3,}[-+|: ]*+")  # which a SQL shell draws around its header
 _DOUBLED = r'"((?:[^"]++|"")*+)"'
 _BACKSLASHED = r'"((?:[^"\\]++|\\.)*+)"'
 _ESCAPE = re.compile(r"\\(.)")
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}
+_NULL = r"\N"  # of Hive and MySQL
 _JSON = json.JSONDecoder()
 
 
@@ -102,6 +103,9 @@ class _Rows:
 
     def _record(self, line: int, cells: list[str]) -> Record:
         width = len(self._columns)
+        if not self._has_header and cells[0] == _NULL:
+            problem = f"the feature has no name. With no header, give {', '.join(COLUMNS)} in turn."
+            raise self._reading.error_at(line, problem)
         if "".join(cells[width:]).strip():
             if self._columns[-1] == MESSAGE and (self._has_bare_json or not self._has_header):
                 cells[width - 1 :] = [self._separator.join(cells[width - 1 :])]

@@ -11,7 +11,12 @@ from streams.tuning.config_parser import parse_config
 from streams.tuning.config_tree import Block, ConfigError
 from streams.tuning.config_values import string_of
 from streams.tuning.dangling import References
-from streams.tuning.doubts import generated_features, unequal_sizes, unmatched_names
+from streams.tuning.doubts import (
+    generated_features,
+    misspelled_drops,
+    unequal_sizes,
+    unmatched_names,
+)
 from streams.tuning.feature_rules import drop_features, edit_features, is_changed, names_that_drop
 from streams.tuning.features import Feature, expand_shared_names, features_of
 from streams.tuning.notices import Notice
@@ -71,6 +76,7 @@ def _tune(root: Block, reading: Reading, prune: bool) -> list[Notice]:
         *references.check(),
         *(notice for key, notice in unequal_sizes(root).items() if key not in unequal_before),
         *unmatched_names(table, features, mentioned),
+        *misspelled_drops(table),
         *generated_features(root, table),
     ]
 
