@@ -14,21 +14,29 @@ STEP_ROWS = {"num_steps": "__NUM_STEPS__", "decay_steps": "__DECAY_STEPS__"}
 _DECAYING_RATE = "exponential_decay_learning_rate"
 
 
-def set_steps(root: Block, table: Table) -> list[Notice]:
-    return [*_set_num_steps(root, table), *_set_decay_steps(root, table)]
+def set_steps(root: Block, table: Table, unedited: str) -> list[Notice]:
+    """Call it after the other edits: a table that changes nothing needs no steps."""
+    lacking: list[str] = []
+    notices = [*_set_num_steps(root, table, lacking), *_set_decay_steps(root, table, lacking)]
+    if lacking and root.text() != unedited:
+        raise RiparianError(
+            f"{table.name} has no row for {STEP_ROWS[lacking[0]]}. "
+            f'Add one, with feature_info such as {{"{lacking[0]}": 1000}}.'
+        )
+    return notices
 
 
-def _set_num_steps(root: Block, table: Table) -> Iterator[Notice]:
-    trainings = root.all("train_config")
-    if STEP_ROWS["num_steps"] not in table.rows and not root.last("train_config", "num_steps"):
-        # Were the row required here too, no table could leave such a config as it is.
+def _set_num_steps(root: Block, table: Table, lacking: list[str]) -> Iterator[Notice]:
+    if STEP_ROWS["num_steps"] in table.rows:
+        blocks = [each.block for each in root.all("train_config")]
+        _set_in_last(blocks or [add_block(root, "train_config")], "num_steps", table)
+    elif root.last("train_config", "num_steps"):
+        lacking.append("num_steps")
+    else:
         yield Notice(0, f"num_steps stays unset, as {table.name} has no __NUM_STEPS__ row.")
-        return
-    blocks = [each.block for each in trainings] or [add_block(root, "train_config")]
-    _set_in_last(blocks, "num_steps", table)
 
 
-def _set_decay_steps(root: Block, table: Table) -> Iterator[Notice]:
+def _set_decay_steps(root: Block, table: Table, lacking: list[str]) -> Iterator[Notice]:
     for config in root.all("train_config", "optimizer_config"):
         optimizers = _chosen([config], "_optimizer")
         holders = [rate for each in optimizers for rate in each.block.all("learning_rate")]
@@ -38,8 +46,10 @@ def _set_decay_steps(root: Block, table: Table) -> Iterator[Notice]:
         elif rates[-1].name != _DECAYING_RATE:
             rate = rates[-1]
             yield Notice(rate.line, f"{rate.name} has no decay steps, so it is left alone.")
-        else:
+        elif STEP_ROWS["decay_steps"] in table.rows:
             _set_in_last([each.block for each in rates], "decay_steps", table)
+        else:
+            lacking.append("decay_steps")
 
 
 def _chosen(holders: list[Entry], ending: str) -> list[Entry]:
@@ -52,10 +62,5 @@ def _chosen(holders: list[Entry], ending: str) -> list[Entry]:
 
 def _set_in_last(parts: list[Block], key: str, table: Table) -> None:
     """The parts of a message that is given twice are merged, and the last value counts."""
-    if (row := table.rows.get(STEP_ROWS[key])) is None:
-        raise RiparianError(
-            f"{table.name} has no row for {STEP_ROWS[key]}. "
-            f'Add one, with feature_info such as {{"{key}": 1000}}.'
-        )
     block = next((each for each in reversed(parts) if each.last(key)), parts[-1])
-    set_number(block, key, steps_of(row, key))
+    set_number(block, key, steps_of(table.rows[STEP_ROWS[key]], key))

@@ -40,7 +40,7 @@ def tune_config(template: Path, table: Path, *, prune: bool = False) -> TunedCon
 def tune_config_from(template: Path, table: Reading, *, prune: bool) -> TunedConfig:
     """For a table whose format or encoding has to be named."""
     try:
-        text = _template_text(template)
+        text = read_template(template)
         config = parse_config(text)
         if not any(map(config.root.all, _SECTIONS)):
             raise RiparianError(
@@ -58,7 +58,7 @@ def tune_config_from(template: Path, table: Reading, *, prune: bool) -> TunedCon
 
 
 def _tune(root: Block, reading: Reading, prune: bool) -> list[Notice]:
-    features = features_of(root)
+    features, unedited = features_of(root), root.text()
     mentioned = {name for each in features for name in (each.name, *each.inputs)}
     mentioned.update(map(string_of, names_that_drop(root)))
     table = read_table(reading, mentioned)
@@ -72,8 +72,8 @@ def _tune(root: Block, reading: Reading, prune: bool) -> list[Notice]:
     edit_features(root, table)
     drop_features(root, table)
     return [
-        *set_steps(root, table),
         *references.check(),
+        *set_steps(root, table, unedited),
         *(notice for key, notice in unequal_sizes(root).items() if key not in unequal_before),
         *unmatched_names(table, features, mentioned),
         *misspelled_drops(table),
@@ -81,7 +81,7 @@ def _tune(root: Block, reading: Reading, prune: bool) -> list[Notice]:
     ]
 
 
-def _template_text(template: Path) -> str:
+def read_template(template: Path) -> str:
     with explaining_errors(Reading(template)), template.open("rb") as file:
         data = file.read(MAX_CONFIG_BYTES + 1)
     if len(data) > MAX_CONFIG_BYTES:

@@ -97,6 +97,7 @@ def test_a_table_of_what_a_template_has_returns_it_byte_for_byte(cases):
         for key in ("num_steps", "decay_steps"):
             rows |= {f"__{key.upper()}__": {key: steps} for steps in values_named(tree, key)}
         assert tuned(text, rows, prune=True).text == text, name
+        assert tuned(text, {}).text == text, name
 
 
 def test_pruning_leaves_no_name_undefined_and_tuning_again_changes_nothing(cases, tmp_path):
