@@ -21,6 +21,7 @@ from streams.errors import RiparianError
 from streams.sources.reading import STANDARD_INPUT, Reading
 
 _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
+PACKED_SUFFIXES = (*_ARROW_CODECS, ".xz", ".zip")
 _READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 
 
@@ -37,7 +38,7 @@ class FileBytes:
         self._stream = self._raw
         suffixes = []
         for name in map(PurePath, map(str.lower, names)):
-            if name.suffix in (*_ARROW_CODECS, ".xz", ".zip"):
+            if name.suffix in PACKED_SUFFIXES:
                 name = self._unpack(name) if self._stream is self._raw else PurePath(name.stem)
             suffixes.append(name.suffix)
         self.suffix = suffixes[-1]  # the one that tells the format

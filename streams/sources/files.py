@@ -81,6 +81,10 @@ class RowFile:
             raise RiparianError(f"{self._reading.name} has no rows.")
         self._check_ignored(not self._reader.has_header)
 
+    def close(self) -> None:
+        """For one that is not read to its end."""
+        self._open_files.close()
+
     def refuse(self, error: BadRowError) -> NoReturn:
         """Raises it with its line. The row is one of the latest of `blocks_as_read`."""
         with self._open_files:

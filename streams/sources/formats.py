@@ -1,9 +1,10 @@
 """Which format a file has: by the end of its name, or else by how it starts."""
 
 import re
+from pathlib import PurePath
 
 from streams.errors import RiparianError
-from streams.sources.file_bytes import FileBytes
+from streams.sources.file_bytes import PACKED_SUFFIXES, FileBytes
 from streams.sources.reader import Reader
 from streams.sources.reading import Reading
 from streams.sources.text_chunks import TextChunks
@@ -28,6 +29,12 @@ _START_OF_FORMAT = {
         r"([0-9]++:[-+.0-9eE]++[ \t]*+)++[#\n]"
     ),
 }
+
+
+def is_named_as_data(path: PurePath) -> bool:
+    name = PurePath(path.name.lower())
+    inner = PurePath(name.stem) if name.suffix in PACKED_SUFFIXES else name
+    return inner.suffix in _FORMAT_OF_SUFFIX
 
 
 def open_reader(reading: Reading, source: FileBytes) -> Reader:

@@ -15,6 +15,7 @@ from streams.sources.cached_file import CachedRowFile, open_cached
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
 from streams.sources.reordering import shuffled, with_late_labels
+from streams.sources.several_files import RowFiles
 from streams.trees.aggregator import SavedModel
 from streams.trees.notices import Notice
 from topologies.commands.report import Report
@@ -33,12 +34,15 @@ class Evaluation(NamedTuple):
     cache: Path | None = None
 
     def run(
-        self, on_predictions: Callable[[PredictionBlock, Scores], None]
+        self,
+        on_predictions: Callable[[PredictionBlock, Scores], None],
+        files: RowFiles | None = None,
     ) -> tuple[Report, EmbeddedModel]:
+        """`files` stand in for the reading's one file."""
         learner = self.start.settings if self.start else self.settings.learner
         is_regression = learner.task == "regression"
         reading = replace(self.reading, is_regression=is_regression, learner=learner)
-        file = open_cached(reading, self.cache, warn) if self.cache else RowFile(reading)
+        file = files or (open_cached(reading, self.cache, warn) if self.cache else RowFile(reading))
         scores = (RegressionScores if is_regression else ClassScores)(self.label_delay)
         with progress_bar() as progress:
             task = progress.add_task("Compiling kernels (first run only)", total=None)
@@ -73,7 +77,7 @@ class Evaluation(NamedTuple):
         is_given = "slices" in self.settings.model_fields_set
         return self.settings.slices if is_given else fastest_slices(preset)
 
-    def _blocks(self, file: RowFile | CachedRowFile) -> Iterator[RowBlock]:
+    def _blocks(self, file: RowFile | CachedRowFile | RowFiles) -> Iterator[RowBlock]:
         blocks = file.blocks(self.batch_size)
         if self.start and self.reading.id is None:
             # Rows are numbered as if the file followed those that the model has seen.
