@@ -32,3 +32,9 @@ MAX_MAGNITUDE = 1e100
 MAX_BLOCK_BYTES = 900_000
 # With so many queued from one partition, a worker stops fetching it.
 MAX_QUEUED_BLOCKS = 64
+
+MAX_JOB_BYTES = 64_000  # of a request
+MAX_OPEN_JOBS = 1_000  # queued or running
+MAX_REMEMBERED_JOBS = 10_000  # ended ones, so that a repeat is known
+MAX_METRICS = 100  # of one job
+MAX_JOB_LOG_BYTES = 50_000_000  # of one attempt

@@ -16,6 +16,7 @@ from pydantic_settings import (
 )
 
 from streams.errors import RiparianError
+from streams.jobs.settings import JobSettings
 from streams.join.settings import JoinSettings
 from streams.kmeans.settings import ControllerSettings
 from streams.names import Names
@@ -33,6 +34,7 @@ _COUNTS = (
     *("label_wait_seconds", "waiting_rows", "waiting_mb"),
     *("memory_mb", "max_leaves", "split_lag", "grace_period", "buffer_size"),
     *("window", "run_every", "cache_mb"),
+    *("job_timeout_seconds", "job_lease_seconds"),
 )
 _ADDRESS = re.compile(r"(?:kafka://)?((?:\[[0-9a-f:]+\]|[\w.-]+):(\d{1,5}))/?", re.IGNORECASE)
 
@@ -42,6 +44,7 @@ class Settings(
     LearnerSettings,
     JoinSettings,
     ControllerSettings,
+    JobSettings,
     FieldSettings,
     TopicSettings,
     SecuritySettings,
@@ -150,7 +153,7 @@ class Settings(
         text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
         return re.findall(r"[^\s,;]+", text.lower())
 
-    @field_validator("model")
+    @field_validator("model", "job_queue")
     @classmethod
     def _fits_topic_names(cls, name: str) -> str:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
@@ -196,11 +199,15 @@ def load_settings(**flags: Any) -> Settings:
         raise RiparianError(f"{_FILE} cannot be read: {error}") from None
     except ValidationError as error:
         problem = error.errors()[0]
-        name = str(problem["loc"][0])
+        name, message = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
+        if name == "trainers" and problem["loc"][1:]:
+            inner = ".".join(map(str, problem["loc"][1:3]))
+            raise RiparianError(
+                f"{inner} of {_where_set(name, given)} is not valid: {message}."
+            ) from None
         if problem["type"] == "extra_forbidden":
             known = ", ".join(sorted(Settings.model_fields))
             raise RiparianError(f'{_FILE} has "{name}", but the settings are: {known}.') from None
-        message = problem["msg"].removeprefix("Value error, ")
         raise RiparianError(f"{_where_set(name, given)} is not valid: {message}.") from None
 
 

@@ -1,0 +1,1 @@
+"""Training jobs: a scheduler that decides, and runners that look after trainers."""

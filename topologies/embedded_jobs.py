@@ -1,0 +1,58 @@
+"""A scheduler and a runner in one process, for one job."""
+
+import json
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from streams.events.jobs import Entry, Orders
+from streams.events.jobs_public import Job, JobEvent
+from streams.jobs.admission import Admission
+from streams.jobs.life_cycle import ENDS
+from streams.jobs.requests import entry_of
+from streams.jobs.runner import Runner
+from streams.jobs.scheduler import Scheduler
+
+_POLL_SECONDS = 0.02
+# Nobody else could take the job, so a process that is suspended keeps it.
+_LEASE_SECONDS = 1e12
+
+
+class _Record(NamedTuple):
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+
+
+class EmbeddedJob:
+    def __init__(self, job: Job, admission: Admission) -> None:
+        self._job, self._admission = job, admission
+        self._scheduler, self._runner = Scheduler(), Runner("embedded", admission, _LEASE_SECONDS)
+        self._log: deque[Entry] = deque()
+        self._request(0, job.model_dump())
+
+    def cancel(self) -> None:
+        """A signal handler may call it."""
+        self._request(1, {"action": "cancel", "id": self._job.id})
+
+    def events(self) -> Iterator[JobEvent]:
+        """Up to the job's last."""
+        while True:
+            self._log += self._runner.poll()
+            while self._log:
+                for output in self._scheduler.on_entry(
+                    self._log.popleft(), time.time_ns() // 10**6
+                ):
+                    if isinstance(output, Orders):
+                        self._runner.on_orders(output)
+                    elif isinstance(output, JobEvent):
+                        yield output
+                        if output.kind in ENDS:
+                            return
+            time.sleep(_POLL_SECONDS)
+
+    def _request(self, offset: int, fields: dict[str, Any]) -> None:
+        record = _Record(offset, 0, None, json.dumps(fields).encode())
+        self._log.append(entry_of("", 0, record, self._admission))
