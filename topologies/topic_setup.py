@@ -1,7 +1,7 @@
 """Making sure of the topics and rights that a worker's roles need."""
 
 from streams.errors import RiparianError
-from topologies.kafka.admin import ensure_topics
+from topologies.kafka.admin import TopicSpec, ensure_topics
 from topologies.kafka.checks import check_configs, check_group, check_trimming
 from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import TopicFacts
@@ -42,7 +42,11 @@ def _check_partitions(slices: int, topics: Topics, facts: dict[str, TopicFacts])
             f'Model "{topics.model}" has {found} {topics.shares}, but this worker has '
             f"{variable(topics.shares)}={slices}. Give every worker the model's number."
         )
-    for spec in topics.internal_specs(slices):
+    check_partition_counts(topics.internal_specs(slices), facts)
+
+
+def check_partition_counts(specs: list[TopicSpec], facts: dict[str, TopicFacts]) -> None:
+    for spec in specs:
         if facts[spec.name].partitions != spec.partitions:
             raise RiparianError(
                 f"Topic {spec.name} has {facts[spec.name].partitions} partitions, and needs "

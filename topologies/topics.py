@@ -18,11 +18,11 @@ SETTING_OF_TOPIC = {
 INPUTS, OUTPUTS = ("instances", "labels"), ("predictions", "dead_letters", "metrics")
 
 # Kafka's own defaults, which a cluster may have changed.
-_WRITTEN = {"cleanup.policy": "delete", "max.message.bytes": "1048588"}
+WRITTEN = {"cleanup.policy": "delete", "max.message.bytes": "1048588"}
 # Time must not expire what a replay needs, so workers trim these. A broker frees whole segments.
-_KEPT = _WRITTEN | {"retention.ms": "-1", "retention.bytes": "-1", "segment.bytes": str(64 << 20)}
-_TO_WRITE = ("Read", "Write", "DescribeConfigs")
-_TO_TRIM = (*_TO_WRITE, "Delete")
+KEPT = WRITTEN | {"retention.ms": "-1", "retention.bytes": "-1", "segment.bytes": str(64 << 20)}
+TO_WRITE = ("Read", "Write", "DescribeConfigs")
+TO_TRIM = (*TO_WRITE, "Delete")
 DEFAULT_NAMES = TopicSettings()
 
 
@@ -95,21 +95,21 @@ class Topics(NamedTuple):
         return specs
 
     def output_specs(self) -> list[TopicSpec]:
-        return [TopicSpec(getattr(self, kind), 1, _WRITTEN, _TO_WRITE) for kind in OUTPUTS]
+        return [TopicSpec(getattr(self, kind), 1, WRITTEN, TO_WRITE) for kind in OUTPUTS]
 
     def internal_specs(self, slices: int) -> list[TopicSpec]:
         single = (self.sequenced, self.results, self.waiting)
         return [
-            *(TopicSpec(name, 1, _KEPT, _TO_WRITE) for name in (self.settings, self.start)),
-            *(TopicSpec(name, 1, _KEPT, _TO_TRIM) for name in single),
-            *(TopicSpec(name, slices, _KEPT, _TO_TRIM) for name in (self.slices, self.control)),
-            TopicSpec(self.snapshots, 1 + slices, _KEPT, _TO_TRIM),
+            *(TopicSpec(name, 1, KEPT, TO_WRITE) for name in (self.settings, self.start)),
+            *(TopicSpec(name, 1, KEPT, TO_TRIM) for name in single),
+            *(TopicSpec(name, slices, KEPT, TO_TRIM) for name in (self.slices, self.control)),
+            TopicSpec(self.snapshots, 1 + slices, KEPT, TO_TRIM),
         ]
 
     def spec_to_use(self, kind: str, right: str) -> TopicSpec:
         """For one that others fill or empty. If a user has named it, it must exist."""
         named_by = variable(SETTING_OF_TOPIC[kind]) if self.is_named(kind) else None
-        config = _WRITTEN if kind in OUTPUTS else None
+        config = WRITTEN if kind in OUTPUTS else None
         return TopicSpec(getattr(self, kind), 1, config, (right,), named_by)
 
     def home_of_aggregator(self) -> Home:

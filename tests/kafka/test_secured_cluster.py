@@ -45,6 +45,7 @@ def test_a_user_who_may_not_create_topics_runs_a_model_over_tls_and_sasl(tmp_pat
         missing_topics_point_to_the_command(administrator, login)
         each_missing_right_is_named(administrator, login, caplog)
         the_printed_topics_and_acls_suffice(model, administrator, login)
+        those_of_the_job_queue_suffice_too(model, login | {"job_queue": f"{model.name}-jobs"})
 
 
 def run_as(login, work):
@@ -179,3 +180,17 @@ async def every_record(model, specs):
     async with log_reader(model.connection) as reader:
         partitions = [TP(spec.name, each) for spec in specs for each in range(spec.partitions)]
         return [record for each in partitions async for record in reader.read_what_is_there(each)]
+
+
+def those_of_the_job_queue_suffice_too(model, login):
+    administrator = Administrator(model.connection, output_of("topics", "--jobs", **login))
+    administrator.create_topics()
+    administrator.allow(administrator.acls)
+    trainers = '{"idle": {"train": ["true"]}}'
+    own = {"job_roots": model.directory, "trainers": trainers, "snapshot_seconds": 1e-6}
+    worker = model.start_worker(app="topologies.training_jobs", **login | own)
+    worker.wait_for_log("Reading")
+    submit = ["job", "submit", "--trainer", "idle", "--data", ".", "--watch"]
+    assert "succeeded" in output_of(*submit, **login)
+    assert worker.stop() == 0
+    assert "lacks" not in worker.log and PASSWORD not in worker.log

@@ -107,9 +107,9 @@ class AggregatorRole(SoleRole):
                 for index in range(self._settings.slices):
                     await self.outbox.send(self._topics.control, index, encoded)
             elif isinstance(output, PredictionBlock):
-                if not self._row_outputs.has_all_before(output.first_seq + len(output.ids)):
+                if not self._main_output.has_all_before(output.first_seq + len(output.ids)):
                     keys = keys_of(output.ids)
-                    await self._row_outputs.write(output.first_seq, keys, output.to_json())
+                    await self._main_output.write(output.first_seq, keys, output.to_json())
             elif isinstance(output, DeadLetter):
                 await self._send_dead_letter(output)
             elif isinstance(output, Metric):

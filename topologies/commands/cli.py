@@ -3,19 +3,23 @@
 from typer import Typer
 
 from topologies.commands.file_arguments import demo, evaluate, explain, predict, produce
+from topologies.commands.job_arguments import job
 from topologies.commands.kmeans_arguments import kmeans, kmeans_run
 from topologies.commands.topic_arguments import dead_letters, export, tail, topics
+from topologies.commands.tune_arguments import tune
 
 cli = Typer(
     help="Online machine learning on Kafka. A model runs there as a Faust worker:\n\n"
-    "faust -A topologies.boosted_vht worker\n\nfaust -A topologies.kmeans worker",
+    "faust -A topologies.boosted_vht worker\n\nfaust -A topologies.kmeans worker\n\n"
+    "faust -A topologies.training_jobs worker",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
 for command in (
-    *(demo, evaluate, predict, explain, kmeans),
+    *(demo, evaluate, predict, explain, kmeans, tune),
     *(export, produce, kmeans_run, tail, dead_letters, topics),
 ):
     cli.command()(command)
+cli.add_typer(job, name="job")

@@ -13,6 +13,7 @@ from streams.errors import RiparianError, printable
 from streams.events.public import DeadLetter
 from topologies.commands.model_topic import spec_of
 from topologies.commands.terminal import warn
+from topologies.job_topics import JobTopics
 from topologies.kafka.admin import TP, check_rights
 from topologies.kafka.connection import Connection
 from topologies.kafka.logs import log_reader
@@ -37,13 +38,16 @@ class Group:
     value_preview: str
 
 
-def print_summary(settings: Settings, topics: Topics, as_json: bool) -> None:
+def print_summary(settings: Settings, topics: Topics | JobTopics, as_json: bool) -> None:
     groups = asyncio.run(_groups(_letters(settings, topics)))
     total = sum(group.count for group in groups)
     if as_json:
         print(json.dumps({"total": total, "kinds": list(map(asdict, groups))}))
         return
-    print(f'Model "{settings.model}" has {total:,} dead letter{"s" * (total != 1)}.')
+    owner = (
+        f'Queue "{topics.queue}"' if isinstance(topics, JobTopics) else f'Model "{topics.model}"'
+    )
+    print(f"{owner} has {total:,} dead letter{'s' * (total != 1)}.")
     for group in groups:
         print(f"\n{group.count:>9,}  {_shown(group.kind)}")
         rows = {"first": group.first, "last": group.last}
@@ -54,7 +58,7 @@ def print_summary(settings: Settings, topics: Topics, as_json: bool) -> None:
 
 
 def print_kind(
-    settings: Settings, topics: Topics, kind: str, limit: int | None, as_json: bool
+    settings: Settings, topics: Topics | JobTopics, kind: str, limit: int | None, as_json: bool
 ) -> None:
     async def list_them() -> int:
         count = 0
@@ -70,9 +74,14 @@ def print_kind(
         warn(f'No dead letter is of kind "{kind}". `riparian dead-letters` lists the kinds.')
 
 
-async def _letters(settings: Settings, topics: Topics) -> AsyncGenerator[DeadLetter, None]:
+async def _letters(
+    settings: Settings, topics: Topics | JobTopics
+) -> AsyncGenerator[DeadLetter, None]:
     connection, foreign = Connection(settings.broker, settings), 0
-    spec = await spec_of(connection, settings, topics, "dead_letters", "Read")
+    if isinstance(topics, JobTopics):
+        spec = topics.dead_letters._replace(rights=("Read",), named_by="RIPARIAN_JOB_QUEUE")
+    else:
+        spec = await spec_of(connection, settings, topics, "dead_letters", "Read")
     async with connection.connected(AIOKafkaAdminClient) as admin:
         facts = await describe(admin, [spec.name])
     check_rights([spec], facts)

@@ -1,13 +1,20 @@
 """The arguments and help of the commands that read only Kafka."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from streams.errors import RiparianError
 from topologies.commands.file_options import OfKMeans, with_topics
 from topologies.commands.terminal import settings_for_command
+from topologies.settings import Settings
+
+if TYPE_CHECKING:
+    from topologies.job_topics import JobTopics
+    from topologies.topics import Topics
+
+_OfJobs = Annotated[bool, Option("--jobs", help="For the queue of training jobs, and no model.")]
 
 
 def export(
@@ -57,6 +64,7 @@ def dead_letters(
         bool, Option("--json", help="Print one JSON object, or with --kind one for each.")
     ] = False,
     of_kmeans: OfKMeans = False,
+    of_jobs: _OfJobs = False,
 ) -> None:
     """Count a model's dead letters by their kind of reason, most frequent first.
 
@@ -66,11 +74,11 @@ def dead_letters(
         raise RiparianError("--limit goes with --kind.")
     from topologies.commands.dead_letters import print_kind, print_summary
 
-    model = with_topics(settings_for_command(), of_kmeans)
+    settings, topics = _owner(of_kmeans, of_jobs)
     if kind is None:
-        print_summary(*model, as_json)
+        print_summary(settings, topics, as_json)
     else:
-        print_kind(*model, kind, limit, as_json)
+        print_kind(settings, topics, kind, limit, as_json)
 
 
 def topics(
@@ -80,6 +88,7 @@ def topics(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     of_kmeans: OfKMeans = False,
+    of_jobs: _OfJobs = False,
 ) -> None:
     """Print the topics and ACLs that a model needs, as a script for an administrator.
 
@@ -87,4 +96,15 @@ def topics(
     """
     from topologies.commands.topics import print_topics
 
-    print_topics(*with_topics(settings_for_command(), of_kmeans), principal, as_json)
+    print_topics(*_owner(of_kmeans, of_jobs), principal, as_json)
+
+
+def _owner(of_kmeans: bool, of_jobs: bool) -> tuple[Settings, "Topics | JobTopics"]:
+    from topologies.job_topics import JobTopics
+
+    if of_kmeans and of_jobs:
+        raise RiparianError("--kmeans and --jobs cannot go together.")
+    settings = settings_for_command()
+    return (
+        (settings, JobTopics(settings.job_queue)) if of_jobs else with_topics(settings, of_kmeans)
+    )

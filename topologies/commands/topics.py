@@ -5,6 +5,7 @@ import shlex
 from typing import NamedTuple
 
 from streams.errors import RiparianError
+from topologies.job_topics import JobTopics
 from topologies.kafka.admin import TopicSpec
 from topologies.kmeans_topics import KMeansTopics
 from topologies.settings import Settings
@@ -21,10 +22,40 @@ class Acl(NamedTuple):
     needed_by: str = "workers"
 
 
-def print_topics(settings: Settings, topics: Topics, principal: str | None, as_json: bool) -> None:
+class _Needs(NamedTuple):
+    title: str
+    specs: list[TopicSpec]
+    acls: list[Acl]
+
+
+def _needs_of_model(settings: Settings, topics: Topics) -> _Needs:
     shares = getattr(settings, topics.shares)
     specs = topics.input_specs() + topics.output_specs() + topics.internal_specs(shares)
     acls = _acls(topics, specs)
+    title = f'# The topics and ACLs of model "{settings.model}", with {shares} {topics.shares}.'
+    if not topics.is_named("instances"):
+        acls.append(Acl("topic", [topics.instances], ("Write",), needed_by="riparian produce"))
+    if isinstance(topics, KMeansTopics):
+        acls.append(Acl("topic", [topics.labels], ("Write",), needed_by="riparian kmeans-run"))
+    else:
+        title += "\n# These are the trees'. For the k-means service, add --kmeans."
+    return _Needs(title, specs, acls)
+
+
+def _needs_of_jobs(topics: JobTopics) -> _Needs:
+    acls = _acls(topics, topics.specs())
+    acls.append(Acl("topic", [topics.requests.name], ("Write",), needed_by="riparian job"))
+    return _Needs(f'# The topics and ACLs of job queue "{topics.queue}".', topics.specs(), acls)
+
+
+def print_topics(
+    settings: Settings, topics: Topics | JobTopics, principal: str | None, as_json: bool
+) -> None:
+    title, specs, acls = (
+        _needs_of_jobs(topics)
+        if isinstance(topics, JobTopics)
+        else _needs_of_model(settings, topics)
+    )
     principal = principal or (settings.sasl_username and f"User:{settings.sasl_username}")
     if principal and not principal.isprintable():
         raise RiparianError("The principal's name has a character that cannot be printed.")
@@ -35,27 +66,19 @@ def print_topics(settings: Settings, topics: Topics, principal: str | None, as_j
         acl_listing = [acl._asdict() for acl in acls]
         print(json.dumps({"topics": listing, "principal": principal, "acls": acl_listing}))
     else:
-        print(f'# The topics and ACLs of model "{settings.model}", with {shares} {topics.shares}.')
-        if not isinstance(topics, KMeansTopics):
-            print("# These are the trees'. For the k-means service, add --kmeans.")
-        print("\n".join(_script(settings, specs, acls, principal)))
+        print("\n".join([title, *_script(settings, specs, acls, principal)]))
 
 
-def _acls(topics: Topics, specs: list[TopicSpec]) -> list[Acl]:
+def _acls(topics: Topics | JobTopics, specs: list[TopicSpec]) -> list[Acl]:
     """One for each name, since a prefix would also cover another model's topics."""
     by_rights: dict[tuple[str, ...], list[str]] = {}
     for spec in specs:
         by_rights.setdefault(spec.rights, []).append(spec.name)
-    acls = [
+    return [
         *(Acl("topic", names, rights) for rights, names in by_rights.items()),
         Acl("group", [topics.group], ("Read",)),
         Acl("transactional-id", [topics.transactional_prefix], ("Write",), "prefixed"),
     ]
-    if not topics.is_named("instances"):
-        acls.append(Acl("topic", [topics.instances], ("Write",), needed_by="riparian produce"))
-    if isinstance(topics, KMeansTopics):
-        acls.append(Acl("topic", [topics.labels], ("Write",), needed_by="riparian kmeans-run"))
-    return acls
 
 
 def _as_object(spec: TopicSpec) -> dict[str, object]:

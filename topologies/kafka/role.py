@@ -1,7 +1,7 @@
 """What a worker needs of a role."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
 
 from faust.types import TP
 
@@ -13,6 +13,7 @@ from topologies.kafka.errors import StaleError
 from topologies.kafka.outbox import Outbox
 
 Bookmarks = dict[TP, tuple[int, str]]  # an offset to commit, and a note for other workers
+Decoded = TypeVar("Decoded")
 
 
 class Role(Protocol):
@@ -46,6 +47,12 @@ class Role(Protocol):
 
 
 def events_of(partition: TP, records: list[SourceRecord], next_offset: int) -> list[Event]:
+    return decoded(partition, records, next_offset, decode)
+
+
+def decoded(
+    partition: TP, records: list[SourceRecord], next_offset: int, decode: Callable[[bytes], Decoded]
+) -> list[Decoded]:
     """From an internal topic, whose offsets have no gaps."""
     events = []
     for offset, record in enumerate(records, next_offset):

@@ -25,13 +25,14 @@ class SoleRole(ABC):
         model: str,
         snapshot_seconds: float | None,
     ) -> None:
-        """The outputs are those for each row, for dead letters and for reports."""
+        """The outputs are the main one, that for dead letters, and any for reports."""
         self.input_topics = [partition.topic for partition in home.inputs]
         self.next_offsets: dict[TP, int] = {}
         self.outbox = Outbox(connection)
         self._connection, self._home, self._snapshot_seconds = connection, home, snapshot_seconds
         self._outputs = [NumberedTopic(connection, self.outbox, spec, model) for spec in outputs]
-        self._row_outputs, self._dead_letters, self._reports = self._outputs
+        self._main_output, self._dead_letters = self._outputs[:2]
+        self._reports = self._outputs[-1]
         self._checkpointer: Checkpointer | None = None
 
     async def take_over(self, partitions: set[TP], consumer: BatchConsumer) -> None:

@@ -109,6 +109,6 @@ class ControllerRole(SoleRole):
         elif isinstance(output, DeadLetter):
             self._log_dead_letter(output)
             await self._send_dead_letter(output)
-        elif not self._row_outputs.has_all_before(output.first_seq + len(output.ids)):
+        elif not self._main_output.has_all_before(output.first_seq + len(output.ids)):
             values = assignment_events(*output)
-            await self._row_outputs.write(output.first_seq, keys_of(output.ids), values)
+            await self._main_output.write(output.first_seq, keys_of(output.ids), values)

@@ -1,0 +1,151 @@
+import gzip
+import json
+import os
+import pty
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support.cluster import BIN, environment_with
+from tests.support.commands import error_of, output_of, riparian, write_csv
+from tests.support.data import mixed_stream, numeric_stream
+from tests.support.jobs import (
+    Scripted,
+    admission_at,
+    entry_for,
+    put_stand_in_on_path,
+    validation,
+    wait_until,
+)
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    put_stand_in_on_path(tmp_path, monkeypatch)
+    return Scripted(tmp_path)
+
+
+def arguments_for(job):
+    paths = ["--data", job.data.name, "--output", "models/j"]
+    return ["job", "run", "--trainer", "genienlp", *paths, "--config", "train_iterations=100"]
+
+
+def start(job, **options):
+    return subprocess.Popen(
+        [BIN / "riparian", *arguments_for(job)],
+        env=environment_with() | {"TERM": "xterm", "COLUMNS": "200"},
+        **options,
+    )
+
+
+def test_trees_trained_on_several_files_are_those_of_one(tmp_path):
+    stream, data = mixed_stream(1_500), tmp_path / "data"
+    whole = write_csv(tmp_path / "whole.csv", stream)
+    data.mkdir()
+    write_csv(data / "part-2.csv", stream[:500])
+    (data / "part-9.CSV.gz").write_bytes(
+        gzip.compress(write_csv(tmp_path / "x", stream[500:900]).read_bytes())
+    )
+    # Its label comes first.
+    rows = [
+        line.rsplit(",", 1)
+        for line in write_csv(tmp_path / "x", stream[900:]).read_text().splitlines()
+    ]
+    (data / "part-10.csv").write_text("".join(f"{label},{rest}\n" for rest, label in rows))
+    for other in ("README.md", "_SUCCESS", ".part-1.csv"):
+        (data / other).write_text("no data")
+
+    # The worker's own learner settings are not the job's.
+    printed = output_of(
+        "job", "run", "--data", data, "--output", "out", "--config", "seed=3", "--json", members=2
+    )
+    events = list(map(json.loads, printed.splitlines()))
+    scores = json.loads(output_of("evaluate", whole, "--seed", 3, "--save", "one.model", "--json"))
+    assert [each["kind"] for each in events[:3]] == ["queued", "started", "progress"]
+    assert {name: scores[name] for name in events[-1]["metrics"]} == events[-1]["metrics"]
+    assert events[-1]["metrics"]["rows"] == 1_500
+    assert output_of("predict", "out/riparian.model", whole) == output_of(
+        "predict", "one.model", whole
+    )
+
+
+def test_a_job_file_and_options_make_one_job(tmp_path):
+    write_csv(tmp_path / "rows.txt", numeric_stream(300))
+    described = {"id": "j", "data": ".", "config": {"task": "regression", "target": "nothing"}}
+    Path("job.json").write_text(json.dumps(described, indent=1), "utf-8-sig")
+    printed = output_of(
+        "job", "run", "job.json", "--config", '{"target": "label", "files": "r*.txt"}'
+    )
+    assert printed.startswith("Job j succeeded.\nrows                300\nmae ")
+
+    failed = riparian("job", "run", "job.json", "--data", "rows.txt")
+    quoted, last = failed.stderr.splitlines()
+    assert failed.returncode == 1 and 'has no column "nothing"' in quoted
+    log = tmp_path / "riparian-jobs/j/attempt-2.log"
+    assert last == f"riparian: Job j failed. Training exited with code 1. See {log}."
+
+
+@pytest.mark.own_kernels
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [
+        ({}, "has no file that is named as CSV"),
+        ({"files": "*.csv"}, "matches '*.csv'"),
+        ({"files": ["../*"]}, "is not within"),
+        ({"files": "/etc/*"}, "is not within"),
+        ({"member": 3}, 'Did you mean "members"?'),
+        ({"members": 0}, 'Config "members" is not valid'),
+        ({"start_from": "/etc/x"}, "has no config 'start_from'"),
+    ],
+)
+def test_the_trees_config_is_checked_before_training(tmp_path, config, reason):
+    job = {"id": "j", "trainer": "riparian", "data": ".", "config": config}
+    assert reason in entry_for(job, admission_at(tmp_path / "root")).refusal
+
+
+@pytest.mark.own_kernels
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ([], "--data"),
+        (["--data", ".", "--config", "seed"], "KEY=VALUE"),
+        (["--data", ".", "--id", "a/b"], "'a/b' will not do"),
+        ([__file__], "is not a job: not JSON"),
+    ],
+)
+def test_bad_options_are_named(arguments, reason):
+    assert reason in error_of("job", "run", *arguments)
+
+
+@pytest.mark.own_kernels
+def test_a_terminal_gets_a_progress_bar_and_none_of_the_trainers_codes(job):
+    job.script(
+        [validation(40, "em_12.5"), ["wait", "go"], ["say", "\x1b]0;title\x07"], ["exit", 2]]
+    )
+    reader, writer = pty.openpty()
+    process, shown = start(job, stderr=writer), b""
+    os.close(writer)
+    with suppress(OSError), os.fdopen(reader, "rb", buffering=0) as terminal:
+        while piece := terminal.read(4_096):
+            if b"40% training  em 12.5" in (shown := shown + piece):
+                job.release()
+    assert process.wait() == 1
+    assert b"\x1b]0" not in shown and b"| \\x1b]0;title" in shown
+
+
+@pytest.mark.own_kernels
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_no_trainer_outlives_the_command_and_the_same_command_runs_again(job, ending):
+    job.script(export=[["write", "half"], ["stubborn"], ["mark", "held"], ["wait", "go"]])
+    Path("riparian.toml").write_text("job_grace_seconds = 0.1")
+    process = start(job, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    wait_until(lambda: job.has("held"))
+    os.killpg(process.pid, ending)
+    assert ("was cancelled" in process.communicate()[1]) == (ending == signal.SIGINT)
+    assert not job.output.exists()
+    job.script()
+    assert "succeeded" in output_of(*arguments_for(job))
+    assert (job.living(), job.exported()) == ([], ["best.pth", "config.json"])

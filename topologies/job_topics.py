@@ -1,0 +1,58 @@
+"""The topics of a queue of training jobs, and what its workers need of each."""
+
+from typing import NamedTuple
+
+from topologies.kafka.admin import TP, TopicSpec
+from topologies.kafka.snapshots import Home
+from topologies.topics import KEPT, TO_TRIM, TO_WRITE, WRITTEN
+
+_HOUR_MS = str(3_600_000)
+# Orders are of use for a moment, and no replay needs them.
+_BRIEF = WRITTEN | {"retention.ms": _HOUR_MS, "segment.ms": _HOUR_MS}
+
+
+class JobTopics(NamedTuple):
+    queue: str
+
+    @property
+    def requests(self) -> TopicSpec:
+        return TopicSpec(f"{self.queue}.requests", 1, None, ("Read",))
+
+    @property
+    def events(self) -> TopicSpec:
+        return TopicSpec(f"{self.queue}.events", 1, WRITTEN, TO_WRITE)
+
+    @property
+    def dead_letters(self) -> TopicSpec:
+        return TopicSpec(f"{self.queue}.requests.dead-letters", 1, WRITTEN, TO_WRITE)
+
+    @property
+    def log(self) -> TopicSpec:
+        return TopicSpec(f"{self.queue}.scheduler.log", 1, KEPT, TO_TRIM)
+
+    @property
+    def snapshots(self) -> TopicSpec:
+        return TopicSpec(f"{self.queue}.scheduler.snapshots", 1, KEPT, TO_TRIM)
+
+    @property
+    def orders(self) -> TopicSpec:
+        return TopicSpec(f"{self.queue}.scheduler.orders", 1, _BRIEF, ("Read", "Write"))
+
+    @property
+    def group(self) -> str:
+        return f"riparian.{self.queue}.scheduler"
+
+    @property
+    def transactional_prefix(self) -> str:
+        return f"riparian.{self.snapshots.name}."
+
+    @property
+    def home(self) -> Home:
+        name = f"{self.transactional_prefix}scheduler"
+        return Home(name, (TP(self.log.name, 0),), TP(self.snapshots.name, 0))
+
+    def specs(self) -> list[TopicSpec]:
+        return [self.requests, self.events, self.dead_letters, *self.internal_specs()]
+
+    def internal_specs(self) -> list[TopicSpec]:
+        return [self.log, self.snapshots, self.orders]

@@ -1,0 +1,11 @@
+"""The Faust app for training jobs: `faust -A topologies.training_jobs worker`."""
+
+from streams.errors import RiparianError
+from topologies.kafka.worker import exit_with
+from topologies.settings import load_settings
+from topologies.training_jobs.wiring import build_app
+
+try:
+    app = build_app(load_settings())
+except RiparianError as error:
+    exit_with(error)

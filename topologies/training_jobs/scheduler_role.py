@@ -1,0 +1,91 @@
+"""The scheduler role: the one worker that has the log runs the scheduler, and keeps its time."""
+
+import logging
+import time
+
+from faust.types import TP
+
+from streams.errors import printable
+from streams.events.jobs import Gone, Heartbeat, Orders, decode_job_event, encode_job_event
+from streams.events.jobs_public import JobEvent
+from streams.ingest import SourceRecord
+from streams.jobs.scheduler import Output, Scheduler
+from topologies.job_topics import JobTopics
+from topologies.kafka.connection import Connection
+from topologies.kafka.role import decoded
+from topologies.kafka.snapshots import Start
+from topologies.kafka.sole_role import SoleRole
+
+log = logging.getLogger("riparian")
+
+# After a lease's end, for the guards to kill their trainers.
+_MARGIN_SECONDS = 4
+
+
+class SchedulerRole(SoleRole):
+    def __init__(
+        self, connection: Connection, topics: JobTopics, snapshot_seconds: float | None
+    ) -> None:
+        outputs = [topics.events, topics.dead_letters]
+        super().__init__(connection, topics.home, outputs, topics.queue, snapshot_seconds)
+        self._topics = topics
+        self._scheduler = Scheduler()
+        # Never earlier than a beat was sent, so no runner is given up before its lease has ended.
+        self._heard_at: dict[str, float] = {}
+
+    async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
+        assert self._checkpointer
+        entries = decoded(partition, records, self.next_offsets[partition], decode_job_event)
+        for entry, record in zip(entries, records, strict=True):
+            assert not isinstance(entry, Orders)
+            if isinstance(entry, Heartbeat):
+                self._heard_at[entry.runner] = time.monotonic()
+            with self._checkpointer.working():
+                outputs = self._scheduler.on_entry(entry, record.timestamp)
+            for output in outputs:
+                await self._send(output)
+
+    async def on_time(self) -> None:
+        if not (self.next_offsets and self._checkpointer):
+            return
+        self.outbox.raise_failure()
+        if self._checkpointer.is_due():
+            await self._ask_for_state()
+        now, runners = time.monotonic(), self._scheduler.runners
+        self._heard_at = {name: self._heard_at.get(name, now) for name in runners}
+        for name, last in runners.items():
+            if now > self._heard_at[name] + last.lease_seconds + _MARGIN_SECONDS:
+                self._heard_at[name] = now
+                gone = Gone(runner=name, silent_since=last.beat)
+                await self.outbox.send(self._topics.log.name, 0, encode_job_event(gone))
+
+    def is_full(self, partition: TP) -> bool:
+        return False
+
+    def problem(self) -> str | None:
+        return None
+
+    async def _start_processor(self, start: Start) -> None:
+        if start.state:
+            self._scheduler.resume(start.state)
+
+    def _drop_processor(self) -> None:
+        self._scheduler, self._heard_at = Scheduler(), {}
+
+    async def _ask_for_state(self) -> None:
+        assert self._checkpointer
+        offsets = list(self.next_offsets.values())
+        self._checkpointer.save(self._scheduler.checkpoint(), offsets, self.outbox)
+
+    async def _send(self, output: Output) -> None:
+        if isinstance(output, Orders):
+            await self.outbox.send(self._topics.orders.name, 0, encode_job_event(output))
+        elif isinstance(output, JobEvent):
+            if output.kind != "progress" and not self._main_output.has_all_before(output.seq + 1):
+                log.info("Job %s: %s. %s", output.id, output.kind, printable(output.reason or ""))
+            value = output.model_dump_json(exclude_none=True).encode()
+            await self._main_output.write(output.seq, [output.id.encode()], [value])
+        else:
+            if not self._dead_letters.has_all_before(output.seq + 1):
+                log.warning("Dead letter %d: %s", output.seq + 1, printable(output.reason))
+            await self._send_dead_letter(output)

@@ -1,0 +1,49 @@
+"""Putting a worker for training jobs together."""
+
+from streams.errors import RiparianError
+from streams.jobs.admission import Admission
+from topologies.job_topics import JobTopics
+from topologies.kafka.admin import ensure_topics
+from topologies.kafka.checks import check_configs, check_group, check_trimming
+from topologies.kafka.connection import Connection
+from topologies.kafka.role import Role
+from topologies.kafka.role_app import RoleApp, log
+from topologies.settings import Settings
+from topologies.topic_setup import check_partition_counts
+from topologies.training_jobs.requests_role import RequestsRole
+from topologies.training_jobs.runner_role import RunnerRole
+from topologies.training_jobs.scheduler_role import SchedulerRole
+from topologies.tree_trainer import BUILT_IN
+
+
+def build_app(settings: Settings) -> RoleApp:
+    if not settings.job_roots:
+        raise RiparianError(
+            "Say under which directories jobs may read and write, as in "
+            "RIPARIAN_JOB_ROOTS=/srv/data,/srv/models."
+        )
+    topics, admission = JobTopics(settings.job_queue), Admission(settings, BUILT_IN)
+    connection = Connection(settings.broker, settings)
+    runner = RunnerRole(connection, topics, admission)
+
+    async def prepare() -> None:
+        for warning in settings.doubts():
+            log.warning(warning)
+        facts = await ensure_topics(connection, topics.specs())
+        check_partition_counts(topics.internal_specs(), facts)
+        await check_configs(connection, [each for each in topics.specs() if each != topics.orders])
+        await check_group(connection, topics.group)
+        check_trimming(connection, topics.specs(), facts)
+        await runner.start()
+
+    class JobsApp(RoleApp):
+        async def on_shutdown(self) -> None:
+            await super().on_shutdown()
+            await runner.close()
+
+    roles: list[Role] = [
+        runner,
+        RequestsRole(connection, topics, admission),
+        SchedulerRole(connection, topics, settings.snapshot_seconds),
+    ]
+    return JobsApp(topics.group, connection, roles, prepare, settings.patience_seconds)
