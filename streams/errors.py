@@ -28,6 +28,11 @@ class BrokenLogError(RiparianError):
     """Internal events are missing, unreadable, or disagree with a replay."""
 
 
+class NoRowsError(RiparianError):
+    def __init__(self, file_name: str) -> None:
+        super().__init__(f"{file_name} has no rows.")
+
+
 class UnusableRecordError(RiparianError):
     """One record is at fault. The message is the reason; the caller adds where it was."""
 

@@ -1,11 +1,13 @@
 """A scheduler and a runner in one process, for one job."""
 
-import json
 import time
 from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from pydantic_core import to_json
+
+from streams.errors import RiparianError
 from streams.events.jobs import Entry, Orders
 from streams.events.jobs_public import Job, JobEvent
 from streams.jobs.admission import Admission
@@ -51,8 +53,10 @@ class EmbeddedJob:
                         yield output
                         if output.kind in ENDS:
                             return
+                    else:
+                        raise RiparianError(f"The job cannot be read: {output.reason}.")
             time.sleep(_POLL_SECONDS)
 
     def _request(self, offset: int, fields: dict[str, Any]) -> None:
-        record = _Record(offset, 0, None, json.dumps(fields).encode())
+        record = _Record(offset, 0, None, to_json(fields))
         self._log.append(entry_of("", 0, record, self._admission))

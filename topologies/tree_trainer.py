@@ -23,6 +23,7 @@ MODEL_FILE = "riparian.model"
 PROGRESS_MARK = "progress "
 
 _ORDER_FILE = "training.json"
+_DEEPEST_PATTERN = 16
 
 
 class TreeConfig(LearnerSettings):
@@ -95,8 +96,13 @@ def _files_of(config: TreeConfig, data: Path) -> list[Path]:
 
 def _matching(data: Path, pattern: str) -> list[Path]:
     parts = PurePath(pattern).parts
-    if not parts or parts[0] == "/" or ".." in parts or "\0" in pattern:
+    if not parts or PurePath(pattern).is_absolute() or ".." in parts or "\0" in pattern:
         raise RiparianError(f'Config "files" has {quoted(pattern)}, which is not within {data}.')
+    if len(parts) > _DEEPEST_PATTERN or parts.count("**") > 1:  # The search could take for ever.
+        raise RiparianError(
+            f'Config "files" has {quoted(pattern)}, but a pattern may have {_DEEPEST_PATTERN} '
+            "levels, and ** once."
+        )
     try:
         found = [data / pattern] if (data / pattern).is_file() else _visible(data, pattern)
     except ValueError as error:

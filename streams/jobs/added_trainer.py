@@ -13,6 +13,7 @@ from streams.jobs.progress import News, numbers_among
 from streams.jobs.settings import FLAGS, PLACEHOLDER, TrainerSettings
 from streams.jobs.trainer import Places, Plan
 
+_SPARE_OUTPUT = "output"
 _KINDS = ((bool, "true or false"), (int | float, "a number"), (str, "a text"), (list, "a list"))
 
 
@@ -24,7 +25,7 @@ def plan_added(trainer: TrainerSettings, job: Job, places: Places) -> Plan:
         "id": job.id,
         "work": str(places.work),
         "data": str(places.data),
-        "output": str(places.output or places.work),
+        "output": str(places.output or places.work / _SPARE_OUTPUT),
         "pipeline_config": str(places.pipeline_config),
     }
 
@@ -43,6 +44,7 @@ def plan_added(trainer: TrainerSettings, job: Job, places: Places) -> Plan:
         filled(trainer.export) if places.output else [],
         partial(_read_line, trainer.progress, steps),
         trainer.progress_on,
+        directories=() if places.output else (_SPARE_OUTPUT,),
         reads_pipeline_config=trainer.uses("pipeline_config"),
     )
 

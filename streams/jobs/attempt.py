@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from streams.errors import RiparianError
@@ -13,7 +14,7 @@ from streams.events.jobs import Ended, Outcome, Progressed, Report, Started, Tas
 from streams.jobs.admission import Admission, Admitted, explaining_os_errors
 from streams.jobs.guard import SHORT_GRACE_SECONDS
 from streams.jobs.guarded_command import GuardedCommand, program_of
-from streams.jobs.output_directory import Receipt
+from streams.jobs.output_directory import OutputDirectory, Receipt
 from streams.jobs.progress import Progress
 from streams.jobs.trainer_output import AttemptLog, Lines
 
@@ -95,34 +96,34 @@ class Attempt:
             program_of(words)  # before the hours of training
         self._progress = Progress(plan.read_line)
         with ExitStack() as cleanup:
-            with work.locked():
-                work.reset(plan.links, plan.files)
-                self._log = log = cleanup.enter_context(
-                    closing(AttemptLog(work.new_log(task.attempt)))
-                )
+            with work.locked() as lock:
+                work.reset(plan.links, plan.files, plan.directories)
+                self._log = log = AttemptLog(work.new_log(task.attempt))
+                cleanup.callback(log.close)
                 if output:
                     cleanup.callback(output.discard)
                     output.begin()
-            for notice in notices:
-                log.note(notice)
-            self._run(admitted, log, plan.train)
-            if plan.export:
-                self._stage = "export"
-                self._run(admitted, log, plan.export)
+                for notice in notices:
+                    log.note(notice)
+                self._run(admitted, lock, log, plan.train)
+                if plan.export:
+                    self._stage = "export"
+                    self._run(admitted, lock, log, plan.export)
             if output:
-                self._end_if_due()
-                metrics = self._progress.metrics
-                output.publish(
-                    Receipt(id=task.job.id, token=task.token, attempt=task.attempt, metrics=metrics)
-                )
+                self._publish(output, work.path)
 
-    def _run(self, admitted: Admitted, log: AttemptLog, words: list[str]) -> None:
+    def _publish(self, output: OutputDirectory, work: Path) -> None:
+        task, metrics = self._task, self._progress.metrics
+        receipt = Receipt(id=task.job.id, token=task.token, attempt=task.attempt, metrics=metrics)
+        output.complete(receipt, work)
+        self._end_if_due()  # Writing a large model out can take long.
+        output.publish()
+
+    def _run(self, admitted: Admitted, lock: int, log: AttemptLog, words: list[str]) -> None:
         self._end_if_due()
         log.note_command(words)
-        # The lock passes to the command, so a worker that freezes does not hold it for ever.
-        with admitted.work.locked() as lock:
-            locks = [lock, *self._held]
-            command = GuardedCommand(words, admitted.work.path, self._leash.until, locks)
+        locks = [lock, *self._held]
+        command = GuardedCommand(words, admitted.work.path, self._leash.until, locks)
         with closing(command):
             self._announce(admitted, log)
             stderr = self._follow(command, log, admitted.plan.progress_on)

@@ -11,8 +11,8 @@ from streams.errors import RiparianError, quoted
 from streams.jobs.roots import Roots
 
 _NEGATIVE_NUMBER = re.compile(r"-[0-9.][0-9.e+,-]*")
-# Programs take lists of paths with these between.
-_BETWEEN_PATHS = re.compile("[,+=;]")
+# Programs take paths in lists and other notations, with these around them.
+_BETWEEN_PATHS = re.compile(r"""[,+=;:@\s"'\[\](){}]""")
 
 
 def flags_of(config: Mapping[str, JsonValue], roots: Roots) -> list[str]:
@@ -31,8 +31,8 @@ def argument(key: str, value: JsonValue, roots: Roots) -> str:
     # After a switch, this would be read as a flag of its own, and @ names a file of flags.
     if (text.startswith(("-", "@")) and not _NEGATIVE_NUMBER.fullmatch(text)) or "\0" in text:
         raise RiparianError(f'Config "{key}" is {quoted(text)}, which would not pass as a value.')
-    for piece in map(str.strip, _BETWEEN_PATHS.split(text)):
-        if ".." in PurePath(piece).parts or piece.startswith("~") or "://" in piece:
+    for piece in _BETWEEN_PATHS.split(text):
+        if ".." in PurePath(piece).parts or piece.startswith(("~", "//")):
             raise RiparianError(
                 f'Config "{key}" has {quoted(piece)}, which may lead out of the worker\'s '
                 "job_roots. Give an absolute path under them."

@@ -2,21 +2,25 @@
 
 import json
 import os
+import secrets
 import selectors
 import shutil
-import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from streams.errors import RiparianError
 from streams.jobs import guard
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS, _MOST_SWEEPS = 0.05, 100
+_MARK_VARIABLE = "TRAINING_JOB_MARK"  # tells the processes of one command from all others
 _LARGEST_PIPE_BYTES = 1 << 20  # so that one read empties it
 
 
@@ -34,13 +38,15 @@ class GuardedCommand:
         self.result = Result(was_abandoned=True)
         # The worker's settings hold passwords, and are not the job's.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("RIPARIAN_")}
+        self._mark = secrets.token_hex(16)
+        environment |= {"PWD": str(directory), _MARK_VARIABLE: self._mark}
         guarded = [str(locks[0]), repr(until), program_of(words), *words[1:]]
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._guard = subprocess.Popen(
                 [sys.executable, "-P", guard.__file__, *guarded],
                 cwd=directory,
-                env={"PYTHONUNBUFFERED": "1"} | environment | {"PWD": str(directory)},
+                env={"PYTHONUNBUFFERED": "1"} | environment,
                 stdin=theirs.fileno(),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -83,10 +89,27 @@ class GuardedCommand:
             answer = b""
         if answer:
             self.result = Result(**json.loads(answer))
-        # The guard is not reaped yet, so its number cannot have gone to another group.
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._guard.pid, signal.SIGKILL)
+        else:
+            self._kill_orphans()
         return True
+
+    def _kill_orphans(self) -> None:
+        """Of a guard that was killed. It is not reaped yet, so its number is still its own."""
+        for _ in range(_MOST_SWEEPS):
+            if not (orphans := list(filter(self._is_orphan, psutil.process_iter()))):
+                return
+            for each in orphans:
+                with suppress(psutil.Error):
+                    each.kill()
+            time.sleep(_POLL_SECONDS)
+
+    def _is_orphan(self, process: psutil.Process) -> bool:
+        with suppress(psutil.Error, OSError):
+            return process.status() != psutil.STATUS_ZOMBIE and (
+                os.getsid(process.pid) == self._guard.pid
+                or process.environ().get(_MARK_VARIABLE) == self._mark
+            )
+        return False
 
 
 def _pieces(selector: selectors.BaseSelector, wait_seconds: float) -> Iterator[tuple[str, bytes]]:

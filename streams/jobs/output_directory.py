@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from streams.errors import RiparianError
 from streams.events.jobs_public import Metrics
+from streams.jobs.roots import real
 
 RECEIPT_VERSION = 1
 RECEIPT = ".riparian-job.json"
@@ -51,13 +52,16 @@ class OutputDirectory:
         if self.path.exists():
             shutil.copymode(self.path, self.staging)
 
-    def publish(self, receipt: Receipt) -> None:
+    def complete(self, receipt: Receipt, work: Path) -> None:
         if not any(self.staging.iterdir()):
             raise RiparianError("The trainer ended well, but wrote nothing to export.")
+        self._copy_in_links_to(work)
         (self.staging / RECEIPT).write_text(receipt.model_dump_json(indent=2) + "\n", "utf-8")
         for each in (*self.staging.rglob("*"), self.staging):
             if not each.is_symlink() and (each.is_file() or each.is_dir()):
                 _sync(each)
+
+    def publish(self) -> None:
         self.check_free()
         self.staging.rename(self.path)
         with suppress(OSError):  # The output is there, so the job has not failed.
@@ -78,6 +82,18 @@ class OutputDirectory:
         except (FileNotFoundError, NotADirectoryError, ValidationError):
             return None
         return receipt if receipt.token == token else None
+
+    def _copy_in_links_to(self, work: Path) -> None:
+        """They would dangle once that is emptied, as would absolute ones into the export itself."""
+        for link in [each for each in self.staging.rglob("*") if each.is_symlink()]:
+            target = real(link)
+            is_inner = target.is_relative_to(self.staging) and link.readlink().is_absolute()
+            if is_inner:
+                link.unlink()
+                link.symlink_to(os.path.relpath(target, link.parent))
+            elif target.is_relative_to(work) and target.exists():
+                link.unlink()
+                shutil.copytree(target, link) if target.is_dir() else shutil.copy2(target, link)
 
     def _new_staging(self) -> Path:
         return self.path.with_name(f"{self._prefix}.{secrets.token_hex(4)}.partial")

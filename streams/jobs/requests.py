@@ -4,6 +4,7 @@ import codecs
 import difflib
 import hashlib
 import json
+import logging
 import re
 from typing import Any
 
@@ -19,9 +20,16 @@ from streams.limits import MAX_JOB_BYTES
 from streams.rejecting import rejected
 from streams.sources.instances import parse_object
 
+log = logging.getLogger("riparian")
 
-def entry_of(topic: str, partition: int, record: SourceRecord, admission: Admission) -> Request:
-    """A submit that has an id fails as a job, where its sender looks. Others are dead letters."""
+
+def entry_of(
+    topic: str, partition: int, record: SourceRecord, admission: Admission, check: bool = True
+) -> Request:
+    """A submit that has an id fails as a job, where its sender looks. Others are dead letters.
+
+    Without `check` it looks at no disk, and leaves that to the job's runner.
+    """
     value = record.value or b""
 
     def if_rejected(reason: str, kind: Fault = "bad_request") -> RejectedRecord:
@@ -39,16 +47,19 @@ def entry_of(topic: str, partition: int, record: SourceRecord, admission: Admiss
     if action == "cancel":
         return CancelAsked(record=if_rejected(f'there is no job "{name}" to cancel'), id=name)
 
-    taken = if_rejected(f'another job has the id "{name}"')
+    taken = if_rejected(f'the id "{name}" is taken, and an id runs only once')
     request = Submitted(record=taken, id=name, digest=_digest(fields | {"id": name}))
     try:
         request.job = job_of(fields | {"id": name})
         request.digest = _digest(request.job.model_dump(exclude_defaults=True))
-        output = admission.admit(request.job, tune=False).output
-        request.output = sayable(output.path) if output else None
-        request.retries = admission.settings.job_retries
+        request.output, request.retries = request.job.output, admission.settings.job_retries
+        if check and (output := admission.admit(request.job, tune=False).output):
+            request.output = sayable(output.path)
     except RiparianError as error:
         request.refusal = sayable(error)
+    except Exception as error:  # Left to stop the worker, it would stop the next one too.
+        log.exception("Job %s could not be checked.", name)
+        request.refusal = sayable(f"The job could not be checked: {error!r}.")
     return request
 
 
@@ -87,14 +98,16 @@ def job_of(fields: dict[str, Any]) -> Job:
         if problem["type"] == "missing":
             raise RiparianError(f'The job lacks "{name}".') from None
         raise RiparianError(f'The job\'s "{name}" is not valid: {problem["msg"]}.') from None
-    _check_depth(job.config)
+    _check_values(job.config)
     return job
 
 
-def _check_depth(config: dict[str, Any]) -> None:
-    """The job travels on as JSON, inside other events."""
+def _check_values(config: dict[str, Any]) -> None:
+    """The job travels on as JSON inside other events, which any client must be able to read."""
     values = list(config.values())
     for _ in range(8):
+        if any(isinstance(each, int) and not -(2**63) <= each < 2**64 for each in values):
+            raise RiparianError("The job's config has a whole number of over 64 bits.")
         lists = [list(each.values()) if isinstance(each, dict) else each for each in values]
         values = [inner for each in lists if isinstance(each, list) for inner in each]
     if values:

@@ -19,7 +19,8 @@ class Roots:
         if "\0" in str(path):
             raise RiparianError(f"The {what} has a NUL character.")
         resolved = real(self._directories[0] / path)
-        if not any(map(resolved.is_relative_to, self._directories)):
+        # After a loop of links, the rest of a path is left as it is, with any links in it.
+        if real(resolved) != resolved or not any(map(resolved.is_relative_to, self._directories)):
             roots = ", ".join(map(str, self._directories))
             raise RiparianError(f"The {what} {path} is not under the worker's job_roots: {roots}.")
         return resolved

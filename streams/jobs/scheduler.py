@@ -54,7 +54,7 @@ class _OpenJob(BaseModel):
 class _Memory(BaseModel):
     version: int = JOB_FORMAT_VERSION
     jobs: dict[str, _OpenJob] = {}  # in the order of submission
-    ended: dict[str, str] = {}  # the digest of each id
+    ended: dict[str, None] = {}  # ids, oldest first
     runners: dict[str, Heartbeat] = {}
     departed: list[str] = []
     last_requests: dict[int, tuple[int, int]] = {}  # by partition: offset, and latest timestamp
@@ -103,10 +103,9 @@ class Scheduler:
     def _on_request(self, request: Request) -> Iterator[Output]:
         jobs, ended = self._memory.jobs, self._memory.ended
         if isinstance(request, Submitted):
-            known = jobs[request.id].digest if request.id in jobs else ended.get(request.id)
-            if known is None:
+            if request.id not in jobs and request.id not in ended:
                 yield self._admit(request)
-            elif known != request.digest:
+            elif request.id in ended or jobs[request.id].digest != request.digest:
                 yield self._dead_letter(request.record)
         elif isinstance(request, CancelAsked) and request.id in jobs:
             jobs[request.id].is_cancelled = True
@@ -116,7 +115,7 @@ class Scheduler:
 
     def _admit(self, request: Submitted) -> JobEvent:
         if refusal := request.refusal or self._obstacle(request.output):
-            self._remember(request.id, request.digest)
+            self._remember(request.id)
             return self._event(request.id, "failed", job=request.job, reason=refusal)
         assert request.job
         origin = f"{request.digest} {self._time_ms} {self._memory.events}"
@@ -221,12 +220,12 @@ class Scheduler:
     def _end(self, job: _OpenJob, kind: End, **facts: Any) -> JobEvent:
         event = self._event(job.job.id, kind, **facts)
         del self._memory.jobs[job.job.id]
-        self._remember(job.job.id, job.digest)
+        self._remember(job.job.id)
         return event
 
-    def _remember(self, name: str, digest: str) -> None:
+    def _remember(self, name: str) -> None:
         ended = self._memory.ended
-        ended[name] = digest
+        ended[name] = None
         if len(ended) > MAX_REMEMBERED_JOBS:
             del ended[next(iter(ended))]
 

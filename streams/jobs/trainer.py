@@ -27,6 +27,7 @@ class Plan(NamedTuple):
     progress_on: Literal["stderr", "stdout"] = "stderr"
     links: Mapping[str, Path] = {}  # to make in the work directory
     files: Mapping[str, str] = {}  # and to write there
+    directories: tuple[str, ...] = ()
     reads_pipeline_config: bool = False
 
 

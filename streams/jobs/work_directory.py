@@ -4,7 +4,7 @@ import fcntl
 import itertools
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -41,7 +41,9 @@ class WorkDirectory:
                 time.sleep(0.05)
             yield lock.fileno()
 
-    def reset(self, links: Mapping[str, Path], files: Mapping[str, str]) -> None:
+    def reset(
+        self, links: Mapping[str, Path], files: Mapping[str, str], directories: Sequence[str]
+    ) -> None:
         """An earlier attempt's checkpoints and cached data could pass for this one's."""
         for each in self.path.iterdir():
             if each.name in (_LOCK, DOWNLOADS) or each.match(_LOGS):
@@ -50,6 +52,8 @@ class WorkDirectory:
                 shutil.rmtree(each)
             else:
                 each.unlink()
+        for name in directories:
+            (self.path / name).mkdir()
         for name, target in links.items():
             (self.path / name).symlink_to(target)
         for name, text in files.items():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from streams.errors import RiparianError
+from streams.errors import NoRowsError, RiparianError
 from streams.limits import MAX_FEATURES, MAX_RECORD_BYTES
 from streams.sources.cells import composed, tag_strings
 from streams.sources.reading import Quotes, Reading
@@ -98,7 +98,7 @@ def best_table(reading: Reading, sample: Sample) -> tuple[str, list[Row]]:
     }
     separator = max(tables, key=lambda separator: _regularity(tables[separator]))
     if not tables[separator]:
-        raise RiparianError(f"{reading.name} has no rows.")
+        raise NoRowsError(reading.name)
     return separator, tables[separator]
 
 

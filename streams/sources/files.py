@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import NoReturn
 
-from streams.errors import RiparianError
+from streams.errors import NoRowsError, RiparianError
 from streams.events.rows import RowBlock
 from streams.names import matcher_of
 from streams.sources.date_order import FileDates
@@ -78,7 +78,7 @@ class RowFile:
                 is_empty = False
                 yield block
         if is_empty:
-            raise RiparianError(f"{self._reading.name} has no rows.")
+            raise NoRowsError(self._reading.name)
         self._check_ignored(not self._reader.has_header)
 
     def close(self) -> None:

@@ -4,22 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from streams.errors import RiparianError
+from streams.errors import NoRowsError, RiparianError
 from streams.events.rows import RowBlock
 from streams.sources.files import RowFile
 from streams.sources.reading import Reading
 
 
 class RowFiles:
-    """Each may have its own format and order of columns. The first settles the target."""
+    """Each may have its own format and order of columns. The first with rows settles the target."""
 
     def __init__(self, reading: Reading, paths: Sequence[Path]) -> None:
-        self._file = RowFile(replace(reading, path=paths[0]))
-        self.target = self._file.target
+        self.target = ""  # until there is a row
         self.warnings: list[str] = []
         self._reading, self._paths = reading, paths
         self._sizes = [max(1, path.stat().st_size) for path in paths]
-        self._index = 0
+        self._index = self._rows = 0
 
     @property
     def share_read(self) -> float:
@@ -27,15 +26,18 @@ class RowFiles:
         return (sum(self._sizes[: self._index]) + in_this) / sum(self._sizes)
 
     def blocks(self, batch_size: int) -> Iterator[RowBlock]:
-        rows = 0
         for index, path in enumerate(self._paths):
-            if index:
-                self._file, self._index = self._open(path), index
-            first_row = rows
-            for block in self._file.blocks(batch_size):
-                rows += block.rows
-                yield block._replace(offsets=block.offsets + first_row)
-            self.warnings += self._file.warnings
+            try:
+                file, first_row = self._open(path), self._rows
+                for block in file.blocks(batch_size):
+                    self._file, self._index, self.target = file, index, file.target
+                    self._rows += block.rows
+                    yield block._replace(offsets=block.offsets + first_row)
+                self.warnings += file.warnings
+            except NoRowsError as error:  # Exports often have empty parts.
+                self.warnings.append(str(error))
+        if not self._rows:
+            raise RiparianError(self.warnings[0] + " Nor has any other file." * bool(index))
 
     def unknown_names(self, option: str, names: tuple[str, ...]) -> list[RiparianError]:
         return self._file.unknown_names(option, names)
@@ -43,7 +45,8 @@ class RowFiles:
     def _open(self, path: Path) -> RowFile:
         # Some formats have their label in a fixed place, and take no name for it.
         reading = replace(self._reading, path=path)
-        if (file := RowFile(reading)).target == self.target:
+        file = RowFile(reading)
+        if not self._rows or file.target == self.target:
             return file
         file.close()
         return RowFile(replace(reading, target=self.target))

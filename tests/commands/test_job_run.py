@@ -55,6 +55,9 @@ def test_trees_trained_on_several_files_are_those_of_one(tmp_path):
         for line in write_csv(tmp_path / "x", stream[900:]).read_text().splitlines()
     ]
     (data / "part-10.csv").write_text("".join(f"{label},{rest}\n" for rest, label in rows))
+    (data / "part-0.csv").write_text("other,columns\n")
+    for empty in ("part-1.jsonl", "part-3.csv", "part-11.csv"):
+        (data / empty).touch()
     for other in ("README.md", "_SUCCESS", ".part-1.csv"):
         (data / other).write_text("no data")
 
@@ -96,6 +99,9 @@ def test_a_job_file_and_options_make_one_job(tmp_path):
         ({"files": "*.csv"}, "matches '*.csv'"),
         ({"files": ["../*"]}, "is not within"),
         ({"files": "/etc/*"}, "is not within"),
+        ({"files": "//etc/*"}, "is not within"),
+        ({"files": "**/**/*.csv"}, "** once"),
+        ({"files": "*/" * 1_500 + "x"}, "16 levels"),
         ({"member": 3}, 'Did you mean "members"?'),
         ({"members": 0}, 'Config "members" is not valid'),
         ({"start_from": "/etc/x"}, "has no config 'start_from'"),
@@ -113,6 +119,7 @@ def test_the_trees_config_is_checked_before_training(tmp_path, config, reason):
         ([], "--data"),
         (["--data", ".", "--config", "seed"], "KEY=VALUE"),
         (["--data", ".", "--id", "a/b"], "'a/b' will not do"),
+        (["--data", ".", "--config", "note=" + "é" * 12_000], "has no config 'note'"),
         ([__file__], "is not a job: not JSON"),
     ],
 )

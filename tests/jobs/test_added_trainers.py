@@ -111,6 +111,11 @@ def test_a_template_with_no_table_is_used_as_it_is(root):
     assert (root / "out/pipeline.config").read_text() == TEMPLATE
 
 
+def test_a_job_with_no_output_gets_a_directory_apart_from_its_log(root):
+    assert events_of(root, output=None)[-1].kind == "succeeded"
+    assert (root.parent / "work/j/output/pipeline.config").exists()
+
+
 def test_a_malformed_table_fails_the_job_before_it_starts(root):
     queued, failed = events_of(root, TABLE.replace("16}", "16"))
     assert (queued.kind, failed.kind) == ("queued", "failed") and "line 2" in failed.reason

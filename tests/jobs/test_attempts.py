@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,9 @@ import pytest
 from streams.events.jobs import Task
 from streams.events.jobs_public import Job
 from streams.jobs.attempt import Attempt, Leash
+from streams.jobs.guarded_command import GuardedCommand
 from streams.jobs.output_directory import OutputDirectory
+from streams.jobs.work_directory import WorkDirectory, try_lock
 from tests.support.jobs import EXPORT, Scripted, admission_at, validation, wait_until
 from topologies.embedded_jobs import EmbeddedJob
 
@@ -92,6 +96,29 @@ def test_a_failure_has_its_exit_code_and_last_lines_and_no_output(root, run, scr
 
 def test_an_export_of_nothing_is_a_failure(root, run):
     assert "wrote nothing" in run(Scripted(root, export=[]))[-1].reason
+
+
+def test_an_exports_links_outlast_the_work_directory(root, run):
+    run(job := Scripted(root, export=[["write", "config.json"], ["link"]]))
+    shutil.rmtree(root.parent / "work")
+    texts = [(job.output / name).read_text() for name in ("best.pth", "latest.pth")]
+    assert texts == ["weights", "config.json"]
+
+
+def test_a_cancel_while_the_export_is_written_out_is_in_time(root, monkeypatch):
+    job, leash = Scripted(root), Leash(float("inf"))
+    monkeypatch.setattr(os, "fsync", lambda _: setattr(leash, "end_as", "cancelled"))
+    assert (attempt_at(root, job, leash).outcome, job.exported()) == ("cancelled", [])
+
+
+@pytest.mark.parametrize("command", ["true", "cat /dev/zero"])
+def test_a_frozen_worker_does_not_keep_the_work_directory(root, command):
+    work = WorkDirectory(root / "w")
+    with work.locked() as lock:
+        unheeded = GuardedCommand(command.split(), work.path, time.monotonic() + 0.5, [lock])
+        with closing(unheeded), (work.path / ".riparian-lock").open() as other:
+            assert not try_lock(other.fileno())
+            wait_until(lambda: try_lock(other.fileno()))
 
 
 def test_a_missing_or_broken_program_is_named(root, run):
@@ -177,7 +204,7 @@ def test_the_lower_time_limit_ends_a_job(root, run, own, workers):
     job = Scripted(root, train=HOLD)
     last = run(job, {"timeout_seconds": own}, job_timeout_seconds=workers)[-1]
     assert (last.kind, last.reason) == ("failed", "The job ran for over 1 s, which is its limit.")
-    assert job.living() == []
+    assert last.exit_code == -signal.SIGTERM
 
 
 def test_a_flood_of_stderr_is_bounded_in_events_and_log(root, run, monkeypatch):
@@ -194,11 +221,12 @@ def test_a_flood_of_stderr_is_bounded_in_events_and_log(root, run, monkeypatch):
 
 
 def test_a_killed_guard_takes_its_trainer_along_and_the_job_is_retried(root, start):
-    _, events = start(job := Scripted(root, train=HOLD))
+    _, events = start(job := Scripted(root, train=[["stubborn"], *HOLD]))
     wait_until(lambda: job.has("held"))
+    job.script(HOLD)
     os.kill(job.calls()[0]["guard"], signal.SIGKILL)
     wait_until(lambda: len(job.calls()) == 2)
-    assert job.living() == job.pids()[1:]
+    assert job.living() == job.pids()[4:]
     job.release()
     assert (events.result()[-1].kind, events.result()[-1].attempt) == ("succeeded", 2)
 

@@ -138,6 +138,7 @@ def test_values_are_spelt_as_javascript_does(plan, value, spelt):
         {"aux_dataset": "/etc"},
         {"encoder_embeddings": "glove+/etc/x"},
         {"pretrained_model": "~/x"},
+        *({"key": text} for text in ("file:/etc/x", "a /etc/x", '["/etc/x"]', "s3://b/x")),
         {"key": "a\0b"},
         {"key": {"a": 1}},
         *({"task_name": name} for name in ("../x", "model", "--save", 3, None)),

@@ -1,4 +1,7 @@
+import asyncio
 import json
+import threading
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -7,6 +10,7 @@ from hypothesis import strategies as st
 from streams.errors import RiparianError
 from streams.events.jobs import decode_job_event, encode_job_event
 from tests.support.jobs import Queue, admission_at, entry_for
+from topologies.job_requests import RequestReader
 
 pytestmark = pytest.mark.own_kernels
 
@@ -26,6 +30,7 @@ def refusal_of(root, settings=None, **changes):
         ({"config": [1]}, '"config" is not valid'),
         ({"config": {"a": [float("nan")]}}, "finite number"),
         ({"config": {"a": json.loads("[" * 50 + "]" * 50)}}, "nests"),
+        ({"config": {"a": [10**400]}}, "over 64 bits"),
         ({"timeout_seconds": 0}, '"timeout_seconds" is not valid'),
         ({"trainer": "sh"}, "Trainer 'sh' is not allowed here. These are: riparian, genienlp."),
         ({"trainer": "GenieNLP"}, "Did you mean genienlp?"),
@@ -52,6 +57,30 @@ def test_links_cannot_lead_out_of_the_roots(root):
     assert "is not under" in refusal_of(root, output="link/new")
     assert "The data file" in refusal_of(root, trainer="riparian")
     assert refusal_of(root, data="link/root") is None
+    (root / "loop").symlink_to("loop")
+    assert "is not under" in refusal_of(root, data="loop/../link")
+    assert "is not under" in refusal_of(root, output="loop/../link/new")
+
+
+def test_a_check_that_breaks_down_fails_the_job_and_not_the_worker(root, monkeypatch):
+    monkeypatch.setattr("streams.jobs.roots.Roots.resolve", lambda *_: 1 / 0)
+    assert "ZeroDivisionError" in refusal_of(root)
+
+
+def test_a_disk_that_hangs_holds_up_no_request(root, monkeypatch):
+    admission, is_back = admission_at(root), threading.Event()
+    monkeypatch.setattr("topologies.job_requests._CHECK_SECONDS", 0.05)
+    monkeypatch.setattr(
+        admission, "admit", lambda *_, **__: SimpleNamespace(output=not is_back.wait())
+    )
+    reader = RequestReader(admission)
+    record = SimpleNamespace(offset=0, timestamp=0, key=None, value=json.dumps(JOB).encode())
+
+    async def read_two():
+        return [await reader.entry_of("t", 0, record) for _ in range(2)]
+
+    assert [(each.job.id, each.refusal) for each in asyncio.run(read_two())] == [("j", None)] * 2
+    is_back.set()
 
 
 def test_a_worker_allows_only_the_trainers_that_it_names(root):
@@ -108,7 +137,9 @@ def test_an_id_may_be_a_number_or_the_records_key(root):
 
 def test_any_request_makes_an_entry_that_can_be_stored(root):
     admission = admission_at(root)
-    texts = st.text(max_size=5) | st.sampled_from(["riparian", "genienlp", "**x", "[", "."])
+    texts = st.text(max_size=5) | st.sampled_from(
+        ["riparian", "genienlp", "**x", "[", ".", "//x/*"]
+    )
     scalars = st.none() | st.booleans() | st.integers() | st.floats() | texts
     values = st.recursive(
         scalars, lambda inner: st.lists(inner) | st.dictionaries(texts, inner), max_leaves=4
@@ -123,6 +154,7 @@ def test_any_request_makes_an_entry_that_can_be_stored(root):
     )
     def check(trainer, config, changes):
         entry = entry_for(JOB | {"trainer": trainer, "config": config} | changes, admission)
+        assert "could not be checked" not in (getattr(entry, "refusal", None) or "")
         assert decode_job_event(encode_job_event(entry)) == entry
 
     check()

@@ -51,14 +51,17 @@ def test_a_repeated_submit_runs_once_however_it_is_spelt(queue):
     queue.submit("j", config={"x": 1, "y": 2})
     queue.submit("j", config={"y": 2, "x": 1}, action="submit", prune=False, table=None)
     queue.end(queue.start(), "succeeded")
+    assert queue.dead_letters() == []
     queue.submit("j", config={"x": 1, "y": 2})
-    assert (queue.story(), queue.dead_letters()) == (["queued", "started", "succeeded"], [])
+    assert (queue.story(), len(queue.dead_letters())) == (["queued", "started", "succeeded"], 1)
 
 
 def test_another_job_with_a_taken_id_is_a_dead_letter(queue):
     queue.submit("j"), queue.submit("j", config={"seed": 2})
     assert queue.story() == ["queued"]
-    assert [each.reason for each in queue.dead_letters()] == ['another job has the id "j"']
+    assert [each.reason for each in queue.dead_letters()] == [
+        'the id "j" is taken, and an id runs only once'
+    ]
 
 
 def test_a_request_that_is_read_twice_counts_once(queue):

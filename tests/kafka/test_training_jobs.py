@@ -125,6 +125,9 @@ def test_jobs_are_refused_queued_and_cancelled_while_a_trainer_floods(jobs):
     )
     assert "not_object" in output_of("dead-letters", "--jobs", **jobs.settings)
     jobs.check_every_story()
+    jobs.model.delete_records("events", len(jobs.events()))
+    again = ["job", "submit", "--id", failing.id, "--data", "."]
+    assert 'not taken: the id "failing" is taken' in error_of(*again, **jobs.settings)
 
 
 @pytest.mark.own_kernels
@@ -159,7 +162,7 @@ def test_a_job_outlasts_a_rebalance_a_kill_a_stop_and_a_crash_after_its_export(j
 @pytest.mark.own_kernels
 def test_a_frozen_workers_trainer_is_ended_before_its_job_is_given_up(jobs):
     job = jobs.submit("j", train=[["stubborn"], *HOLD])
-    frozen = jobs.start_worker(job_lease_seconds=6, job_retries=0)
+    frozen = jobs.start_worker(job_lease_seconds=10, job_retries=0)
     jobs.until(lambda: job.has("held"))
     frozen.process.send_signal(signal.SIGSTOP)
     jobs.start_worker()
@@ -168,7 +171,9 @@ def test_a_frozen_workers_trainer_is_ended_before_its_job_is_given_up(jobs):
     assert jobs.story("j") == ["queued", "started", "failed"]
     assert "no retry is left" in jobs.events("j")[-1]["reason"]
 
+    rebalances = frozen.log.count("Reading")
     frozen.process.send_signal(signal.SIGCONT)
+    frozen.wait_until(lambda: frozen.log.count("Reading") > rebalances)
     held = [jobs.submit(name, train=HOLD) for name in ("one", "two")]
     jobs.until(lambda: all(each.has("held") for each in held))  # so both workers have one
     for each in held:

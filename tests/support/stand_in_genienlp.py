@@ -29,7 +29,8 @@ def say(text):
 
 
 def wait_for(name):
-    while not (data / name).exists():
+    deadline = time.monotonic() + 300  # so that a test that has gone wrong still ends
+    while not (data / name).exists() and time.monotonic() < deadline:
         time.sleep(0.02)
 
 
@@ -54,16 +55,25 @@ def flood(text, times):
     sys.stderr.flush()
 
 
+def link():
+    """To a checkpoint in the work directory, and by an absolute path within the export."""
+    output = value_of("--output")
+    (model / "checkpoint").write_text("weights")
+    (output / "best.pth").symlink_to(model / "checkpoint")
+    (output / "latest.pth").symlink_to(output / "config.json")
+
+
 STEPS = {
     "say": say,
     "print": print,
     "mark": lambda name: (data / name).touch(),
     "wait": wait_for,
     "exit": sys.exit,
-    "signal": lambda number: os.kill(os.getpid(), number),
+    "signal": lambda number: os.killpg(0, number),
     "stubborn": be_stubborn,
     "save_on_term": save_on_term,
     "flood": flood,
+    "link": link,
     "write": lambda name: (value_of("--output") / name).write_text(name),
 }
 

@@ -14,10 +14,12 @@ from pydantic_core import to_json
 
 from streams.errors import RiparianError
 from streams.events.jobs_public import Cancel, Job, JobEvent
+from streams.events.public import DeadLetter
 from topologies.job_topics import JobTopics
 from topologies.kafka.admin import READ_SECONDS, TP, check_rights, ensure_topics
 from topologies.kafka.connection import Connection
 from topologies.kafka.errors import BrokerError, raise_if_denied
+from topologies.kafka.logs import log_reader
 from topologies.kafka.topic_facts import describe
 from topologies.settings import Settings
 
@@ -47,15 +49,35 @@ class JobClient:
         """It waits only a moment."""
         return list(self._events_among(self._fetch()))
 
-    def send(self, request: Job | Cancel) -> None:
-        async def send() -> None:
+    def send(self, request: Job | Cancel) -> tuple[int, int]:
+        """Returns its partition and offset."""
+
+        async def send() -> Any:
             spec = self._topics.requests._replace(rights=("Write",))
             await ensure_topics(self._connection, [spec])
             fields = {"action": request.action} | request.model_dump(exclude_defaults=True)
             async with self._connection.connected(AIOKafkaProducer, acks="all") as producer:
-                await producer.send_and_wait(spec.name, to_json(fields), request.id.encode())
+                return await producer.send_and_wait(spec.name, to_json(fields), request.id.encode())
 
-        self._run(send())
+        sent = self._run(send())
+        return sent.partition, sent.offset
+
+    def refusal_of(self, partition: int, offset: int) -> str | None:
+        """Why that request is a dead letter, if it is one and this user may look."""
+
+        async def find() -> str | None:
+            name, key = self._topics.dead_letters.name, f"{partition}:{offset}".encode()
+            async with self._connection.connected(AIOKafkaAdminClient) as admin:
+                facts = (await describe(admin, [name]))[name]
+            reason = None
+            async with log_reader(self._connection) as reader:
+                for at in range(facts.partitions if "Read" not in facts.denied else 0):
+                    async for record in reader.read_what_is_there(TP(name, at)):
+                        if record.key == key:
+                            reason = DeadLetter.model_validate_json(record.value).reason
+            return reason
+
+        return self._loop.run(find())
 
     async def open(self, may_create: bool) -> None:
         spec = self._topics.events._replace(rights=("Read",))

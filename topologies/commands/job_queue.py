@@ -22,10 +22,12 @@ def submit_job(settings: Settings, job: Job, watch: bool, as_json: bool) -> None
         if events := list(client.history()):
             _refuse_another_with_its_id(job, events)
         else:
-            client.send(job)
-            events = _first_news(client)
-        if not events:
-            warn(_NO_ANSWER)
+            sent = client.send(job)
+            if not (events := _first_news(client)):
+                # The workers remember an id for longer than the topic may keep its events.
+                if refusal := client.refusal_of(*sent):
+                    raise RiparianError(f"The job was not taken: {refusal}.")
+                warn(_NO_ANSWER)
         if watch or (events and events[-1].kind in ("failed", "cancelled")):
             _follow_to_end(client, job.id, events, as_json)
         elif as_json:

@@ -1,13 +1,11 @@
 """The role that checks users' requests, and copies them into the scheduler's log."""
 
-import asyncio
-
 from faust.types import TP
 
 from streams.events.jobs import encode_job_event
 from streams.ingest import SourceRecord
 from streams.jobs.admission import Admission
-from streams.jobs.requests import entry_of
+from topologies.job_requests import RequestReader
 from topologies.job_topics import JobTopics
 from topologies.kafka.batch_transport import BatchConsumer
 from topologies.kafka.connection import Connection
@@ -21,7 +19,7 @@ class RequestsRole:
         self.input_topics = [topics.requests.name]
         self.next_offsets: dict[TP, int] = {}
         self.outbox = Outbox(connection)  # Not fenced: the scheduler knows a repeat.
-        self._connection, self._topics, self._admission = connection, topics, admission
+        self._connection, self._topics, self._reader = connection, topics, RequestReader(admission)
 
     async def take_over(self, partitions: set[TP], consumer: BatchConsumer) -> None:
         kept = {each: at for each, at in self.next_offsets.items() if each in partitions}
@@ -36,8 +34,7 @@ class RequestsRole:
     async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
         for record in records:
             if record.value is not None:  # A tombstone asks for nothing.
-                # The checks look at disks, which can be slow.
-                entry = await asyncio.to_thread(entry_of, *partition, record, self._admission)
+                entry = await self._reader.entry_of(*partition, record)
                 await self.outbox.send(self._topics.log.name, 0, encode_job_event(entry))
             self.next_offsets[partition] = record.offset + 1
 
