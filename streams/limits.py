@@ -25,6 +25,13 @@ MAX_SHARED_NAMES = 20_000
 MAX_TABLE_BYTES = 100_000_000
 MAX_TABLE_ROWS = 1_000_000
 
+# Of `riparian profile`.
+MAX_PROFILED_COLUMNS = 20_000  # This must fit 16 bits.
+MAX_COUNTED_VALUES = 1_024  # of a profiled column's numbers, and as many of its texts
+MAX_SAMPLE_ROWS = 200_000
+MAX_SAMPLE_CELLS = 4_000_000
+MAX_BUCKETS = 1_000
+
 # Larger values are clipped, so that weighted sums of their squares stay finite.
 MAX_MAGNITUDE = 1e100
 

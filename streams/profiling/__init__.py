@@ -1,0 +1,1 @@
+"""A table of feature info from one pass over a file. `profile.py` is the way in."""

@@ -1,0 +1,61 @@
+"""Signs that a file is not read as its user means it."""
+
+import re
+from collections.abc import Iterator
+
+from streams.profiling.file_batches import FileBatches
+from streams.profiling.verdicts import Feature, Verdict, verdict_on
+from streams.sources.reading import Reading
+
+_NAME_OF_A_CODE = re.compile(r"(?i:(?:^|[\W_])(?:ids?|zip|(?:zip|post)?code))$|[a-z](?:Id|ID)s?$")
+_MOST_NAMES_LISTED = 8
+_MOST_NUMERIC_CLASSES = 20
+
+
+def doubts_about(
+    features: list[Feature], source: FileBatches, reading: Reading, rows: int
+) -> Iterator[str]:
+    yield from map(str, source.file.unknown_names("categorical", reading.learner.categorical))
+    classes, target = source.classes, source.file.target
+    if len(classes) > _MOST_NUMERIC_CLASSES and (
+        len(classes) > rows / 2 or any(re.fullmatch(r"-?\d+\.\d+", name) for name in classes)
+    ):
+        yield (
+            f'Each of the {len(classes):,} values of "{target}" is taken for a class. For a '
+            "quantity, pass --task regression. Otherwise check --target."
+        )
+    varied = [each for each in features if each.sketch.distinct > 2]
+    if codes := [each for each in varied if _may_be_codes(each, rows)]:
+        yield (
+            f"The whole numbers of {_listed(codes)} are taken for quantities, not codes. "
+            "If the template hashes them, name them with --categorical."
+        )
+    if mixed := [each for each in features if each.is_quantity and each.sketch.texts.count]:
+        yield (
+            f"There is some text among the numbers of {_listed(mixed)}, which the boundaries "
+            "leave out. For categories, pass --categorical."
+        )
+    if rounded := [each for each in varied if _has_rounded_codes(each)]:
+        yield (
+            f"Codes of 16 digits or more are rounded, so {_listed(rounded)} may have more "
+            "categories than are counted. Put a letter before each code."
+        )
+
+
+def _may_be_codes(feature: Feature, rows: int) -> bool:
+    if not (feature.is_quantity and feature.sketch.are_numbers_whole):
+        return False
+    is_named_so = _NAME_OF_A_CODE.search(feature.name) is not None
+    return is_named_so and verdict_on(feature, rows) is not Verdict.ROW_NUMBER
+
+
+def _has_rounded_codes(feature: Feature) -> bool:
+    if feature.is_quantity or not feature.sketch.numbers.count:
+        return False
+    return bool(abs(feature.sketch.numbers.distribution()[0]).max() >= 2**53)
+
+
+def _listed(features: list[Feature]) -> str:
+    names = ", ".join(f'"{each.name}"' for each in features[:_MOST_NAMES_LISTED])
+    more = len(features) - _MOST_NAMES_LISTED
+    return f"{names} and {more:,} more" if more > 0 else names

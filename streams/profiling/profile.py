@@ -1,0 +1,90 @@
+"""One pass over a file, and what it shows of each feature."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from streams.errors import RiparianError
+from streams.names import matcher_of
+from streams.profiling.batch import NO_CELLS, Batch
+from streams.profiling.doubts import doubts_about
+from streams.profiling.file_batches import FileBatches
+from streams.profiling.judging import judged_alone, judged_in_pairs
+from streams.profiling.levels import Levels, levels_of
+from streams.profiling.sample import Sample
+from streams.profiling.sketches import ColumnSketch
+from streams.profiling.target import target_of
+from streams.profiling.verdicts import Feature, is_quantity
+from streams.sources.reading import Reading
+
+
+class Profile(NamedTuple):
+    target: str
+    rows: int
+    sampled_rows: int
+    features: list[Feature]
+    kept_by_name: set[str]
+    warnings: list[str]
+
+
+def profile_file(
+    reading: Reading,
+    keep: tuple[str, ...] = (),
+    on_progress: Callable[[int, float | None], None] = lambda rows, share: None,
+) -> Profile:
+    """`reading.learner.categorical` names the columns whose numbers are codes."""
+    source = FileBatches(reading)
+    sketches: defaultdict[int, ColumnSketch] = defaultdict(ColumnSketch)
+    sample, rows = Sample(reading.is_regression), 0
+    for batch in source:
+        for column, cells in batch.by_column():
+            sketches[column].add(cells, rows)
+        sample.add(batch)
+        rows += batch.rows
+        on_progress(rows, source.file.share_read)
+    if not sample.labelled_rows:
+        raise RiparianError(
+            f'{reading.name} has no label in column "{source.file.target}". '
+            "Pass --target with the column that the model is to predict."
+        )
+
+    features, is_code = [], matcher_of(reading.learner.categorical)
+    for name in source.feature_names():
+        sketch = sketches[source.columns[name]] if name in source.columns else ColumnSketch()
+        sketch.fill(rows, *source.absent_cell(name))
+        features.append(Feature(name, sketch, is_quantity(sketch) and not is_code(name)))
+    kept = _named(keep, features, reading)
+    drawn = sample.drawn()
+    features, doubts = _judged(features, source, drawn, rows, sample.labelled_rows, reading)
+    warnings = [*source.file.warnings, *doubts, *doubts_about(features, source, reading, rows)]
+    return Profile(source.file.target, rows, drawn.rows, features, kept, warnings)
+
+
+def _named(keep: tuple[str, ...], features: list[Feature], reading: Reading) -> set[str]:
+    names = [feature.name for feature in features]
+    for wanted in keep:
+        if not any(map(matcher_of((wanted,)), names)):
+            raise reading.no_such_column("keep", wanted, names)
+    return set(filter(matcher_of(keep), names))
+
+
+def _judged(
+    features: list[Feature],
+    source: FileBatches,
+    drawn: Batch,
+    rows: int,
+    labelled_rows: int,
+    reading: Reading,
+) -> tuple[list[Feature], list[str]]:
+    if (target := target_of(drawn.targets, reading.is_regression)) is None:
+        return features, [
+            f'"{source.file.target}" never varies, so no feature can be judged by it.'
+        ]
+    cells = dict(drawn.by_column())
+
+    def levels(name: str) -> Levels:
+        own_cells = cells.get(source.columns.get(name, -1), NO_CELLS)
+        return levels_of(own_cells, drawn.rows, source.absent_cell(name))
+
+    features = [judged_alone(each, levels, target, labelled_rows / drawn.rows) for each in features]
+    return judged_in_pairs(features, levels, target, rows)

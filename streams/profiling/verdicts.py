@@ -1,0 +1,72 @@
+"""Whether a feature is dropped, and why."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from streams.profiling.evidence import WORTH_THAT_MATTERS, Evidence
+from streams.profiling.sketches import ColumnSketch
+
+_FEWEST_IDS = 100
+_CODES_LEAD = 5  # times what the same numbers are worth in buckets
+_DISTINCT_SHARE_OF_IDS = 0.95
+_MOST_TEXT_AMONG_QUANTITIES = 0.05
+
+
+class Verdict(Enum):
+    EMPTY = "empty: no row has a value"
+    CONSTANT = "constant: every row has the same value"
+    ROW_NUMBER = "useless: it numbers the rows"
+    IDENTIFIER = "useless: hardly any value repeats, so a hashed one teaches nothing"
+    UNRELATED = f"useless: no link to the target, and worth under {WORTH_THAT_MATTERS:.0%}"
+    LINKED = "linked to the target"
+    CODES = "linked to the target by single values, which --categorical would hash"
+    PAIRED = "linked to the target only together with"
+    UNPROVEN = "no link found, but too few rows to rule one out"
+    LISTS = "holds lists, which are not judged"
+
+    @property
+    def drops(self) -> bool:
+        return self in _DROPPING
+
+
+_DROPPING = {
+    Verdict.EMPTY,
+    Verdict.CONSTANT,
+    Verdict.ROW_NUMBER,
+    Verdict.IDENTIFIER,
+    Verdict.UNRELATED,
+}
+
+
+class Feature(NamedTuple):
+    name: str
+    sketch: ColumnSketch
+    is_quantity: bool
+    evidence: Evidence = Evidence()
+    partner: str | None = None
+
+
+def is_quantity(sketch: ColumnSketch) -> bool:
+    return sketch.texts.count < _MOST_TEXT_AMONG_QUANTITIES * sketch.count
+
+
+def verdict_on(feature: Feature, rows: int) -> Verdict:
+    sketch = feature.sketch
+    if not sketch.count:
+        return Verdict.EMPTY
+    if sketch.holds_lists:
+        return Verdict.LISTS
+    if sketch.distinct == 1 and not sketch.missing(rows):
+        return Verdict.CONSTANT
+    # In a sorted file it would seem to predict, but no later row will have these numbers.
+    if rows >= _FEWEST_IDS and sketch.numbers_the_rows(rows):
+        return Verdict.ROW_NUMBER
+    if (evidence := feature.evidence).is_linked:
+        are_codes = evidence.worth_as_codes > max(WORTH_THAT_MATTERS, _CODES_LEAD * evidence.worth)
+        return Verdict.CODES if are_codes and sketch.are_numbers_whole else Verdict.LINKED
+    if feature.partner is not None:
+        return Verdict.PAIRED
+    is_unique = sketch.distinct >= max(_FEWEST_IDS, _DISTINCT_SHARE_OF_IDS * sketch.count)
+    if is_unique and not feature.is_quantity:
+        return Verdict.IDENTIFIER
+    return Verdict.UNRELATED if evidence.rules_out_worth else Verdict.UNPROVEN
