@@ -1,0 +1,87 @@
+"""The arguments and help of `riparian profile`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import TypeAdapter
+from typer import Option
+
+from streams.limits import MAX_BUCKETS
+from streams.names import Names
+from streams.profiling.sizes import Sizing
+from topologies.commands.file_options import (
+    Decimal,
+    Encoding,
+    File,
+    Format,
+    HeaderLine,
+    Id,
+    Ignore,
+    Quotes,
+    Target,
+    Task,
+    Weight,
+    joined,
+    reading_of,
+    refuse_overwriting,
+)
+from topologies.commands.terminal import settings_for_command
+
+_USUAL = Sizing()
+
+
+def profile(
+    file: File,
+    output: Annotated[
+        Path, Option(metavar="TABLE", help="Write the table here: CSV, or .tsv, .jsonl, .parquet.")
+    ],
+    target: Target = None,
+    task: Task = None,
+    categorical: Annotated[
+        list[str] | None,
+        Option(metavar="COLS", help="Columns whose numbers are codes, to hash and not to bucket."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLS", help="Columns never to drop. * matches anything.")
+    ] = None,
+    batch_size: Annotated[
+        int, Option(min=1, metavar="N", help="The rows in one step of the model's training.")
+    ] = _USUAL.batch_size,
+    epochs: Annotated[
+        int, Option(min=1, metavar="N", help="The passes that its training makes over the file.")
+    ] = _USUAL.epochs,
+    buckets: Annotated[
+        int, Option(min=2, max=MAX_BUCKETS, metavar="N", help="Cut numbers into N equal shares.")
+    ] = _USUAL.buckets,
+    embedding_dim: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="One size for all, as FM needs.  [default: by feature]"),
+    ] = None,
+    weight: Weight = None,
+    id_column: Id = None,
+    ignore: Ignore = None,
+    file_format: Format = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    header_line: HeaderLine = None,
+    quotes: Quotes = "doubled",
+) -> None:
+    """Read a file once, and write the table of feature info that tune applies.
+
+    It has boundaries, bucket and embedding sizes, step counts, and the features to drop.
+    """
+    settings = settings_for_command(task=task, categorical=joined(categorical))
+    refuse_overwriting("--output", output, Path("/dev/stdin") if file == Path("-") else file)
+    from topologies.commands.profile import write_profile
+
+    reading = replace(
+        reading_of(
+            file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
+        ),
+        target=settings.target if target is None else target,
+        weight=(settings.weight_field if weight is None else weight) or None,
+        is_regression=settings.task == "regression",
+    )
+    kept = TypeAdapter(Names).validate_python(joined(keep) or "")
+    write_profile(reading, kept, Sizing(batch_size, epochs, buckets, embedding_dim), output)
