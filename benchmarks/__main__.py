@@ -11,6 +11,7 @@ from benchmarks import (
     over_kafka,
     oza_accuracy,
     oza_speed,
+    profiling,
     rare_class,
     reading,
     recovery,
@@ -46,8 +47,12 @@ BENCHMARKS = {
     "kmeans-speed": kmeans.run_speed,
     "kmeans-inertia": kmeans.run_inertia,
     "kmeans-memory": kmeans.run_memory,
+    "profile-speed": profiling.run_speed,
+    "profile-drops": profiling.run_drops,
+    "profile-streams": profiling.run_streams,
 }
 NEED_NO_DATA = {"generators", "endurance", "sparse", "waiting", "slices", "startup"}
+NEED_NO_DATA |= {"profile-speed", "profile-drops"}
 NEED_NO_DATA |= {name for name in BENCHMARKS if name.startswith("kmeans")}
 
 

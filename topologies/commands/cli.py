@@ -5,6 +5,7 @@ from typer import Typer
 from topologies.commands.file_arguments import demo, evaluate, explain, predict, produce
 from topologies.commands.job_arguments import job
 from topologies.commands.kmeans_arguments import kmeans, kmeans_run
+from topologies.commands.profile_arguments import profile
 from topologies.commands.topic_arguments import dead_letters, export, tail, topics
 from topologies.commands.tune_arguments import tune
 
@@ -18,7 +19,7 @@ cli = Typer(
 )
 
 for command in (
-    *(demo, evaluate, predict, explain, kmeans, tune),
+    *(demo, evaluate, predict, explain, kmeans, profile, tune),
     *(export, produce, kmeans_run, tail, dead_letters, topics),
 ):
     cli.command()(command)
