@@ -1,8 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import pyarrow.csv
 import pytest
 
 from streams.profiling import interactions
+from streams.profiling.table_file import encoder_for
+from streams.tuning.tuned_config import tune_config
 from tests.support.profiling import (
     TARGETS,
     dropped,
@@ -14,6 +18,7 @@ from tests.support.profiling import (
     words,
     written,
 )
+from tests.support.tuning import features_in, tree_of
 
 
 @pytest.fixture
@@ -28,10 +33,32 @@ def rng():
     return np.random.default_rng(0)
 
 
+def check_tune_applies(table, suffix):
+    names = list(table)[:-2]
+    template, info = Path("template.config"), Path(f"info.{suffix}")
+    blocks = "".join(f"feature_configs {{ input_names: '{name}' }}\n" for name in names)
+    template.write_text(f"train_config {{ num_steps: 1 }}\n{blocks}")
+    info.write_bytes(encoder_for(info)(list(table.values())))
+    tuned = tune_config(template, info)
+    assert tuned.notices == []
+    config = tree_of(tuned.text)
+    features = {each["input_names"][0]: each for each in features_in(config)}
+    assert features.keys() == set(names) - dropped(table)
+    for name, feature in features.items():
+        given = table[name].feature_info
+        assert feature["embedding_dim"] == [given["embedding_dim"]]
+        assert feature.get("boundaries") == given.get("boundary")
+        assert feature.get("hash_bucket_size", [None]) == [given.get("hash_bucket_size")]
+    steps = table["__NUM_STEPS__"].feature_info["num_steps"]
+    assert config["train_config"] == [{"num_steps": [steps]}]
+
+
 def check_constant_and_random_go(path, columns, rng):
     rows = len(columns["label"])
     columns = {"constant": np.ones(rows), "random": rng.random(rows)} | columns
     table = table_by_name(written(path, columns), target="label")
+    for suffix in ("csv", "tsv", "jsonl", "parquet"):
+        check_tune_applies(table, suffix)
     assert dropped(table) == {"constant", "random"}
     assert table["constant"].message.startswith("DROP IT: constant")
     assert table["random"].message.startswith("DROP IT: useless")
