@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from streams.profiling.file_batches import FileBatches
 from streams.profiling.verdicts import Feature, Verdict, verdict_on
 from streams.sources.reading import Reading
+from streams.trees.notices import Notices
 
 _NAME_OF_A_CODE = re.compile(r"(?i:(?:^|[\W_])(?:ids?|zip|(?:zip|post)?code))$|[a-z](?:Id|ID)s?$")
 _MOST_NAMES_LISTED = 8
@@ -24,6 +25,10 @@ def doubts_about(
             f'Each of the {len(classes):,} values of "{target}" is taken for a class. For a '
             "quantity, pass --task regression. Otherwise check --target."
         )
+    notices = Notices()
+    for name in classes:
+        notices.check_label(name)
+    yield from (notice.message for notice in notices.take())
     varied = [each for each in features if each.sketch.distinct > 2]
     if codes := [each for each in varied if _may_be_codes(each, rows)]:
         yield (

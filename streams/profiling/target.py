@@ -42,7 +42,10 @@ def target_of(values: Floats, is_regression: bool) -> Target | None:
         coarse = _bands(counts, _COARSE_BANDS)
     else:
         is_common = counts >= _FEWEST_ROWS_OF_A_CLASS
-        views = [grouped(np.where(is_common, np.arange(len(counts)), -1), counts)]
+        # As a group of its own, one stray label would halve the worth of every feature.
+        are_strays = counts[~is_common].sum() < _FEWEST_ROWS_OF_A_CLASS
+        others = counts.argmax() if are_strays and is_common.sum() > 1 else -1
+        views = [grouped(np.where(is_common, np.arange(len(counts)), others), counts)]
         coarse = commonest_apart(counts, _COARSE_CLASSES)
     return Target(levels, counts, views, coarse.astype(np.uint8)[levels])
 

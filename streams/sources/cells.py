@@ -45,6 +45,8 @@ class Cells(NamedTuple):
 
 def composed(text: str) -> str:
     """Unicode NFC, unless that is longer: a text within the limits must stay so."""
+    if text.isascii():
+        return text
     normal = unicodedata.normalize("NFC", text)
     return normal if len(normal.encode()) <= len(text.encode()) else text
 

@@ -91,6 +91,7 @@ def test_a_stray_word_leaves_a_column_numeric_and_many_make_it_categorical(file)
     ("text", "options", "expected"),
     [
         ("x,label\n1,a\n2,a\n", {}, "never varies"),
+        ("x,label\n1,ok\n2,OK\n", {}, 'both "ok" and "OK"'),
         (
             "userId,paid,label\n1,1,a\n5,2,b\n9,4,a\n",
             {},

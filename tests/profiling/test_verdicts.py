@@ -117,6 +117,12 @@ def test_a_handful_of_rows_in_a_class_rules_nothing_out(table, rng):
     assert found["x"].message == "no link found, but too few rows to rule one out"
 
 
+def test_a_stray_label_hardly_changes_a_worth(table, rng):
+    x = rng.integers(2, size=1_000)
+    found = table({"x": x, "label": words([2, *x[1:]])})
+    assert found["x"].feature_info["worth"] > 0.99
+
+
 def test_a_change_of_spread_alone_counts_in_regression(table, rng):
     x = rng.random(3_000)
     found = table({"x": x, "label": rng.normal(size=3_000) * (1 + x)}, is_regression=True)
