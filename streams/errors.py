@@ -46,6 +46,11 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 100 else f"{text[:100]}...")
 
 
+def listed(names: list[str], most: int = 10) -> str:
+    shown = ", ".join(f'"{name}"' for name in names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
 def printable(text: str) -> str:
     """Users' text on one line, with no power over a terminal or a log."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

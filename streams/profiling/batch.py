@@ -10,7 +10,8 @@ from streams.arrays import Booleans, Bytes, Floats, Int32s, Int64s
 # The value of a text is its hash. Only a sparse row has a cell for what is missing.
 NUMBER, TEXT, MISSING = range(3)
 
-_CELLS_PER_BATCH = 1 << 18
+# Each column costs time in each batch, so wide rows make larger ones.
+_FEWEST_CELLS, _FEWEST_ROWS, _MOST_CELLS = 1 << 18, 256, 1 << 21
 
 
 class ColumnCells(NamedTuple):
@@ -68,15 +69,18 @@ def joined(batches: Sequence[Batch]) -> Batch:
 def evenly_cut(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Where these end depends on the rows alone, and not on the chunks of a file's format."""
     held: list[Batch] = []
-    size = 0
+    size = rows = 0
     for batch in batches:
         while batch.rows:
             sizes = size + (batch.cell_counts + 1).cumsum()
-            is_taken = np.arange(batch.rows) <= sizes.searchsorted(_CELLS_PER_BATCH)
+            enough = max(int(sizes.searchsorted(_FEWEST_CELLS)), _FEWEST_ROWS - rows - 1)
+            last = min(enough, int(sizes.searchsorted(_MOST_CELLS)))
+            is_taken, is_full = np.arange(batch.rows) <= last, last < batch.rows
             held.append(batch.only(is_taken))
             batch, size = batch.only(~is_taken), int(sizes[is_taken][-1])
-            if size >= _CELLS_PER_BATCH:
+            rows += held[-1].rows
+            if is_full:
                 yield joined(held)
-                held, size = [], 0
+                held, size, rows = [], 0, 0
     if held:
         yield joined(held)

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 
+from streams.errors import listed
+from streams.names import matcher_of
 from streams.profiling.file_batches import FileBatches
 from streams.profiling.verdicts import Feature, Verdict, verdict_on
 from streams.sources.reading import Reading
 from streams.trees.notices import Notices
 
 _NAME_OF_A_CODE = re.compile(r"(?i:(?:^|[\W_])(?:ids?|zip|(?:zip|post)?code))$|[a-z](?:Id|ID)s?$")
-_MOST_NAMES_LISTED = 8
 _MOST_NUMERIC_CLASSES = 20
 
 
@@ -40,7 +41,12 @@ def doubts_about(
             f"There is some text among the numbers of {_listed(mixed)}, which the boundaries "
             "leave out. For categories, pass --categorical."
         )
-    if rounded := [each for each in varied if _has_rounded_codes(each)]:
+    if hashed := [each for each in varied if _has_hashed_fractions(each, reading)]:
+        yield (
+            f"There are so many words among the numbers of {_listed(hashed)} that all are hashed. "
+            "For boundaries, empty the cells that hold words."
+        )
+    if rounded := [each for each in features if _has_rounded_codes(each)]:
         yield (
             f"Codes of 16 digits or more are rounded, so {_listed(rounded)} may have more "
             "categories than are counted. Put a letter before each code."
@@ -54,13 +60,15 @@ def _may_be_codes(feature: Feature, rows: int) -> bool:
     return is_named_so and verdict_on(feature, rows) is not Verdict.ROW_NUMBER
 
 
+def _has_hashed_fractions(feature: Feature, reading: Reading) -> bool:
+    sketch, is_code = feature.sketch, matcher_of(reading.learner.categorical)
+    are_most_numbers = sketch.numbers.count > sketch.texts.count and not sketch.are_numbers_whole
+    return are_most_numbers and not (feature.is_quantity or is_code(feature.name))
+
+
 def _has_rounded_codes(feature: Feature) -> bool:
-    if feature.is_quantity or not feature.sketch.numbers.count:
-        return False
-    return bool(abs(feature.sketch.numbers.distribution()[0]).max() >= 2**53)
+    return not feature.is_quantity and feature.sketch.may_be_rounded
 
 
 def _listed(features: list[Feature]) -> str:
-    names = ", ".join(f'"{each.name}"' for each in features[:_MOST_NAMES_LISTED])
-    more = len(features) - _MOST_NAMES_LISTED
-    return f"{names} and {more:,} more" if more > 0 else names
+    return listed([each.name for each in features])

@@ -72,6 +72,9 @@ def _views_of(levels: Levels, is_quantity: bool) -> dict[str, View]:
         groupings = {"values": levels.by_value()}
         if count > 2 * _COMMON_CATEGORIES:
             groupings["common values"] = levels.by_frequency(_COMMON_CATEGORIES)
+        # Among many words there may be numbers whose size matters.
+        if levels.numbers > 2 * _BUCKETS:
+            groupings["buckets"] = levels.by_quantile(_BUCKETS)
     if count > 2 and (presence := levels.by_presence()).any():
         groupings["presence"] = presence
     views = {name: grouped(groups, levels.counts) for name, groups in groupings.items()}

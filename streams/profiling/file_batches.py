@@ -4,38 +4,39 @@ So a date stays one column of text, and the items of a list share the list's col
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streams.arrays import Bytes, Floats, Int32s, Int64s
+from streams.arrays import Floats, Int32s
 from streams.errors import RiparianError
 from streams.events.rows import RowBlock
-from streams.hashing import hashes_of
 from streams.limits import MAX_CLASSES, MAX_MAGNITUDE, MAX_PROFILED_COLUMNS
 from streams.profiling.batch import MISSING, NUMBER, TEXT, Batch, evenly_cut
-from streams.sources.cells import NOT_TEXT, tag_strings
+from streams.profiling.items import (
+    have_other_parts,
+    items_of,
+    values_of_texts,
+    with_usual_separator,
+)
 from streams.sources.files import RowFile
 from streams.sources.labels import class_name, numbers_of
 from streams.sources.reading import Reading
-from streams.sources.words import UNKNOWN_VALUE, spread
+from streams.sources.words import spread
 
-_ITEM_SEPARATOR = "|"  # EasyRec's default
 _PLACE_IN_LIST = re.compile(r"\.[0-9]+(?=\.|\Z)")
 
 
-def values_of_texts(texts: list[str]) -> Floats:
-    """As many bits of each hash as a float holds."""
-    return (hashes_of(list(map(str.encode, texts))) >> np.uint64(11)).astype(np.float64)
-
-
 class FileBatches:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: Reading, separators: Mapping[str, str]) -> None:
         self._reading = reading
+        self._separators = separators
         self.file = RowFile(reading)
         self._header = set(self.file.columns)
+        self._first_places: set[str] = set()  # of lists, as in tags.0
+        self.cells_with_parts = np.zeros(MAX_PROFILED_COLUMNS)  # of each column
         self.columns: dict[str, int] = {}  # those that have had a cell
         self.classes: dict[str, int] = {}
 
@@ -45,6 +46,7 @@ class FileBatches:
     def feature_names(self) -> list[str]:
         """In the file's order, with those that never had a value. Known once all is read."""
         names = {*self.columns, *map(self._input_name, self.file.plain_features)}
+        names.discard("")  # No template can have this input.
         self._check_width(len(names))
         in_order = dict.fromkeys([*map(self._input_name, self.file.columns), *self.columns])
         return [name for name in in_order if name in names] + sorted(names - in_order.keys())
@@ -60,11 +62,19 @@ class FileBatches:
     def _input_name(self, name: str) -> str:
         if name in self._header or self.file.is_zero_if_absent(name):
             return name
-        return _PLACE_IN_LIST.sub("", name)
+        return _PLACE_IN_LIST.sub(lambda place: "" if self._is_in_list(place) else place[0], name)
+
+    def _is_in_list(self, place: re.Match[str]) -> bool:
+        """A key such as pm2.5 only looks so. A list has a place 0."""
+        return f"{place.string[: place.start()]}.0" in self._first_places
 
     def _batch_of(self, block: RowBlock) -> Batch:
         columns, counts = self._columns_of(block.names), np.diff(block.row_starts)
-        item_counts, kinds, values = self._items_of(block.texts)
+        texts = with_usual_separator(block, self._separators)
+        if (have_parts := have_other_parts(texts)).any():
+            found = columns[block.cell_feature[have_parts[block.cell_feature]]]
+            self.cells_with_parts += np.bincount(found, minlength=MAX_PROFILED_COLUMNS)
+        item_counts, kinds, values = items_of(texts, self.file.is_sparse)
         items, features, numbers = block.cell_feature, block.cell_feature, block.cell_number
         if (item_counts != 1).any():
             cells, places = spread(item_counts[features])
@@ -79,32 +89,15 @@ class FileBatches:
 
     def _columns_of(self, names: list[str]) -> Int32s:
         encoded = pa.array(names, pa.string()).dictionary_encode()
-        distinct = map(self._input_name, encoded.dictionary.to_pylist())
-        columns = [self.columns.setdefault(name, len(self.columns)) for name in distinct]
+        distinct = encoded.dictionary.to_pylist()
+        for place in chain.from_iterable(map(_PLACE_IN_LIST.finditer, distinct)):
+            if place[0] == ".0":
+                self._first_places.add(place.string[: place.end()])
+        inputs = map(self._input_name, distinct)
+        columns = [self.columns.setdefault(name, len(self.columns)) for name in inputs]
         self._check_width(len(self.columns))
         places: Int32s = encoded.indices.to_numpy()
         return np.array(columns, np.int32)[places]
-
-    def _items_of(self, texts: list[str | None]) -> tuple[Int64s, Bytes, Floats]:
-        """How many items each of a block's features has, and all their kinds and values."""
-        lists = pc.split_pattern(pa.array(texts, pa.string()).fill_null(""), _ITEM_SEPARATOR)
-        counts, items = pc.list_value_length(lists).to_numpy().astype(np.int64), lists.flatten()
-        kinds, values = np.full(len(items), NUMBER, np.uint8), np.zeros(len(items))
-        is_listed = (counts > 1).repeat(counts)
-        is_whole_text = ~is_listed & (pc.binary_length(items).to_numpy() > 0)
-        kinds[is_whole_text] = TEXT
-        values[is_whole_text] = values_of_texts(items.filter(is_whole_text).to_pylist())
-        if is_listed.any():
-            encoded = items.filter(is_listed).dictionary_encode()
-            tagged = tag_strings(encoded.dictionary).take(encoded.indices.to_numpy())
-            is_text, is_given = tagged.text_codes != NOT_TEXT, np.isfinite(tagged.numbers)
-            hashes = np.append(values_of_texts(tagged.texts), 0.0)[tagged.text_codes]
-            kinds[is_listed] = np.select([is_text, is_given], [TEXT, NUMBER], MISSING)
-            values[is_listed] = np.select([is_text, is_given], [hashes, tagged.numbers], 0.0)
-        if self.file.is_sparse:
-            is_unknown = pc.equal(items, UNKNOWN_VALUE).to_numpy(zero_copy_only=False)
-            kinds[is_unknown], values[is_unknown] = MISSING, 0.0
-        return counts, kinds, values
 
     def _targets_of(self, block: RowBlock) -> Floats:
         if self._reading.is_regression:

@@ -1,13 +1,14 @@
 """One pass over a file, and what it shows of each feature."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from streams.errors import RiparianError
 from streams.names import matcher_of
 from streams.profiling.batch import NO_CELLS, Batch
 from streams.profiling.doubts import doubts_about
+from streams.profiling.evidence import FEWEST_EFFECTIVE_ROWS
 from streams.profiling.file_batches import FileBatches
 from streams.profiling.judging import judged_alone, judged_in_pairs
 from streams.profiling.levels import Levels, levels_of
@@ -29,11 +30,12 @@ class Profile(NamedTuple):
 
 def profile_file(
     reading: Reading,
-    keep: tuple[str, ...] = (),
+    keep: tuple[str, ...],
+    separators: Mapping[str, str],
     on_progress: Callable[[int, float | None], None] = lambda rows, share: None,
 ) -> Profile:
     """`reading.learner.categorical` names the columns whose numbers are codes."""
-    source = FileBatches(reading)
+    source = FileBatches(reading, separators)
     sketches: defaultdict[int, ColumnSketch] = defaultdict(ColumnSketch)
     sample, rows = Sample(reading.is_regression), 0
     for batch in source:
@@ -50,22 +52,27 @@ def profile_file(
 
     features, is_code = [], matcher_of(reading.learner.categorical)
     for name in source.feature_names():
-        sketch = sketches[source.columns[name]] if name in source.columns else ColumnSketch()
+        place = source.columns.get(name)
+        sketch = ColumnSketch() if place is None else sketches[place]
         sketch.fill(rows, *source.absent_cell(name))
-        features.append(Feature(name, sketch, is_quantity(sketch) and not is_code(name)))
-    kept = _named(keep, features, reading)
+        has_parts = place is not None and 2 * source.cells_with_parts[place] > sketch.count
+        features.append(Feature(name, sketch, is_quantity(sketch) and not is_code(name), has_parts))
+    kept = _named("keep", keep, features, reading)
+    _named("separator", tuple(separators), features, reading)
     drawn = sample.drawn()
     features, doubts = _judged(features, source, drawn, rows, sample.labelled_rows, reading)
     warnings = [*source.file.warnings, *doubts, *doubts_about(features, source, reading, rows)]
     return Profile(source.file.target, rows, drawn.rows, features, kept, warnings)
 
 
-def _named(keep: tuple[str, ...], features: list[Feature], reading: Reading) -> set[str]:
+def _named(
+    option: str, given: tuple[str, ...], features: list[Feature], reading: Reading
+) -> set[str]:
     names = [feature.name for feature in features]
-    for wanted in keep:
+    for wanted in given:
         if not any(map(matcher_of((wanted,)), names)):
-            raise reading.no_such_column("keep", wanted, names)
-    return set(filter(matcher_of(keep), names))
+            raise reading.no_such_column(option, wanted, names)
+    return set(filter(matcher_of(given), names))
 
 
 def _judged(
@@ -87,4 +94,10 @@ def _judged(
         return levels_of(own_cells, drawn.rows, source.absent_cell(name))
 
     features = [judged_alone(each, levels, target, labelled_rows / drawn.rows) for each in features]
-    return judged_in_pairs(features, levels, target, rows)
+    features, warnings = judged_in_pairs(features, levels, target, rows)
+    if drawn.rows < min(FEWEST_EFFECTIVE_ROWS, labelled_rows):
+        warnings.append(
+            f"The rows are so wide, or their weights so uneven, that only {drawn.rows:,} could be "
+            "tested. That is too few to drop a feature for having no link to the target."
+        )
+    return features, warnings

@@ -35,12 +35,16 @@ class Sample:
             self._trim()
 
     def drawn(self) -> Batch:
-        """Each row stays in proportion to its weight, so that those left count alike."""
+        """Each row stays in proportion to its weight, so that those left count alike.
+
+        The heaviest tenth of a class count as equal, or a few of them would crowd out all others.
+        """
         self._trim()
         [batch] = self._batches
-        classes, heaviest = self._classes(batch), np.zeros(MAX_CLASSES)
-        np.maximum.at(heaviest, classes, batch.weights)
-        return batch.only(_draws(batch, _FOR_WEIGHT) * heaviest[classes] < batch.weights)
+        _, classes, sizes = np.unique(self._classes(batch), return_inverse=True, return_counts=True)
+        ascending = batch.weights[np.lexsort((batch.weights, classes))]
+        heavy = ascending[sizes.cumsum() - 1 - sizes // 10]
+        return batch.only(_draws(batch, _FOR_WEIGHT) * heavy[classes] < batch.weights)
 
     def _classes(self, batch: Batch) -> Int64s:
         return (batch.targets != 0 if self._is_regression else batch.targets).astype(np.int64)

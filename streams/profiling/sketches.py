@@ -95,6 +95,8 @@ class ColumnSketch:
         self.are_numbers_whole = True
         self._rows_with_cells = self._rows_with_values = 0
         self._leads: set[float] = set()  # of its numbers over their row numbers, up to a few
+        self._first_row = np.zeros(0)
+        self._has_other_rows = False
 
     @property
     def count(self) -> int:
@@ -107,6 +109,15 @@ class ColumnSketch:
     @property
     def holds_lists(self) -> bool:
         return self.count > (1 + _MOST_STRAY_ITEMS) * self._rows_with_values
+
+    @property
+    def may_be_rounded(self) -> bool:
+        """Then codes that differ may have been counted as one."""
+        return self.numbers.count > 0 and abs(self.numbers.distribution()[0]).max() >= 2**53
+
+    def is_constant(self, rows: int) -> bool:
+        is_one_list = self._rows_with_cells == rows and not self._has_other_rows
+        return not self.missing(rows) and (self.distinct == 1 or is_one_list)
 
     def missing(self, rows: int) -> int:
         return rows - self._rows_with_values
@@ -124,8 +135,19 @@ class ColumnSketch:
                 self._leads |= {leads.min(), leads.max()}
         if len(texts := cells.values[cells.kinds == TEXT]):
             self.texts.add(texts)
+        if not self._has_other_rows:
+            self._compare_with_first_row(cells)
         self._rows_with_cells += _count_runs(cells.rows)
         self._rows_with_values += _count_runs(cells.rows[cells.kinds != MISSING])
+
+    def _compare_with_first_row(self, cells: ColumnCells) -> None:
+        if not len(self._first_row):
+            self._first_row = cells.values[cells.rows == cells.rows[0]]
+        lengths = np.unique(cells.rows, return_counts=True)[1]
+        self._has_other_rows = bool(
+            (lengths != len(self._first_row)).any()
+            or (cells.values.reshape(len(lengths), -1) != self._first_row).any()
+        )
 
     def fill(self, rows: int, kind: int, value: float) -> None:
         """Gives a cell to each row that has had none."""

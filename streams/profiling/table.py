@@ -9,9 +9,7 @@ from streams.profiling.boundaries import boundaries_of
 from streams.profiling.profile import Profile
 from streams.profiling.sizes import Sizing, hash_bucket_size_for
 from streams.profiling.verdicts import Feature, verdict_on
-
-DROP = "DROP IT"
-NUM_STEPS, DECAY_STEPS = "__NUM_STEPS__", "__DECAY_STEPS__"
+from streams.tuning.table_columns import DECAY_STEPS, DROP, NUM_STEPS
 
 
 class TableRow(NamedTuple):

@@ -10,6 +10,8 @@ _FEWEST_IDS = 100
 _CODES_LEAD = 5  # times what the same numbers are worth in buckets
 _DISTINCT_SHARE_OF_IDS = 0.95
 _MOST_TEXT_AMONG_QUANTITIES = 0.05
+_MOST_WORDS_FOR_NO_VALUE, _FEWEST_NUMBERS_BESIDE_THEM = 3, 30
+_DISTINCT_SHARE_OF_PHRASES = 0.05
 
 
 class Verdict(Enum):
@@ -23,6 +25,8 @@ class Verdict(Enum):
     PAIRED = "linked to the target only together with"
     UNPROVEN = "no link found, but too few rows to rule one out"
     LISTS = "holds lists, which are not judged"
+    PHRASES = "no link found, but its values have parts, which --separator would count"
+    ROUNDED = "no link found, but its codes are too long to tell apart"
 
     @property
     def drops(self) -> bool:
@@ -42,22 +46,27 @@ class Feature(NamedTuple):
     name: str
     sketch: ColumnSketch
     is_quantity: bool
+    has_parts: bool  # as sentences do, and lists whose separator was not named
     evidence: Evidence = Evidence()
     partner: str | None = None
 
 
 def is_quantity(sketch: ColumnSketch) -> bool:
-    return sketch.texts.count < _MOST_TEXT_AMONG_QUANTITIES * sketch.count
+    """However often a word such as "unknown" stands among numbers, it makes no vocabulary."""
+    return sketch.texts.count < _MOST_TEXT_AMONG_QUANTITIES * sketch.count or (
+        sketch.texts.distinct <= _MOST_WORDS_FOR_NO_VALUE
+        and sketch.numbers.distinct >= _FEWEST_NUMBERS_BESIDE_THEM
+    )
 
 
 def verdict_on(feature: Feature, rows: int) -> Verdict:
     sketch = feature.sketch
     if not sketch.count:
         return Verdict.EMPTY
+    if sketch.is_constant(rows):
+        return Verdict.ROUNDED if sketch.may_be_rounded else Verdict.CONSTANT
     if sketch.holds_lists:
         return Verdict.LISTS
-    if sketch.distinct == 1 and not sketch.missing(rows):
-        return Verdict.CONSTANT
     # In a sorted file it would seem to predict, but no later row will have these numbers.
     if rows >= _FEWEST_IDS and sketch.numbers_the_rows(rows):
         return Verdict.ROW_NUMBER
@@ -66,7 +75,11 @@ def verdict_on(feature: Feature, rows: int) -> Verdict:
         return Verdict.CODES if are_codes and sketch.are_numbers_whole else Verdict.LINKED
     if feature.partner is not None:
         return Verdict.PAIRED
+    if feature.has_parts and sketch.distinct > _DISTINCT_SHARE_OF_PHRASES * sketch.count:
+        return Verdict.PHRASES
     is_unique = sketch.distinct >= max(_FEWEST_IDS, _DISTINCT_SHARE_OF_IDS * sketch.count)
     if is_unique and not feature.is_quantity:
         return Verdict.IDENTIFIER
+    if sketch.may_be_rounded and not is_unique:
+        return Verdict.ROUNDED
     return Verdict.UNRELATED if evidence.rules_out_worth else Verdict.UNPROVEN

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from streams.errors import RiparianError
+from streams.errors import RiparianError, listed
 from streams.events.rows import RowBlock
 from streams.limits import MAX_FEATURES
 from streams.names import matcher_of
@@ -16,7 +16,6 @@ from streams.sources.reader import MAX_NAMES_KEPT
 from streams.sources.reading import Reading
 from streams.sources.words import UNKNOWN_VALUE
 
-_NAMES_SHOWN = 10
 _OPTION_OF_NAME = {"id": "id", "index": "id"} | dict.fromkeys(
     ("label", "class", "target", "cluster"), "target"
 )
@@ -86,7 +85,7 @@ class Coordinates:
         self._check_width(len(self.names))
         self._check_wanted([*candidates, *self._counts, *self._left_out])
         if not self.names:
-            found = f" Only text is in {_listed(list(self._left_out))}." * bool(self._left_out)
+            found = f" Only text is in {listed(list(self._left_out))}." * bool(self._left_out)
             raise RiparianError(
                 f"{self._reading.name} has no column of numbers to cluster by.{found} "
                 "A point is a row of numbers, such as 1.5,2."
@@ -95,7 +94,7 @@ class Coordinates:
     def warnings(self) -> Iterator[str]:
         if self._left_out:
             yield (
-                f"{self._reading.name} has text or categories in {_listed(list(self._left_out))}, "
+                f"{self._reading.name} has text or categories in {listed(list(self._left_out))}, "
                 "and only numbers are clustered. Such columns are left out."
             )
         for name in () if self._wanted else self.names:
@@ -146,9 +145,3 @@ def _in_order(names: list[str], file: RowFile) -> list[str]:
         return places.get(owner, len(places)), indices
 
     return sorted(names, key=key)
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    shown = ", ".join(f'"{name}"' for name in names[:_NAMES_SHOWN])
-    return f"{shown} and {more:,} more" if more > 0 else shown

@@ -37,6 +37,12 @@ def is_named_as_data(path: PurePath) -> bool:
     return inner.suffix in _FORMAT_OF_SUFFIX
 
 
+def format_promised_by(path: PurePath) -> str | None:
+    """For a file that is yet to be written. Any kind that is not read as it stands is "other"."""
+    is_other = (suffix := path.suffix.lower()) in (*PACKED_SUFFIXES, *_WORKBOOKS, ".npy")
+    return "other" if is_other else _FORMAT_OF_SUFFIX.get(suffix)
+
+
 def open_reader(reading: Reading, source: FileBytes) -> Reader:
     """Each is imported when it is needed, which keeps start-up short."""
     if (named := named_format(reading, source)) == "parquet":

@@ -119,6 +119,18 @@ def list_of(name: str, spellings: Sequence[str], gap: str) -> Block:
     return block
 
 
+def fill(empty_list: Block, spellings: Sequence[str], gap: str) -> None:
+    assert empty_list.owner
+    items = list_of(empty_list.owner.name, spellings, gap).entries
+    empty_list.entries = [replace(each, holder=empty_list) for each in items]
+
+
+def copy_comment(source: Entry, target: Entry) -> None:
+    """The one at the end of its line, if the target ends a line too."""
+    if "#" in source.after and _ends_line(target.after):
+        target.after = source.after
+
+
 def copy_of(block: Block) -> Block:
     copy = replace(block, owner=None)
     copy.entries = [replace(entry, holder=copy) for entry in block.entries]
@@ -151,6 +163,10 @@ def _close_gap(previous: Entry | None, entry: Entry, following: Entry | None) ->
         next_space = next_space or entry.before
 
     if following:
+        # Where commas start the lines, the comments above the next item come before this comma.
+        if "#" in (comments := _split_last_line(entry.separator.partition("\n")[2])[0]):
+            lines, indentation = _split_last_line(next_space)
+            next_space = lines + comments + indentation
         following.before = next_space
         return
     block.before_closer = next_space

@@ -7,8 +7,10 @@ from streams.errors import quoted
 from streams.tuning.config_tree import Block, Entry
 from streams.tuning.config_values import is_true, number_at, string_at, string_of, strings_at
 from streams.tuning.dangling import attention_groups
+from streams.tuning.feature_rules import is_changed
 from streams.tuning.features import Feature, features_of
 from streams.tuning.notices import Notice, listed
+from streams.tuning.row_values import edit_of
 from streams.tuning.step_rules import STEP_ROWS
 from streams.tuning.table import Table
 
@@ -36,6 +38,24 @@ def misspelled_drops(table: Table) -> Iterator[Notice]:
         yield Notice(
             0, f"{table.name} does not drop {listed(names)}, as only the exact words DROP IT do."
         )
+
+
+def rows_of_the_wrong_kind(features: list[Feature], table: Table) -> Iterator[Notice]:
+    """Call it before the edits. A profile takes a numeric id for a quantity, unless told."""
+    for feature in features:
+        if feature.inputs[0] in table.drops or not is_changed(feature, table):
+            continue
+        edit, name = edit_of(table.rows[feature.inputs[0]]), quoted(feature.inputs[0])
+        is_hashed = number_at(feature.fields, "hash_bucket_size")
+        if edit.boundaries and is_hashed:
+            text = (
+                f"{name} is hashed, but its row gives boundaries and no hash_bucket_size. "
+                "If its numbers are codes, profile it with --categorical."
+            )
+            yield Notice(feature.entry.line, text)
+        elif edit.hash_bucket_size and not is_hashed and feature.fields.all("boundaries"):
+            text = f"{name} has boundaries, but its row gives a hash_bucket_size, as for text."
+            yield Notice(feature.entry.line, text)
 
 
 def generated_features(root: Block, table: Table) -> Iterator[Notice]:

@@ -1,6 +1,6 @@
 """What a table does to features: it drops some, and sets the sizes and boundaries of others."""
 
-from streams.tuning.config_edits import add_field, list_of, remove, set_number, set_values
+from streams.tuning.config_edits import add_field, fill, list_of, remove, set_number, set_values
 from streams.tuning.config_tree import Block, Entry
 from streams.tuning.config_values import double_of, number_at, spelled_double, string_of
 from streams.tuning.features import Feature, features_of
@@ -71,14 +71,15 @@ def _edit(block: Block, edit: FeatureEdit, style: _BoundaryStyle) -> None:
         set_values(block, "boundaries", spellings)
         return
     empty_lists = [each for each in block.entries if each.name == "boundaries"]
-    near = empty_lists[-1] if empty_lists else block.last("embedding_dim")
+    if empty_lists:
+        fill(empty_lists[-1].block, spellings, style.gap)
+        return
     add_field(
         block,
         "boundaries",
         [list_of("boundaries", spellings, style.gap)] if style.is_list else spellings,
-        near,
+        block.last("embedding_dim"),
     )
-    remove(empty_lists)
 
 
 def _boundaries_of(block: Block) -> list[float | None]:

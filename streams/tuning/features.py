@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from streams.limits import MAX_CONFIG_BYTES, MAX_SHARED_NAMES
-from streams.tuning.config_edits import copy_of, insert_after, remove, set_values
+from streams.tuning.config_edits import copy_comment, copy_of, insert_after, remove, set_values
 from streams.tuning.config_tree import Block, ConfigError, Entry
 from streams.tuning.config_values import is_true, quoted_like, string_at, string_of, strings_at
 from streams.tuning.name_ranges import range_of
@@ -15,6 +15,12 @@ class Feature(NamedTuple):
     fields: Block  # For a shared name it is a copy, and edits to it are lost.
     inputs: list[str]  # A row of the table applies by the first.
     name: str  # by which groups refer to it
+
+
+class _SharedName(NamedTuple):
+    text: str
+    spelling: str
+    entry: Entry
 
 
 def features_of(root: Block) -> list[Feature]:
@@ -30,7 +36,7 @@ def features_of(root: Block) -> list[Feature]:
         if size > MAX_CONFIG_BYTES:
             problem = f"shared_names expand to over {MAX_CONFIG_BYTES:,} bytes. Share fewer."
             raise ConfigError(entry.line, problem)
-        features += (_feature(entry, fields, [name]) for name, _ in names)
+        features += (_feature(entry, fields, [name.text]) for name in names)
     return features
 
 
@@ -49,9 +55,10 @@ def expand_shared_names(root: Block, is_affected: Callable[[Feature], bool]) -> 
     copies = []
     for entry in sharers:
         remove(entry.block.all("shared_names"))
-        for _, spelling in shared[entry]:
+        for name in shared[entry]:
             copies.append(copy_of(entry.block))
-            set_values(copies[-1], "input_names", [spelling])
+            set_values(copies[-1], "input_names", [name.spelling])
+            copy_comment(name.entry, copies[-1].all("input_names")[0])
     lines = [entry.line for entry in sharers for _ in shared[entry]]
     for copy, line in zip(insert_after(entries[-1], entries[-1].name, copies), lines, strict=True):
         copy.line = line
@@ -67,10 +74,9 @@ def _feature(entry: Entry, fields: Block, inputs: list[str]) -> Feature:
     return Feature(entry, fields, inputs, string_at(fields, "feature_name") or inputs[0])
 
 
-def _shared_names(root: Block, entries: list[Entry]) -> dict[Entry, list[tuple[str, str]]]:
-    """For each feature that has some, the names and how to spell them."""
+def _shared_names(root: Block, entries: list[Entry]) -> dict[Entry, list[_SharedName]]:
     expands_ranges = is_true(root, "data_config", "auto_expand_input_fields")
-    shared: dict[Entry, list[tuple[str, str]]] = {}
+    shared: dict[Entry, list[_SharedName]] = {}
     count = 0
     for entry in entries:
         for value in entry.block.all("shared_names"):
@@ -81,8 +87,8 @@ def _shared_names(root: Block, entries: list[Entry]) -> dict[Entry, list[tuple[s
                     value.line, f"over {MAX_SHARED_NAMES:,} shared_names. Share fewer."
                 )
             shared.setdefault(entry, []).extend(
-                [(name, quoted_like(value, name)) for name in span.names()]
+                [_SharedName(name, quoted_like(value, name), value) for name in span.names()]
                 if span
-                else [(string_of(value), value.spelling)]
+                else [_SharedName(string_of(value), value.spelling, value)]
             )
     return shared

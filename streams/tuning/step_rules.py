@@ -9,8 +9,9 @@ from streams.tuning.config_tree import Block, Entry
 from streams.tuning.notices import Notice
 from streams.tuning.row_values import steps_of
 from streams.tuning.table import Table
+from streams.tuning.table_columns import DECAY_STEPS, NUM_STEPS
 
-STEP_ROWS = {"num_steps": "__NUM_STEPS__", "decay_steps": "__DECAY_STEPS__"}
+STEP_ROWS = {"num_steps": NUM_STEPS, "decay_steps": DECAY_STEPS}
 _DECAYING_RATE = "exponential_decay_learning_rate"
 
 

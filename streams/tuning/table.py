@@ -9,12 +9,11 @@ from typing import NamedTuple
 from streams.errors import RiparianError, UnusableRecordError, quoted
 from streams.limits import MAX_TABLE_ROWS
 from streams.sources.reading import Reading
-from streams.tuning.table_columns import COLUMNS, FEATURE, INFO, MESSAGE, Record, column_of
+from streams.spreadsheets import is_guarded
+from streams.tuning.table_columns import COLUMNS, DROP, FEATURE, INFO, MESSAGE, Record, column_of
 from streams.tuning.table_file import records_of
 
-_DROP_MARK = "DROP IT"
 _LIKE_DROP_MARK = re.compile(r"\bdrop[\s_-]*+it\b", re.IGNORECASE)
-_GUARDED_FORMULA = re.compile(r"'[=+\-@]")  # The apostrophe keeps a spreadsheet from running it.
 
 
 class Row(NamedTuple):
@@ -50,10 +49,10 @@ def read_table(reading: Reading, config_names: Container[str]) -> Table:
             row = _row_of(place, record)
         except UnusableRecordError as error:
             raise RiparianError(f"{place}: {error}.") from None
-        if _GUARDED_FORMULA.match(row.name) and row.name not in config_names:
+        if is_guarded(row.name) and row.name not in config_names:
             row = row._replace(name=row.name[1:])
         table.rows[row.name] = row
-        if _DROP_MARK in row.message:
+        if DROP in row.message:
             table.drops.add(row.name)
         elif _LIKE_DROP_MARK.search(row.message):
             table.misspelled_drops.add(row.name)
@@ -74,9 +73,9 @@ def _row_of(place: str, record: Record) -> Row:
         raise UnusableRecordError(f"the {FEATURE} has no name. Give it as text")
     if MESSAGE not in cells:
         for column, value in cells.items():
-            if column not in COLUMNS and _DROP_MARK in str(value):
+            if column not in COLUMNS and DROP in str(value):
                 raise UnusableRecordError(
-                    f"{_DROP_MARK} is in the column {quoted(column)}. Name that column {MESSAGE}"
+                    f"{DROP} is in the column {quoted(column)}. Name that column {MESSAGE}"
                 )
     return Row(place, name, _parsed(name, cells[INFO]), str(cells.get(MESSAGE) or ""))
 

@@ -1,9 +1,11 @@
-"""The columns of a table of feature info, whatever its format."""
+"""The columns and fixed words of a table of feature info, whatever its format."""
 
 import re
 from typing import NamedTuple
 
 FEATURE, INFO, MESSAGE = COLUMNS = ("feature", "feature_info", "message")
+DROP = "DROP IT"
+NUM_STEPS, DECAY_STEPS = "__NUM_STEPS__", "__DECAY_STEPS__"
 
 
 class Record(NamedTuple):

@@ -12,7 +12,7 @@ from itertools import islice
 
 from streams.errors import RiparianError, quoted
 from streams.sources.reading import Reading
-from streams.tuning.table_columns import COLUMNS, FEATURE, INFO, MESSAGE, Record, column_of
+from streams.tuning.table_columns import COLUMNS, DROP, FEATURE, INFO, MESSAGE, Record, column_of
 
 _LINES_FOR_TITLE = 60
 _MOST_ENDS_TRIED = 100
@@ -41,6 +41,9 @@ def delimited_records(reading: Reading, text: str) -> Iterator[Record]:
             rows, first = _Rows(reading, text, *header), at + 1
         else:
             continue
+        for above, title in enumerate(lines[:first]):
+            if DROP in title and not title.startswith("#"):
+                raise reading.error_at(above + 1, _no_header(title))
         return rows.records(first + 1, sum(len(each) + 1 for each in lines[:first]))
     for at, line in enumerate(lines):
         if line.strip():
@@ -134,10 +137,18 @@ class _Rows:
                 cell = self._text[at:stop]
                 found = cell.strip() if self._is_padded else cell, stop
             cell, stop = found
+            if self._holds_a_row(cell):
+                raise self._reading.error_at(
+                    line, "a quote opens in this row and takes in the next. Close it or remove it."
+                )
             cells.append(cell)
             if self._text[stop] == "\n":
                 return cells, stop
             at = stop + 1
+
+    def _holds_a_row(self, cell: str) -> bool:
+        starts = map(_ROW_START.search, cell.split("\n")[1:])
+        return any(each and each[1] == self._separator for each in starts) and not _is_json(cell)
 
     def _quoted(self, start: int) -> tuple[str, int] | None:
         if self._text[start] != '"':

@@ -11,7 +11,7 @@ def test_a_file_and_a_pipe_give_one_table_with_the_sizes_asked_for(tmp_path):
     stream = [(row | {"\x1b[2Jone": 1}, label) for row, label in numeric_stream(4_000)]
     path, table = write_csv(tmp_path / "rows.csv", stream), tmp_path / "table.csv"
     options = ["--task", "regression", "--batch-size", "100", "--epochs", "2", "--buckets", "4"]
-    options += ["--embedding-dim", "10", "--keep", "late"]
+    options += ["--embedding-dim", "10", "--keep", "late", "--separator", "x,late= "]
     summary = output_of("profile", path, "--output", table, *options)
     assert "4 kept, 2 dropped" in summary
     assert r"\x1b[2Jone" in summary and "\x1b" not in summary
@@ -39,5 +39,6 @@ def test_a_failure_leaves_the_input_and_an_earlier_table_as_they_were(tmp_path):
     path.write_text("x,label\n1,a\n1,2,3\n")
     table.write_text("earlier")
     assert "would overwrite" in error_of("profile", path, "--output", path)
+    assert "must be COLS=SEP" in error_of("profile", path, "--output", table, "--separator", ";")
     assert "line 3" in error_of("profile", path, "--output", table)
     assert (table.read_text(), set(tmp_path.iterdir())) == ("earlier", {path, table})

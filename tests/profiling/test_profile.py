@@ -78,11 +78,13 @@ def test_a_header_name_that_ends_in_a_number_is_no_list(file):
 
 
 def test_a_stray_word_leaves_a_column_numeric_and_many_make_it_categorical(file):
-    lines = "".join(f"{row or 'oops'},{row if row % 2 else 'K1A'},{row % 3}\n" for row in range(50))
+    lines = "".join(
+        f"{row or 'oops'},{row if row % 2 else f'K{row}'},{row % 3}\n" for row in range(50)
+    )
     path = file(f"age,post,label\n{lines}")
     table = table_by_name(path)
     assert "boundary" in table["age"].feature_info
-    assert table["post"].feature_info["cardinality"] == 26
+    assert table["post"].feature_info["cardinality"] == 50
     [warning] = profile_of(path).warnings
     assert 'text among the numbers of "age"' in warning
 
@@ -131,3 +133,35 @@ def test_too_many_columns_are_refused(file, monkeypatch):
 
 def test_rows_that_all_weigh_nothing_judge_nothing(file):
     assert not dropped(table_by_name(file("x,w,label\n1,0,a\n2,0,b\n"), weight="w"))
+
+
+def test_a_late_key_that_ends_in_a_number_is_no_list(file):
+    early = '{"x": 1, "label": 0}\n' * 60_000
+    late = '{"pm2.5": 1, "m": {"7": 1, "30": 2}, "tags": [[1, 2], [3]], "": 1, "label": 1}\n'
+    table = table_by_name(file(early + late, "rows.jsonl"))
+    assert set(table) == {"x", "pm2.5", "m.7", "m.30", "tags", *STEPS}
+
+
+@pytest.mark.parametrize("mark", [",", ";", " ", "\x02"])
+def test_lists_with_another_separator_are_kept_and_counted_once_it_is_named(file, mark):
+    lines = "".join(
+        f'"t{row % 31}{mark}t{row % 37}",New York,2026-01-01 10:{row // 60:02}:{row % 60:02},'
+        f"{row % 2}\n"
+        for row in range(1_000)
+    )
+    path = file(f"tags,city,at,label\n{lines}")
+    table = table_by_name(path)
+    assert dropped(table) == {"city", "at"}
+    assert "--separator" in table["tags"].message
+    table = table_by_name(path, separators={"tags": mark})
+    assert [table[name].feature_info["cardinality"] for name in ("tags", "city")] == [37, 1]
+
+
+def test_a_list_that_never_changes_is_constant(file):
+    table = table_by_name(file("same,turned,longer,label\nUS|en,a|b,a|b,0\nUS|en,b|a,a|b|a|b,1\n"))
+    assert dropped(table) == {"same"}
+
+
+def test_codes_that_rounding_merges_are_not_called_constant(file):
+    path = file("code,label\n" + "".join(f"{10**18 + row % 2},{row % 2}\n" for row in range(600)))
+    assert table_by_name(path)["code"].message.endswith("too long to tell apart")

@@ -48,10 +48,13 @@ def test_rows_with_no_label_are_not_sampled():
     assert drawn([0, np.nan, 1], 2).row_numbers.tolist() == [0, 2]
 
 
-def test_batches_end_at_the_same_rows_whatever_the_chunks_of_the_file():
+@pytest.mark.parametrize(
+    ("rows", "width", "first"), [(9_000, 99, 2_622), (600, 1_999, 256), (300, 16_383, 128)]
+)
+def test_batches_end_at_the_same_rows_whatever_the_chunks_of_the_file(rows, width, first):
     small, large = (
-        [batch.rows for batch in evenly_cut(batches(np.zeros(9_000), size, 99))]
+        [batch.rows for batch in evenly_cut(batches(np.zeros(rows), size, width))]
         for size in (70, 9_000)
     )
     assert small == large
-    assert len(small) > 2 and sum(small) == 9_000
+    assert len(small) > 2 and (small[0], sum(small)) == (first, rows)

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow.csv
 import pytest
 
-from streams.profiling import interactions
+from streams.profiling import interactions, sample
 from streams.profiling.table_file import encoder_for
 from streams.tuning.tuned_config import tune_config
 from tests.support.profiling import (
@@ -176,3 +176,27 @@ def test_pairs_that_go_untried_are_reported(tmp_path, rng, monkeypatch):
     columns = {name: words(rng.integers(3, size=3_000)) for name in ("a", "b", "c", "label")}
     [warning] = profile_of(written(tmp_path / "rows.parquet", columns)).warnings
     assert "only 2 of 3" in warning
+
+
+@pytest.mark.parametrize(("vocabulary", "key"), [(1, "boundary"), (50, "hash_bucket_size")])
+def test_numbers_among_many_words_are_judged_by_their_size(tmp_path, rng, vocabulary, key):
+    x = rng.normal(size=3_000)
+    cells = np.where(rng.random(3_000) < 0.3, words(rng.integers(vocabulary, size=3_000)), x)
+    path = written(tmp_path / "rows.csv", {"x": cells.astype(str), "label": x > 0})
+    info = table_by_name(path)["x"].feature_info
+    assert key in info and info["worth"] > 0.5
+    [warning] = profile_of(path).warnings
+    assert 'among the numbers of "x"' in warning
+
+
+def test_a_few_heavy_rows_do_not_crowd_out_the_rest(table, rng):
+    weights = np.where(np.arange(4_000) < 4, 1_000, 1)
+    columns = {"x": rng.random(4_000), "w": weights, "label": np.arange(4_000) % 2}
+    assert dropped(table(columns, weight="w")) == {"x"}
+
+
+def test_a_sample_that_is_too_short_to_judge_by_is_reported(tmp_path, rng, monkeypatch):
+    monkeypatch.setattr(sample, "MAX_SAMPLE_CELLS", 300)
+    path = written(tmp_path / "rows.csv", {"x": rng.random(900), "label": np.arange(900) % 2})
+    [warning] = profile_of(path).warnings
+    assert "only 300 could be tested" in warning

@@ -7,9 +7,10 @@ import pyarrow.parquet as pq
 
 from streams.profiling.profile import profile_file
 from streams.profiling.sizes import Sizing
-from streams.profiling.table import DROP, table_of
+from streams.profiling.table import table_of
 from streams.sources.reading import Reading
 from streams.trees.settings import LearnerSettings
+from streams.tuning.table_columns import DROP
 
 TARGETS = ("two classes", "rare class", "many classes", "regression")
 
@@ -20,9 +21,9 @@ def written(path, columns):
     return path
 
 
-def profile_of(path, keep=(), categorical=(), **options):
+def profile_of(path, keep=(), categorical=(), separators=None, **options):
     learner = LearnerSettings(categorical=categorical)
-    return profile_file(Reading(path, learner=learner, **options), keep)
+    return profile_file(Reading(path, learner=learner, **options), keep, separators or {})
 
 
 def table_by_name(path, sizing=None, **options):

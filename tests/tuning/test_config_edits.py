@@ -20,6 +20,7 @@ pytestmark = pytest.mark.own_kernels
         ("{ N D boundaries: [0.0,7.0,9.0] }", "{ N D boundaries: [1.0,2.5] }"),
         ("{ N D boundaries: [25e-1] }", "{ N D boundaries: [1, 25e-1] }"),
         ("{ N D boundaries: [] }", "{ N D boundaries: [1, 2.5] }"),
+        ("{ N D\n boundaries: [] # keep\n}", "{ N D\n boundaries: [1, 2.5] # keep\n}"),
         ("{ N D boundaries: [\n  0 # z\n] }", "{ N D boundaries: [\n  1, # z\n  2.5\n] }"),
         ("{ N\n boundaries: 4\n D }", "{ N\n boundaries: 1\n boundaries: 2.5\n D }"),
         (
@@ -50,6 +51,7 @@ def test_new_boundaries_are_written_as_other_features_have_them():
         ("F: ['x', 'a', 'x', 'b', 'x']", "F: ['a', 'b']"),
         ("F: [\n  'a', # keep\n  'x' # go\n ]", "F: [\n  'a' # keep\n ]"),
         ("F: ['a', 'x',\n    'x', 'b']", "F: ['a',\n    'b']"),
+        ("F: [\n  'x' # go\n  # keep\n  , 'a'\n ]", "F: [\n  # keep\n  'a'\n ]"),
         ("k: 1 F: ['x'] j: 2", "k: 1 j: 2"),
         ("F: 'a'; F: 'x'", "F: 'a'"),
         ("k:1 F:'x'j:2", "k:1 j:2"),
@@ -136,3 +138,8 @@ def test_layout_does_not_change_the_result_and_tuning_twice_is_tuning_once(rando
     once = tuned(spelled(CONFIG, random.choice), rows, prune).text
     assert expanded(tree_of(once)) == expanded(tree_of(plain))
     assert tuned(once, rows, prune).text == once
+
+
+def test_a_shared_name_takes_its_comment_along():
+    template = "feature_configs {\n input_names: 'a'\n shared_names: 'b' # the buyer\n}\n"
+    assert "input_names: 'b' # the buyer\n" in tuned(template, {"a": {"embedding_dim": 4}}).text

@@ -158,3 +158,13 @@ def test_features_that_come_from_another_file_are_noticed():
     [(line, notice)] = notices_by_line(tuned(FEATURE + "\nfg_json_path: 'fg.json'", {"a": DROP}))
     assert (line, "fg_json_path" in notice) == (2, True)
     assert not notices_by_line(tuned(FEATURE + "\nfg_json_path: '!fg.json'", {"a": DROP}))
+
+
+def test_a_row_for_another_kind_of_feature_is_noticed():
+    template = FEATURE + "\nfeature_configs { input_names: 'b' hash_bucket_size: 9 }"
+    number, code = (
+        {"embedding_dim": 4} | each for each in ({"boundary": [1]}, {"hash_bucket_size": 5})
+    )
+    assert not notices_by_line(tuned(template, {"a": number, "b": code}))
+    [(_, first), (_, second)] = notices_by_line(tuned(template, {"a": code, "b": number}))
+    assert "'a' has boundaries" in first and "--categorical" in second

@@ -140,6 +140,8 @@ def test_whatever_a_csv_writer_writes_is_read_back(rows, separator, quoting):
         ("t.csv", "age,income\n1,2\n", "line 1: expected the header"),
         ("t.csv", "\n", "has no rows"),
         ("t.csv", HEADER.encode() + b"caf\xe9,{},\n", "line 2: not utf-8"),
+        ("t.tsv", 'a\t{}\t"open\nb\t{}\tDROP IT, said "\n', "line 1: a quote opens"),
+        ("t.csv", 'b DROP IT\na,{"x":4},\n', "line 1: expected the header"),
         ("t.tsv", "a\t{oops}\nb\t{}\n", "line 1: .* is not JSON"),
         ("t.tsv", "a\t\\N\nb\t{}\n", "line 1: expected the header"),
         ("t.jsonl", '{"feature": "a", "feature_info": {}}\n{"feature"\n', "line 2: not JSON"),

@@ -7,10 +7,9 @@ from itertools import count
 from streams.arrays import Floats, Int32s
 from streams.events.public import Id
 from streams.kmeans.clustering import assignment_events
+from streams.spreadsheets import guarded
 
 CSV_HEADER = b"id,seq,cluster,distance\n"
-
-_STARTS_OF_FORMULAS = ("=", "+", "-", "@")
 
 
 def json_lines(ids: list[Id], first_seq: int, clusters: Int32s, distances: Floats) -> bytes:
@@ -25,6 +24,4 @@ def csv_lines(ids: list[Id], first_seq: int, clusters: Int32s, distances: Floats
 
 
 def _as_text(id_: Id) -> Id:
-    """A spreadsheet would run it as a formula, even in quotes."""
-    is_formula = isinstance(id_, str) and id_.lstrip().startswith(_STARTS_OF_FORMULAS)
-    return f"'{id_}" if is_formula else id_
+    return guarded(id_) if isinstance(id_, str) else id_

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streams.errors import RiparianError
+from streams.errors import RiparianError, listed
 from streams.events.predictions import PredictionBlock
 from streams.output_file import replacing
 from streams.sources.files import RowFile
@@ -17,7 +17,7 @@ from streams.trees.strangers import Strangers
 from topologies.commands.terminal import warn
 
 _BATCH_SIZE = 4_096
-_NAMES_SHOWN = 5
+_WARNINGS_SHOWN = 5
 
 
 def predict_file(saved: SavedModel, reading: Reading, explain: int, output: Path | None) -> None:
@@ -37,7 +37,7 @@ def predict_file(saved: SavedModel, reading: Reading, explain: int, output: Path
                 unseen.pop(name, None)
             if known and taken.names and len(unseen) == len(known):
                 raise RiparianError(
-                    f"{reading.name} has none of the model's columns: {_listed(list(known))}. "
+                    f"{reading.name} has none of the model's columns: {listed(list(known))}. "
                     "Names must match exactly, in letter case too."
                 )
             strangers.check(taken)
@@ -45,13 +45,6 @@ def predict_file(saved: SavedModel, reading: Reading, explain: int, output: Path
                 if isinstance(each, PredictionBlock):
                     lines.write(each.to_json_lines())
     if unseen and not file.is_sparse:
-        warn(f"{reading.name} has no values for {_listed(list(unseen))}, which count as missing.")
-    for warning in [*file.warnings, *strangers.warnings()[:_NAMES_SHOWN]]:
+        warn(f"{reading.name} has no values for {listed(list(unseen))}, which count as missing.")
+    for warning in [*file.warnings, *strangers.warnings()[:_WARNINGS_SHOWN]]:
         warn(warning)
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(f'"{name}"' for name in names[:_NAMES_SHOWN]) + f" and {more:,} more" * (
-        more > 0
-    )

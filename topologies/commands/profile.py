@@ -8,16 +8,23 @@ from streams.errors import printable
 from streams.output_file import replacing
 from streams.profiling.profile import Profile, profile_file
 from streams.profiling.sizes import Sizing
-from streams.profiling.table import DROP, TableRow, table_of
+from streams.profiling.table import TableRow, table_of
 from streams.profiling.table_file import encoder_for
 from streams.profiling.verdicts import Verdict
 from streams.sources.reading import Reading
+from streams.tuning.table_columns import DROP
 from topologies.commands.terminal import progress_bar, warn
 
 _FEATURES_SHOWN, _WIDEST_NAME = 20, 32  # of those kept, and as many of those dropped
 
 
-def write_profile(reading: Reading, keep: tuple[str, ...], sizing: Sizing, output: Path) -> None:
+def write_profile(
+    reading: Reading,
+    keep: tuple[str, ...],
+    separators: dict[str, str],
+    sizing: Sizing,
+    output: Path,
+) -> None:
     encoded = encoder_for(output)
     summary_stream = sys.stderr if _is_standard_output(output) else sys.stdout
     # It is opened first, so that a path that cannot be written does not cost a whole pass.
@@ -29,7 +36,7 @@ def write_profile(reading: Reading, keep: tuple[str, ...], sizing: Sizing, outpu
                 status = f"{rows:,} rows"
                 progress.update(task, total=share and 1, completed=share, description=status)
 
-            profile = profile_file(reading, keep, show)
+            profile = profile_file(reading, keep, separators, show)
             table = table_of(profile, sizing)
         file.write(encoded(table))
     for warning in profile.warnings:

@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import TypeAdapter
 from typer import Option
 
+from streams.errors import RiparianError, quoted
 from streams.limits import MAX_BUCKETS
 from streams.names import Names
 from streams.profiling.sizes import Sizing
@@ -29,6 +30,7 @@ from topologies.commands.file_options import (
 from topologies.commands.terminal import settings_for_command
 
 _USUAL = Sizing()
+_names = TypeAdapter(Names).validate_python
 
 
 def profile(
@@ -44,6 +46,10 @@ def profile(
     ] = None,
     keep: Annotated[
         list[str] | None, Option(metavar="COLS", help="Columns never to drop. * matches anything.")
+    ] = None,
+    separator: Annotated[
+        list[str] | None,
+        Option(metavar="COLS=SEP", help="What parts the items of these columns.  [default: |]"),
     ] = None,
     batch_size: Annotated[
         int, Option(min=1, metavar="N", help="The rows in one step of the model's training.")
@@ -83,5 +89,17 @@ def profile(
         weight=(settings.weight_field if weight is None else weight) or None,
         is_regression=settings.task == "regression",
     )
-    kept = TypeAdapter(Names).validate_python(joined(keep) or "")
-    write_profile(reading, kept, Sizing(batch_size, epochs, buckets, embedding_dim), output)
+    sizing = Sizing(batch_size, epochs, buckets, embedding_dim)
+    write_profile(reading, _names(joined(keep) or ""), _separators(separator or []), sizing, output)
+
+
+def _separators(options: list[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for option in options:
+        names, _, mark = option.partition("=")
+        if not (_names(names) and mark):
+            raise RiparianError(
+                f"--separator {quoted(option)} must be COLS=SEP, as in 'tags=;' or 'title= '."
+            )
+        found |= dict.fromkeys(_names(names), mark)
+    return found
