@@ -9,10 +9,14 @@ from streams.tuning.config_values import is_true, number_at, string_at, string_o
 from streams.tuning.dangling import attention_groups
 from streams.tuning.feature_rules import is_changed
 from streams.tuning.features import Feature, features_of
+from streams.tuning.name_ranges import NumberedNames, range_of
 from streams.tuning.notices import Notice, listed
 from streams.tuning.row_values import edit_of
 from streams.tuning.step_rules import STEP_ROWS
 from streams.tuning.table import Table
+
+# The features of the first of these groups that a config has are multiplied with each other.
+_FACTORISED_GROUPS = {"DeepFM": ("fm", "deep"), "FM": ("deep",)}
 
 
 def unmatched_names(table: Table, features: list[Feature], mentioned: set[str]) -> Iterator[Notice]:
@@ -58,6 +62,26 @@ def rows_of_the_wrong_kind(features: list[Feature], table: Table) -> Iterator[No
             yield Notice(feature.entry.line, text)
 
 
+def shrunken_crosses(features: list[Feature], table: Table) -> Iterator[Notice]:
+    """Call it before the edits. A row is sized for one input, and a cross has far more values."""
+    for feature in features:
+        first, *others = feature.inputs
+        if not (others and _is_cross(feature)) or first in table.drops or first not in table.rows:
+            continue
+        old = number_at(feature.fields, "hash_bucket_size") or 0
+        if (new := edit_of(table.rows[first]).hash_bucket_size) and new < old:
+            text = (
+                f"the cross of {listed(feature.inputs)} takes the row of its first input, and so "
+                f"goes from {old:,.0f} buckets to {new:,}. Its combinations may need more."
+            )
+            yield Notice(feature.entry.line, text)
+
+
+def _is_cross(feature: Feature) -> bool:
+    kind = feature.fields.last("feature_type")
+    return kind is not None and kind.spelling == "ComboFeature"
+
+
 def generated_features(root: Block, table: Table) -> Iterator[Notice]:
     entry = root.last("fg_json_path")
     # EasyRec marks the path with ! once it has copied those features into the config.
@@ -68,7 +92,11 @@ def generated_features(root: Block, table: Table) -> Iterator[Notice]:
 def unequal_sizes(root: Block) -> dict[str | Entry, Notice]:
     """Embeddings that EasyRec needs to be of one size. The keys last through edits."""
     features = features_of(root)
-    return dict((*_unequal_shared_embeddings(features), *_unequal_attention(root, features)))
+    return {
+        **dict(_unequal_shared_embeddings(features)),
+        **dict(_unequal_attention(root, features)),
+        **dict(_unequal_interactions(root, features)),
+    }
 
 
 def _unequal_shared_embeddings(features: list[Feature]) -> Iterator[tuple[str, Notice]]:
@@ -102,6 +130,33 @@ def _unequal_attention(root: Block, features: list[Feature]) -> Iterator[tuple[E
                     f"the hist_seq to {widths[1]}. Attention needs them equal."
                 )
                 yield group, Notice(group.line, text)
+
+
+def _unequal_interactions(root: Block, features: list[Feature]) -> Iterator[tuple[Entry, Notice]]:
+    for entry in root.all("model_config", "model_class"):
+        model = string_of(entry)
+        if model in _FACTORISED_GROUPS:
+            names = _names_in_first_of(_FACTORISED_GROUPS[model], root, features)
+            members = [each for each in features if each.name in names]
+        else:
+            members = features if model == "AutoInt" else []
+        if other := next((each for each in members if _dim(each) != _dim(members[0])), None):
+            text = (
+                f"{model} needs embeddings of one size, but {quoted(members[0].name)} and "
+                f"{quoted(other.name)} now have {_dim(members[0])} and {_dim(other)}. "
+                "`riparian profile --embedding-dim N` gives all the same."
+            )
+            yield entry, Notice(entry.line, text)
+
+
+def _names_in_first_of(wanted: tuple[str, ...], root: Block, features: list[Feature]) -> set[str]:
+    groups = {
+        string_at(each.block, "group_name"): strings_at(each.block, "feature_names")
+        for each in root.all("model_config", "feature_groups")
+    }
+    names = next((groups[name] for name in wanted if name in groups), [])
+    numbered, spans = NumberedNames(each.name for each in features), map(range_of, names)
+    return {*names, *(f"{s.stem}{number}" for s in spans if s for number in numbered.within(s))}
 
 
 def _dim(feature: Feature) -> float:

@@ -15,6 +15,7 @@ from streams.tuning.doubts import (
     generated_features,
     misspelled_drops,
     rows_of_the_wrong_kind,
+    shrunken_crosses,
     unequal_sizes,
     unmatched_names,
 )
@@ -68,7 +69,7 @@ def _tune(root: Block, reading: Reading, prune: bool) -> list[Notice]:
         is_pruned = prune and not table.drops.isdisjoint((feature.name, *feature.inputs))
         return is_changed(feature, table) or is_pruned
 
-    wrong_kinds = list(rows_of_the_wrong_kind(features, table))
+    misfits = [*rows_of_the_wrong_kind(features, table), *shrunken_crosses(features, table)]
     expand_shared_names(root, is_affected)
     references, unequal_before = References(root, table.drops, prune), unequal_sizes(root)
     edit_features(root, table)
@@ -78,7 +79,7 @@ def _tune(root: Block, reading: Reading, prune: bool) -> list[Notice]:
         *set_steps(root, table, unedited),
         *(notice for key, notice in unequal_sizes(root).items() if key not in unequal_before),
         *unmatched_names(table, features, mentioned),
-        *wrong_kinds,
+        *misfits,
         *misspelled_drops(table),
         *generated_features(root, table),
     ]

@@ -154,6 +154,36 @@ def test_sizes_that_must_be_equal_are_noticed_when_a_table_parts_them():
     assert not notices_by_line(tuned(parted.text, {}))
 
 
+@pytest.mark.parametrize(
+    ("model", "noticed"),
+    [("DeepFM", ["f2"]), ("FM", ["f2", "g"]), ("AutoInt", ["f2", "g", "w"]), ("MultiTower", [])],
+)
+def test_models_whose_embeddings_interact_need_one_size(model, noticed):
+    names = ["f1", "f2", "g", "w"]
+    template = "".join(
+        f"feature_configs {{ input_names: '{n}' embedding_dim: 4 }}\n" for n in names
+    )
+    template += f"""model_config {{ model_class: '{model}'
+      feature_groups {{ group_name: 'wide' feature_names: 'w' }}
+      feature_groups {{ group_name: 'deep' feature_names: ['f[1-2]', 'g'] }}
+      feature_groups {{ group_name: 'fm' feature_names: 'f[1-2]' }} }}"""
+    for name in names[1:]:
+        notices = notices_by_line(tuned(template, {name: {"embedding_dim": 8}}))
+        assert [f"'f1' and '{name}' now have 4 and 8" in text for _, text in notices] == [True] * (
+            name in noticed
+        )
+    assert not notices_by_line(tuned(template, {name: {"embedding_dim": 8} for name in names}))
+
+
+def test_a_cross_that_loses_buckets_to_the_row_of_one_input_is_noticed():
+    template = """feature_configs { input_names: ['a', 'b'] feature_type: ComboFeature
+      embedding_dim: 4 hash_bucket_size: 9000 }"""
+    fewer, more = ({"a": {"embedding_dim": 4, "hash_bucket_size": n}} for n in (200, 10_000))
+    [(line, notice)] = notices_by_line(tuned(template, fewer))
+    assert (line, "from 9,000 buckets to 200" in notice) == (1, True)
+    assert not notices_by_line(tuned(template, more))
+
+
 def test_features_that_come_from_another_file_are_noticed():
     [(line, notice)] = notices_by_line(tuned(FEATURE + "\nfg_json_path: 'fg.json'", {"a": DROP}))
     assert (line, "fg_json_path" in notice) == (2, True)

@@ -56,14 +56,17 @@ def test_every_case_with_an_expected_config_matches_it(cases):
 
 
 @pytest.mark.parametrize(
-    ("name", "decay_steps"),
-    [("text_cnn_on_movielens", []), ("deepfm_combo_on_avazu_embed_adagrad", [5000])],
+    ("name", "decay_steps", "other_notices"),
+    [("text_cnn_on_movielens", [], 0), ("deepfm_combo_on_avazu_embed_adagrad", [5000], 1)],
 )
-def test_a_constant_rate_is_left_alone(cases, name, decay_steps):
+def test_a_constant_rate_is_left_alone(cases, name, decay_steps, other_notices):
     result = tune_case(cases[name])
     assert list(values_named(tree_of(result.text), "decay_steps")) == decay_steps
-    [notice] = result.notices
+    notice, *others = result.notices
     assert "constant_learning_rate has no decay steps" in notice
+    assert ["DeepFM needs embeddings of one size" in each for each in others] == [
+        True
+    ] * other_notices
 
 
 def test_steps_that_neither_file_has_stay_unset(cases):
