@@ -16,7 +16,7 @@ from pydantic_settings import (
 )
 
 from streams.errors import RiparianError
-from streams.jobs.settings import JobSettings
+from streams.jobs.settings import JobSettings, TrainerSettings
 from streams.join.settings import JoinSettings
 from streams.kmeans.settings import ControllerSettings
 from streams.names import Names
@@ -202,6 +202,8 @@ def load_settings(**flags: Any) -> Settings:
         name, message = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
         if name == "trainers" and problem["loc"][1:]:
             inner = ".".join(map(str, problem["loc"][1:3]))
+            if problem["type"] == "extra_forbidden":
+                message = f"a trainer's keys are {', '.join(TrainerSettings.model_fields)}"
             raise RiparianError(
                 f"{inner} of {_where_set(name, given)} is not valid: {message}."
             ) from None

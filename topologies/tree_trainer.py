@@ -20,7 +20,7 @@ from streams.sources.reading import Quotes
 from streams.trees.settings import LearnerSettings
 
 MODEL_FILE = "riparian.model"
-PROGRESS_MARK = "progress "
+PROGRESS_MARK, WARNING_MARK = "progress ", "warning: "
 
 _ORDER_FILE = "training.json"
 _DEEPEST_PATTERN = 16
@@ -56,7 +56,7 @@ def plan_trees(job: Job, places: Places) -> Plan:
     order["model"] = str((places.output or places.work) / MODEL_FILE)
     # -P keeps the work directory out of the search for modules.
     train = [sys.executable, "-P", "-m", "topologies.tree_training", str(places.work / _ORDER_FILE)]
-    return Plan(train, [], _read_line, files={_ORDER_FILE: json.dumps(order, indent=2)})
+    return Plan(train, [], _read_line, "stdout", files={_ORDER_FILE: json.dumps(order, indent=2)})
 
 
 BUILT_IN: dict[str, Trainer] = {"riparian": plan_trees, "genienlp": plan_genienlp}
@@ -127,6 +127,8 @@ def _visible(data: Path, pattern: str) -> list[Path]:
 
 
 def _read_line(line: str) -> News | None:
+    if line.startswith(WARNING_MARK):
+        return News(None, {}, line.removeprefix(WARNING_MARK))
     if not (line.startswith(PROGRESS_MARK) and line.endswith("}")):
         return None
     metrics = json.loads(line.removeprefix(PROGRESS_MARK))

@@ -83,6 +83,7 @@ class Ended(BaseModel):
     reason: str | None = None
     exit_code: int | None = None
     stderr: list[str] | None = None
+    notices: list[str] | None = None
     log: str | None = None
 
 

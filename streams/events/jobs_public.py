@@ -57,7 +57,7 @@ class JobEvent(BaseModel):
     stage: Literal["training", "export"] | None = None
     worker: str | None = Field(default=None, description="The machine that runs the attempt.")
     log: str | None = Field(default=None, description="The attempt's log file, on that machine.")
-    notices: list[str] | None = Field(default=None, description="From tuning the template.")
+    notices: list[str] | None = Field(default=None, description="Warnings of tuning or training.")
     output: str | None = Field(default=None, description="Where the model is.")
     reason: str | None = Field(default=None, description="Why it failed, or is queued again.")
     exit_code: int | None = Field(default=None, description="Minus its number, for a signal.")

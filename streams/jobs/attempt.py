@@ -15,12 +15,11 @@ from streams.jobs.admission import Admission, Admitted, explaining_os_errors
 from streams.jobs.guard import SHORT_GRACE_SECONDS
 from streams.jobs.guarded_command import GuardedCommand, program_of
 from streams.jobs.output_directory import OutputDirectory, Receipt
-from streams.jobs.progress import Progress
+from streams.jobs.progress import MOST_NOTICES, Progress
 from streams.jobs.trainer_output import AttemptLog, Lines
 
 # Each change of progress is reported, up to this many at once and then this many a second.
 _REPORTS_IN_A_BURST, _REPORTS_PER_SECOND = 30, 2
-_MOST_NOTICES = 20
 
 
 @dataclass
@@ -70,6 +69,7 @@ class Attempt:
             turn=self._task.turn,
             outcome=end.outcome,
             metrics=self._progress.metrics,
+            notices=list(map(sayable, self._progress.notices)) or None,
             log=sayable(self._log.path) if self._log else None,
             **end.facts,
         )
@@ -141,7 +141,7 @@ class Attempt:
         if self._stage == "export":
             self._report_progress()
             return
-        notices = list(map(sayable, admitted.notices[:_MOST_NOTICES]))
+        notices = list(map(sayable, admitted.notices[:MOST_NOTICES]))
         worker, turn = socket.gethostname(), self._task.turn
         self._report(Started(turn=turn, worker=worker, log=sayable(log.path), notices=notices))
 

@@ -35,10 +35,10 @@ class OutputDirectory:
     def check_free(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise RiparianError(f"The output {self.path} is a file. Name a directory.")
-        if self.path.exists() and (entry := next(self.path.iterdir(), None)):
+        if self.path.exists() and (names := [each.name for each in self.path.iterdir()]):
+            name = min(names, key=lambda name: (name.startswith("."), name))
             raise RiparianError(
-                f"The output directory {self.path} is not empty: it has {entry.name}. "
-                "Name a new one."
+                f"The output directory {self.path} is not empty: it has {name}. Name a new one."
             )
         if self.path.is_mount():
             raise RiparianError(

@@ -7,12 +7,15 @@ from typing import NamedTuple
 from streams.events.jobs_public import Metrics
 from streams.limits import MAX_METRICS
 
+MOST_NOTICES = 20
+
 _LONGEST_NAME = 100
 
 
 class News(NamedTuple):
     share: float | None
     metrics: Mapping[str, float]
+    notice: str | None = None  # a warning for the job's user
 
 
 LineReader = Callable[[str], News | None]
@@ -22,12 +25,15 @@ class Progress:
     def __init__(self, read_line: LineReader) -> None:
         self.share = 0.0
         self.metrics: Metrics = {}
+        self.notices: list[str] = []
         self._read_line = read_line
 
     def on_line(self, line: str) -> bool:
         """Whether anything changed. The latest line's metrics win, even from an older step."""
         if (news := self._read_line(line)) is None:
             return False
+        if news.notice and len(self.notices) < MOST_NOTICES:
+            self.notices.append(news.notice)
         before = self.share, dict(self.metrics)
         if news.share is not None and news.share > self.share:
             self.share = min(news.share, 1.0)

@@ -196,9 +196,10 @@ class Scheduler:
                 yield self._after_interruption(job, was_orderly=signal == "returned")
             case "succeeded":
                 job.progress = 1.0
-                yield self._end(job, "succeeded", output=job.output)
+                facts = why.model_dump(include={"log", "notices"}) if why else {}
+                yield self._end(job, "succeeded", output=job.output, **facts)
             case "failed" if why and not job.is_cancelled:
-                facts = why.model_dump(include={"reason", "exit_code", "stderr", "log"})
+                facts = why.model_dump(include={"reason", "exit_code", "stderr", "log", "notices"})
                 yield self._end(job, "failed", **facts)
             case "failed" | "cancelled":
                 yield self._end(job, "cancelled")

@@ -26,6 +26,7 @@ class RowFile:
             self._open_files = open_files.pop_all()
         self.target = self._reader.target
         self.is_zero_if_absent = self._reader.is_zero_if_absent
+        self.rows_read = 0
         self._blocks = self._reader.blocks()
 
     @property
@@ -72,12 +73,11 @@ class RowFile:
 
     def blocks_as_read(self) -> Iterator[RowBlock]:
         """They have any number of rows but 0, and dates are as the file spells them."""
-        is_empty = True
         with explaining_errors(self._reading), self._open_files:
             for block in filter(lambda block: block.rows, self._blocks):
-                is_empty = False
+                self.rows_read += block.rows
                 yield block
-        if is_empty:
+        if not self.rows_read:
             raise NoRowsError(self._reading.name)
         self._check_ignored(not self._reader.has_header)
 

@@ -18,12 +18,16 @@ class RowFiles:
         self.warnings: list[str] = []
         self._reading, self._paths = reading, paths
         self._sizes = [max(1, path.stat().st_size) for path in paths]
-        self._index = self._rows = 0
+        self._index = self._rows = self._first_row = 0
 
     @property
     def share_read(self) -> float:
         in_this = self._sizes[self._index] * (self._file.share_read or 0.0)
         return (sum(self._sizes[: self._index]) + in_this) / sum(self._sizes)
+
+    def share_in(self, rows: int) -> float:
+        """An estimate of how much of the files the first rows are. Reading runs ahead of them."""
+        return self.share_read * rows / (self._first_row + self._file.rows_read)
 
     def blocks(self, batch_size: int) -> Iterator[RowBlock]:
         for index, path in enumerate(self._paths):
@@ -31,7 +35,7 @@ class RowFiles:
                 file, first_row = self._open(path), self._rows
                 for block in file.blocks(batch_size):
                     self._file, self._index, self.target = file, index, file.target
-                    self._rows += block.rows
+                    self._first_row, self._rows = first_row, self._rows + block.rows
                     yield block._replace(offsets=block.offsets + first_row)
                 self.warnings += file.warnings
             except NoRowsError as error:  # Exports often have empty parts.

@@ -82,13 +82,28 @@ def test_a_job_file_and_options_make_one_job(tmp_path):
     printed = output_of(
         "job", "run", "job.json", "--config", '{"target": "label", "files": "r*.txt"}'
     )
-    assert printed.startswith("Job j succeeded.\nrows                300\nmae ")
+    first = f"Job j succeeded. Its output is in {tmp_path / 'riparian-jobs/j'}."
+    assert printed.startswith(f"{first}\nrows                300\nmae ")
+    assert Path("riparian-jobs/j/riparian.model").is_file()
 
     failed = riparian("job", "run", "job.json", "--data", "rows.txt")
     quoted, last = failed.stderr.splitlines()
     assert failed.returncode == 1 and 'has no column "nothing"' in quoted
     log = tmp_path / "riparian-jobs/j/attempt-2.log"
     assert last == f"riparian: Job j failed. Training exited with code 1. See {log}."
+
+
+def test_the_trees_tell_their_warnings_and_how_much_they_have_learned(tmp_path):
+    rows = write_csv(
+        tmp_path / "rows.csv", [(x, y and round(y, 1)) for x, y in numeric_stream(9_000)]
+    )
+    printed = output_of("job", "run", "--data", rows, "--config", "members=1", "--json")
+    *earlier, last = map(json.loads, printed.splitlines())
+    first = next(each for each in earlier if each["kind"] == "progress")
+    assert first["progress"] == pytest.approx(first["metrics"]["rows"] / 9_000)
+    assert 1_000 <= first["metrics"]["rows"] < 9_000
+    [notice] = last["notices"]
+    assert notice.endswith('pass --task regression. In a job, --task is config "task".')
 
 
 @pytest.mark.own_kernels

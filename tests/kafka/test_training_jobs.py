@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from streams.jobs.life_cycle import ENDS
-from tests.support.cluster import BIN
+from tests.support.cluster import BIN, Model
 from tests.support.commands import error_of, output_of, riparian
 from tests.support.jobs import EXPORT, Scripted, put_stand_in_on_path, validation, wait_until
 
@@ -180,6 +180,34 @@ def test_a_frozen_workers_trainer_is_ended_before_its_job_is_given_up(jobs):
         each.release()
     assert [jobs.story(each.id)[-1] for each in held] == ["succeeded"] * 2
     jobs.check_every_story()
+
+
+@pytest.mark.own_kernels
+def test_commands_tell_when_no_worker_runs_and_when_the_broker_goes(
+    own_broker, tmp_path, monkeypatch
+):
+    put_stand_in_on_path(tmp_path, monkeypatch)
+    (tmp_path / "root").mkdir()
+    with Model(own_broker.address, tmp_path) as model:
+        jobs = Jobs(model, tmp_path / "root")
+        jobs.submit("j", train=HOLD)
+        watching, tail = (
+            model.start([BIN / "riparian", *words], job_queue=model.name, patience_seconds=8)
+            for words in (["job", "watch", "j", "--json"], ["tail"])
+        )
+        watching.wait_for_log("No worker is running")
+        worker = jobs.start_worker()
+        watching.wait_for_log('"started"')
+        assert riparian("job", "list", **jobs.settings).stderr == ""
+        worker.stop()
+        assert "No worker is running" in riparian("job", "list", **jobs.settings).stderr
+        cancel = riparian("job", "cancel", "j", job_grace_seconds=0, **jobs.settings)
+        assert (cancel.returncode, "has not ended yet" in cancel.stderr) == (1, True)
+
+        own_broker.run("stop")
+        for command in (watching, tail):
+            assert "No Kafka broker answers" in command.last_words()
+            assert command.log.count("Waiting up to 8 s for Kafka") == 1
 
 
 @pytest.mark.own_kernels

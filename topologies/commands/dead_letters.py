@@ -54,7 +54,7 @@ def print_summary(settings: Settings, topics: Topics | JobTopics, as_json: bool)
         for name, text in (rows | {"reason": group.reason, "value": group.value_preview}).items():
             print(f"{'':11}{name:8}{_shown(text)}")
     if groups:
-        print("\n`riparian dead-letters --kind KIND` lists those of one kind.")
+        print("\nAdd `--kind KIND` to list those of one kind.")
 
 
 def print_kind(
@@ -71,7 +71,7 @@ def print_kind(
         return count
 
     if not asyncio.run(list_them()):
-        warn(f'No dead letter is of kind "{kind}". `riparian dead-letters` lists the kinds.')
+        warn(f'No dead letter is of kind "{kind}". Without --kind, the kinds are listed.')
 
 
 async def _letters(

@@ -32,6 +32,7 @@ class Evaluation(NamedTuple):
     label_delay: int = 0
     shuffle_seed: int | None = None
     cache: Path | None = None
+    warn: Callable[[str], None] = warn
 
     def run(
         self,
@@ -42,7 +43,9 @@ class Evaluation(NamedTuple):
         learner = self.start.settings if self.start else self.settings.learner
         is_regression = learner.task == "regression"
         reading = replace(self.reading, is_regression=is_regression, learner=learner)
-        file = files or (open_cached(reading, self.cache, warn) if self.cache else RowFile(reading))
+        file = files or (
+            open_cached(reading, self.cache, self.warn) if self.cache else RowFile(reading)
+        )
         scores = (RegressionScores if is_regression else ClassScores)(self.label_delay)
         with progress_bar() as progress:
             task = progress.add_task("Compiling kernels (first run only)", total=None)
@@ -59,7 +62,7 @@ class Evaluation(NamedTuple):
                     share = file.share_read
                     progress.update(task, total=share and 1, completed=share, description=status)
                 elif isinstance(output, Notice):
-                    _heed(output, file.target)
+                    self.warn(_warning_of(output, file.target))
             speed = scores.rows / (time.perf_counter() - started)
         drifts = model.aggregator.drifts
         report = Report(
@@ -67,10 +70,10 @@ class Evaluation(NamedTuple):
         )
         self._check_target(report, model)
         for warning in file.warnings:
-            warn(warning)
+            self.warn(warning)
         for option in ("categorical", "timestamps"):
             for unknown in file.unknown_names(option, getattr(learner, option)):
-                warn(str(unknown))
+                self.warn(str(unknown))
         return report, model
 
     def _slices(self, preset: str) -> int:
@@ -97,13 +100,13 @@ class Evaluation(NamedTuple):
             why = (
                 "--label-delay is longer than the file" if self.label_delay else "every weight is 0"
             )
-            warn(f"Nothing was learned in time for any prediction, because {why}.")
+            self.warn(f"Nothing was learned in time for any prediction, because {why}.")
         labels = model.aggregator.vocabulary.labels
         if (
             any(isinstance(label, float) and not label.is_integer() for label in labels)
             and len(labels) > 20
         ):
-            warn(
+            self.warn(
                 f'Column "{report.target}" holds {len(labels):,} different numbers, and each is '
                 "taken for a class. To predict a quantity, pass --task regression."
             )
@@ -112,16 +115,16 @@ class Evaluation(NamedTuple):
             and self.reading.target is None
             and not 1 < len(labels) <= report.labelled_rows // 2
         ):
-            warn(
+            self.warn(
                 f'The last column, "{report.target}", has {len(labels):,} different values in '
                 f"{report.rows:,} rows. If it is not the one to predict, name that with --target."
             )
 
 
-def _heed(notice: Notice, target: str) -> None:
+def _warning_of(notice: Notice, target: str) -> str:
     if notice.subject == "classes":
         raise RiparianError(
             f'Column "{target}" has over {MAX_CLASSES:,} different values, which is too many for '
             "classes. Pass --task regression, or name the column to predict with --target."
         )
-    warn(notice.message)
+    return notice.message

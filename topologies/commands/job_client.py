@@ -15,6 +15,7 @@ from pydantic_core import to_json
 from streams.errors import RiparianError
 from streams.events.jobs_public import Cancel, Job, JobEvent
 from streams.events.public import DeadLetter
+from topologies.commands.vigil import Vigil
 from topologies.job_topics import JobTopics
 from topologies.kafka.admin import READ_SECONDS, TP, check_rights, ensure_topics
 from topologies.kafka.connection import Connection
@@ -33,6 +34,15 @@ class JobClient:
         )
         self._loop, self._key = loop, job_id and job_id.encode()
         self._clients = AsyncExitStack()
+        self._vigil = Vigil(self._connection, settings.patience_seconds, self._topics.group)
+
+    @property
+    def has_no_worker(self) -> bool:
+        """As far as `news` has noticed, and told the user."""
+        return self._vigil.is_deserted
+
+    def warn_of_no_worker(self) -> None:
+        self._run(self._vigil.look())
 
     def history(self) -> Iterator[JobEvent]:
         """Those that are in the topic now. Call it before `news`."""
@@ -47,7 +57,9 @@ class JobClient:
 
     def news(self) -> list[JobEvent]:
         """It waits only a moment."""
-        return list(self._events_among(self._fetch()))
+        records = self._fetch()
+        self._run(self._vigil.after_fetch(bool(records)))
+        return list(self._events_among(records))
 
     def send(self, request: Job | Cancel) -> tuple[int, int]:
         """Returns its partition and offset."""

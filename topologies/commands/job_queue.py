@@ -14,7 +14,6 @@ from topologies.commands.terminal import warn
 from topologies.settings import Settings
 
 _ANSWER_SECONDS = 10
-_NO_ANSWER = "No worker has taken the request yet. It may be behind, or not running."
 
 
 def submit_job(settings: Settings, job: Job, watch: bool, as_json: bool) -> None:
@@ -27,7 +26,7 @@ def submit_job(settings: Settings, job: Job, watch: bool, as_json: bool) -> None
                 # The workers remember an id for longer than the topic may keep its events.
                 if refusal := client.refusal_of(*sent):
                     raise RiparianError(f"The job was not taken: {refusal}.")
-                warn(_NO_ANSWER)
+                warn("The job is sent, but no worker has taken it yet.")
         if watch or (events and events[-1].kind in ("failed", "cancelled")):
             _follow_to_end(client, job.id, events, as_json)
         elif as_json:
@@ -42,8 +41,8 @@ def submit_job(settings: Settings, job: Job, watch: bool, as_json: bool) -> None
 
 def watch_job(settings: Settings, job_id: str, as_json: bool) -> None:
     with job_client(settings, checked_id(job_id)) as client:
-        # A job that has only just been sent has no event yet.
-        if not (events := list(client.history()) or _first_news(client)):
+        # A job has no event until a worker has read its submit.
+        if not (events := list(client.history()) or _first_news(client, awaits_worker=True)):
             raise RiparianError(
                 f"There is no word of job {job_id}. `riparian job list` has the ids."
             )
@@ -68,7 +67,7 @@ def cancel_job(settings: Settings, job_id: str) -> None:
     elif events[-1].kind in ENDS:
         raise RiparianError(f"It is too late to cancel. {last_word(events[-1])}")
     else:
-        warn(f"The cancel is sent, but job {job_id} has not ended yet. Is a worker running?")
+        raise RiparianError(f"The cancel is sent and stands, but job {job_id} has not ended yet.")
 
 
 def print_jobs(settings: Settings, as_json: bool) -> None:
@@ -78,6 +77,7 @@ def print_jobs(settings: Settings, as_json: bool) -> None:
             latest[event.id] = event
             if event.job:
                 trainers[event.id] = event.job.trainer
+        client.warn_of_no_worker()
     if not as_json:
         jobs = [(trainers.get(name, "?"), event) for name, event in latest.items()]
         print(table_of(jobs) if jobs else f'Queue "{settings.job_queue}" has had no jobs.')
@@ -94,16 +94,19 @@ def print_jobs(settings: Settings, as_json: bool) -> None:
 def _refuse_another_with_its_id(job: Job, events: list[JobEvent]) -> None:
     if events[0].job not in (None, job) or events[-1].kind in ("failed", "cancelled"):
         raise RiparianError(
-            f"The id {job.id} is taken by a job that is {state_of(events[-1])}, and an id runs "
+            f"The id {job.id} is taken by an earlier job ({state_of(events[-1])}), and an id runs "
             "only once. Give a new --id."
         )
     warn(f"Job {job.id} was submitted before, and runs only once.")
 
 
-def _first_news(client: JobClient) -> list[JobEvent]:
+def _first_news(client: JobClient, awaits_worker: bool = False) -> list[JobEvent]:
     deadline = time.monotonic() + _ANSWER_SECONDS
-    while not (events := client.news()) and time.monotonic() < deadline:
-        pass
+    while not (events := client.news()):
+        if awaits_worker and client.has_no_worker:
+            deadline = time.monotonic() + 2 * _ANSWER_SECONDS  # A new one replays its log first.
+        elif time.monotonic() > deadline:
+            break
     return events
 
 

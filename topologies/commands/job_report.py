@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from pathlib import PurePath
 
 from streams.errors import RiparianError, printable
 from streams.events.jobs_public import JobEvent, Metrics
 from streams.jobs.life_cycle import ENDS
 from topologies.commands.terminal import progress_bar, warn
 
-_METRICS_IN_A_LINE = 4
+_METRICS_IN_A_LINE, _CHARACTERS_OF_STDERR = 4, 200
 
 
 def follow(events: Iterable[JobEvent], as_json: bool) -> None:
@@ -39,9 +40,8 @@ def last_word(event: JobEvent) -> str:
     if event.kind == "failed":
         return f"Job {event.id} failed. {event.reason}" + f" See {event.log}." * bool(event.log)
     if event.kind == "succeeded":
-        return f"Job {event.id} succeeded." + f" Its output is in {event.output}." * bool(
-            event.output
-        )
+        place = event.output or (event.log and PurePath(event.log).parent)
+        return f"Job {event.id} succeeded." + f" Its output is in {place}." * bool(place)
     return f"Job {event.id} was cancelled."
 
 
@@ -62,6 +62,8 @@ def table_of(jobs: list[tuple[str, JobEvent]]) -> str:
     for trainer, event in jobs:
         updated = f"{datetime.fromtimestamp(event.time_ms / 1_000, UTC):%Y-%m-%d %H:%M:%S}"
         progress, news = f"{event.progress:.0%}", event.reason or brief(event.metrics)
+        if event.stderr:
+            news += f" | {event.stderr[-1][:_CHARACTERS_OF_STDERR]}"
         rows.append(
             (event.id, trainer, state_of(event), progress, str(event.attempt), updated, news)
         )

@@ -18,6 +18,7 @@ from streams.kmeans.run_events import ENDS
 from topologies.commands.cluster_report import for_people, status_of, to_json
 from topologies.commands.model_topic import spec_of
 from topologies.commands.terminal import progress_bar, warn
+from topologies.commands.vigil import Vigil
 from topologies.kafka.admin import TP, check_rights
 from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import describe
@@ -91,8 +92,10 @@ async def _events_after(settings: Settings, request: Request) -> AsyncIterator[R
             consumer.seek(partition, end)
         await _send(connection, requests, request)
         doubt_at, kind = time.monotonic() + _QUIET_SECONDS, None
+        vigil = Vigil(connection, settings.patience_seconds)
         while kind not in ENDS:
             fetched = await consumer.getmany(timeout_ms=200)
+            await vigil.after_fetch(bool(fetched))
             for record in (each for batch in fetched.values() for each in batch if each.key == key):
                 yield (event := RunEvent.model_validate_json(record.value))
                 kind = event.kind

@@ -8,6 +8,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 from topologies.commands.model_topic import spec_of
 from topologies.commands.terminal import warn
+from topologies.commands.vigil import Vigil
 from topologies.kafka.admin import ensure_topics
 from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import describe
@@ -34,9 +35,11 @@ async def _follow(
     start = "latest" if new else "earliest"
     async with connection.connected(AIOKafkaConsumer, auto_offset_reset=start) as consumer:
         consumer.assign([TopicPartition(topic, partition) for partition in range(partitions)])
+        vigil = Vigil(connection, settings.patience_seconds)
         while left != 0:
             fetched = await consumer.getmany(timeout_ms=1_000, max_records=left)
             lines = [(each.value or b"") + b"\n" for batch in fetched.values() for each in batch]
             sys.stdout.buffer.writelines(lines)
             sys.stdout.buffer.flush()
             left = None if left is None else left - len(lines)
+            await vigil.after_fetch(bool(lines))
