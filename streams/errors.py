@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Literal
 
 # The `kind` of a dead letter. docs/events.md explains each.
@@ -46,8 +47,8 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 100 else f"{text[:100]}...")
 
 
-def listed(names: list[str], most: int = 10) -> str:
-    shown = ", ".join(f'"{name}"' for name in names[:most])
+def listed(names: list[str], most: int = 10, quote: Callable[[str], str] = '"{}"'.format) -> str:
+    shown = ", ".join(map(quote, names[:most]))
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 

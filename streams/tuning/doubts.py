@@ -7,11 +7,10 @@ from streams.errors import quoted
 from streams.tuning.config_tree import Block, Entry
 from streams.tuning.config_values import is_true, number_at, string_at, string_of, strings_at
 from streams.tuning.dangling import attention_groups
-from streams.tuning.feature_rules import is_changed
+from streams.tuning.feature_rules import edits_due
 from streams.tuning.features import Feature, features_of
 from streams.tuning.name_ranges import NumberedNames, range_of
 from streams.tuning.notices import Notice, listed
-from streams.tuning.row_values import edit_of
 from streams.tuning.step_rules import STEP_ROWS
 from streams.tuning.table import Table
 
@@ -46,10 +45,8 @@ def misspelled_drops(table: Table) -> Iterator[Notice]:
 
 def rows_of_the_wrong_kind(features: list[Feature], table: Table) -> Iterator[Notice]:
     """Call it before the edits. A profile takes a numeric id for a quantity, unless told."""
-    for feature in features:
-        if feature.inputs[0] in table.drops or not is_changed(feature, table):
-            continue
-        edit, name = edit_of(table.rows[feature.inputs[0]]), quoted(feature.inputs[0])
+    for feature, edit in edits_due(features, table):
+        name = quoted(feature.inputs[0])
         is_hashed = number_at(feature.fields, "hash_bucket_size")
         if edit.boundaries and is_hashed:
             text = (
@@ -64,12 +61,9 @@ def rows_of_the_wrong_kind(features: list[Feature], table: Table) -> Iterator[No
 
 def shrunken_crosses(features: list[Feature], table: Table) -> Iterator[Notice]:
     """Call it before the edits. A row is sized for one input, and a cross has far more values."""
-    for feature in features:
-        first, *others = feature.inputs
-        if not (others and _is_cross(feature)) or first in table.drops or first not in table.rows:
-            continue
+    for feature, edit in edits_due(list(filter(_is_cross, features)), table):
         old = number_at(feature.fields, "hash_bucket_size") or 0
-        if (new := edit_of(table.rows[first]).hash_bucket_size) and new < old:
+        if (new := edit.hash_bucket_size) and new < old:
             text = (
                 f"the cross of {listed(feature.inputs)} takes the row of its first input, and so "
                 f"goes from {old:,.0f} buckets to {new:,}. Its combinations may need more."
@@ -79,7 +73,7 @@ def shrunken_crosses(features: list[Feature], table: Table) -> Iterator[Notice]:
 
 def _is_cross(feature: Feature) -> bool:
     kind = feature.fields.last("feature_type")
-    return kind is not None and kind.spelling == "ComboFeature"
+    return len(feature.inputs) > 1 and kind is not None and kind.spelling == "ComboFeature"
 
 
 def generated_features(root: Block, table: Table) -> Iterator[Notice]:
@@ -92,11 +86,8 @@ def generated_features(root: Block, table: Table) -> Iterator[Notice]:
 def unequal_sizes(root: Block) -> dict[str | Entry, Notice]:
     """Embeddings that EasyRec needs to be of one size. The keys last through edits."""
     features = features_of(root)
-    return {
-        **dict(_unequal_shared_embeddings(features)),
-        **dict(_unequal_attention(root, features)),
-        **dict(_unequal_interactions(root, features)),
-    }
+    in_models = (*_unequal_attention(root, features), *_unequal_interactions(root, features))
+    return dict((*_unequal_shared_embeddings(features), *in_models))
 
 
 def _unequal_shared_embeddings(features: list[Feature]) -> Iterator[tuple[str, Notice]]:

@@ -1,5 +1,7 @@
 """What a table does to features: it drops some, and sets the sizes and boundaries of others."""
 
+from collections.abc import Iterator
+
 from streams.tuning.config_edits import add_field, fill, list_of, remove, set_number, set_values
 from streams.tuning.config_tree import Block, Entry
 from streams.tuning.config_values import double_of, number_at, spelled_double, string_of
@@ -21,13 +23,19 @@ def is_changed(feature: Feature, table: Table) -> bool:
     )
 
 
+def edits_due(features: list[Feature], table: Table) -> Iterator[tuple[Feature, FeatureEdit]]:
+    """For the features that the table changes and does not drop."""
+    for feature in features:
+        if feature.inputs[0] not in table.drops and is_changed(feature, table):
+            yield feature, edit_of(table.rows[feature.inputs[0]])
+
+
 def edit_features(root: Block, table: Table) -> None:
     features = features_of(root)
     examples = (each.fields.all("boundaries") for each in features)
     style = _BoundaryStyle(next(filter(None, examples), []))
-    for feature in features:
-        if feature.inputs[0] not in table.drops and is_changed(feature, table):
-            _edit(feature.fields, edit_of(table.rows[feature.inputs[0]]), style)
+    for feature, edit in edits_due(features, table):
+        _edit(feature.fields, edit, style)
 
 
 def drop_features(root: Block, table: Table) -> None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from streams.errors import quoted
+from streams import errors
 
 _NAMES_SHOWN = 5
 
@@ -13,6 +13,4 @@ class Notice(NamedTuple):
 
 
 def listed(names: list[str]) -> str:
-    shown = ", ".join(map(quoted, names[:_NAMES_SHOWN]))
-    hidden = len(names) - _NAMES_SHOWN
-    return f"{shown} and {hidden:,} more" if hidden > 0 else shown
+    return errors.listed(names, _NAMES_SHOWN, errors.quoted)

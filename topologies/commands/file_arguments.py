@@ -29,6 +29,7 @@ from topologies.commands.file_options import (
     reading_of,
     refuse_other_format,
     refuse_overwriting,
+    with_labels,
     with_topics,
 )
 from topologies.commands.terminal import settings_for_command, warn
@@ -235,16 +236,12 @@ def produce(
     from topologies.commands.produce import produce_file, produce_points
 
     settings = settings_for_command(task=task, date_order=date_order)
-    reading = replace(
-        reading_of(
-            file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
-        ),
-        target=settings.target if target is None and not unlabelled else target,
-        labelled=not unlabelled,
-        keep_ids=True,
-        weight=(settings.weight_field if weight is None else weight) or None,
-        is_regression=settings.task == "regression",
+    reading = reading_of(
+        file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
     )
+    reading = replace(with_labels(reading, settings, target, weight), keep_ids=True)
+    if unlabelled:
+        reading = replace(reading, target=None, labelled=False)
     with repeatable(reading) as again:
         send = produce_points if of_kmeans else produce_file
         send(again, *with_topics(settings, of_kmeans), rate or float("inf"))

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -126,6 +127,18 @@ def reading_of(
         may_lack_ignored=not ignore,
         format=file_format,
         learner=settings.learner,
+    )
+
+
+def with_labels(
+    reading: "Reading", settings: Settings, target: str | None, weight: str | None
+) -> "Reading":
+    """For a command that has no saved model to take these from."""
+    return replace(
+        reading,
+        target=settings.target if target is None else target,
+        weight=(settings.weight_field if weight is None else weight) or None,
+        is_regression=settings.task == "regression",
     )
 
 

@@ -1,6 +1,5 @@
 """The arguments and help of `riparian profile`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +25,7 @@ from topologies.commands.file_options import (
     joined,
     reading_of,
     refuse_overwriting,
+    with_labels,
 )
 from topologies.commands.terminal import settings_for_command
 
@@ -81,14 +81,10 @@ def profile(
     refuse_overwriting("--output", output, Path("/dev/stdin") if file == Path("-") else file)
     from topologies.commands.profile import write_profile
 
-    reading = replace(
-        reading_of(
-            file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
-        ),
-        target=settings.target if target is None else target,
-        weight=(settings.weight_field if weight is None else weight) or None,
-        is_regression=settings.task == "regression",
+    reading = reading_of(
+        file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
     )
+    reading = with_labels(reading, settings, target, weight)
     sizing = Sizing(batch_size, epochs, buckets, embedding_dim)
     write_profile(reading, _names(joined(keep) or ""), _separators(separator or []), sizing, output)
 
