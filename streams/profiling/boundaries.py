@@ -20,6 +20,10 @@ def bucket_starts(counts: Floats, buckets: int) -> Int64s:
     return starts[(starts > 0) & (starts < len(counts))]
 
 
+def bucket_of_each(counts: Floats, buckets: int) -> Int64s:
+    return bucket_starts(counts, buckets).searchsorted(np.arange(len(counts)), "right")
+
+
 def boundaries_of(values: Floats, counts: Floats, buckets: int, is_exact: bool) -> list[float]:
     """Strictly increasing, and never none, which would make the feature one without buckets."""
     starts = bucket_starts(counts, buckets)

@@ -33,7 +33,8 @@ def judged_in_pairs(
     partners = {each.name: coarse_groups(levels_of(each.name), each.is_quantity) for each in chosen}
     found: dict[str, str | None] = {}
     for feature in doubted if partners else ():
-        own = coarse_groups(levels_of(feature.name), feature.is_quantity)
+        if (own := partners.get(feature.name)) is None:
+            own = coarse_groups(levels_of(feature.name), feature.is_quantity)
         others = {name: groups for name, groups in partners.items() if name != feature.name}
         found[feature.name] = partner_of(own, target.coarse_group_of_row, others)
     warning = (

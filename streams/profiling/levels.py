@@ -7,7 +7,7 @@ import numpy as np
 from streams.arrays import Bytes, Floats, Int64s
 from streams.profiling.association import Crossing
 from streams.profiling.batch import MISSING, NUMBER, TEXT, ColumnCells
-from streams.profiling.boundaries import bucket_starts
+from streams.profiling.boundaries import bucket_of_each
 
 
 class Levels(NamedTuple):
@@ -30,8 +30,7 @@ class Levels(NamedTuple):
         """Texts are one more group, and the missing value another."""
         groups = 2 * buckets + self.kinds.astype(np.int64)
         if numbers := self.numbers:
-            starts = bucket_starts(self.counts[:numbers], buckets)
-            groups[:numbers] = starts.searchsorted(np.arange(numbers), "right")
+            groups[:numbers] = bucket_of_each(self.counts[:numbers], buckets)
         return groups
 
     def by_frequency(self, most: int) -> Int64s:

@@ -45,6 +45,11 @@ class ValueSketch:
         later = round(self._later_values.get_estimate()) if self._later_values else 0
         return int(np.count_nonzero(self._counts) + min(later, self._later_count))
 
+    @property
+    def largest_magnitude(self) -> float:
+        later = [self._digest.get_min_value(), self._digest.get_max_value()] if self._digest else []
+        return float(np.abs(np.append(self._values, later)).max())
+
     def add(self, values: Floats, copies: int = 1) -> None:
         places, is_counted = self._find(values)
         if (room := MAX_COUNTED_VALUES - len(self._values)) and not is_counted.all():
@@ -113,7 +118,7 @@ class ColumnSketch:
     @property
     def may_be_rounded(self) -> bool:
         """Then codes that differ may have been counted as one."""
-        return self.numbers.count > 0 and abs(self.numbers.distribution()[0]).max() >= 2**53
+        return self.numbers.largest_magnitude >= 2**53
 
     def is_constant(self, rows: int) -> bool:
         is_one_list = self._rows_with_cells == rows and not self._has_other_rows

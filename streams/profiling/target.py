@@ -6,7 +6,7 @@ import numpy as np
 
 from streams.arrays import Bytes, Floats, Int64s
 from streams.profiling.association import View, grouped, ranked
-from streams.profiling.boundaries import bucket_starts
+from streams.profiling.boundaries import bucket_of_each
 from streams.profiling.levels import commonest_apart
 
 _PERCENTILES, _BANDS, _COARSE_BANDS, _COARSE_CLASSES = 100, 8, 4, 63
@@ -33,13 +33,13 @@ def target_of(values: Floats, is_regression: bool) -> Target | None:
         return None
     counts = whole_counts.astype(np.float64)
     if is_regression:
-        levels = _bands(counts, _PERCENTILES)[levels]
+        levels = bucket_of_each(counts, _PERCENTILES)[levels]
         counts = np.bincount(levels).astype(np.float64)
         # Bands show a change of spread or of a tail, which leaves the mean rank as it is.
-        bands = 2 * _bands(counts, _BANDS)
+        bands = 2 * bucket_of_each(counts, _BANDS)
         bands[0], bands[-1] = bands[0] - 1, bands[-1] + 1
         views = [ranked(counts, len(counts)), grouped(bands, counts)]
-        coarse = _bands(counts, _COARSE_BANDS)
+        coarse = bucket_of_each(counts, _COARSE_BANDS)
     else:
         is_common = counts >= _FEWEST_ROWS_OF_A_CLASS
         # As a group of its own, one stray label would halve the worth of every feature.
@@ -48,7 +48,3 @@ def target_of(values: Floats, is_regression: bool) -> Target | None:
         views = [grouped(np.where(is_common, np.arange(len(counts)), others), counts)]
         coarse = commonest_apart(counts, _COARSE_CLASSES)
     return Target(levels, counts, views, coarse.astype(np.uint8)[levels])
-
-
-def _bands(counts: Floats, bands: int) -> Int64s:
-    return bucket_starts(counts, bands).searchsorted(np.arange(len(counts)), "right")
