@@ -205,6 +205,7 @@ def test_the_lower_time_limit_ends_a_job(root, run, own, workers):
     last = run(job, {"timeout_seconds": own}, job_timeout_seconds=workers)[-1]
     assert (last.kind, last.reason) == ("failed", "The job ran for over 1 s, which is its limit.")
     assert last.exit_code == -signal.SIGTERM
+    assert job.living() == []
 
 
 def test_a_flood_of_stderr_is_bounded_in_events_and_log(root, run, monkeypatch):
