@@ -19,7 +19,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from streams.events.rows import holds_labels, partition_of
 from streams.trees.model_file import load_model
-from tests.support.late import as_records
+from tests.support.late import START_MS, as_records
 from topologies.kafka.admin import TopicSpec, ensure_topics
 from topologies.kafka.connection import Connection
 from topologies.kafka.logs import log_reader
@@ -27,6 +27,8 @@ from topologies.kafka.logs import log_reader
 BIN = Path(sys.executable).parent
 WAIT_SECONDS = 120
 TREES = "topologies.boosted_vht"
+# Scripted events are stamped from yesterday on. A broker deletes those past its retention.
+_SHIFT_MS = int(1_000 * (time.time() - 86_400)) - START_MS
 
 
 def environment_with(**settings):
@@ -219,7 +221,7 @@ class Model:
                         f"{self.name}.{'labels' if holds_labels(source) else 'instances'}",
                         record.value,
                         partition=partition_of(source),
-                        timestamp_ms=None if live else record.timestamp,
+                        timestamp_ms=None if live else record.timestamp + _SHIFT_MS,
                     )
                     deliveries.append(delivery)
                 await asyncio.gather(*deliveries)
