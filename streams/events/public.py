@@ -108,6 +108,65 @@ class LabelReport(BaseModel):
     mae: float | None = Field(default=None, description="Over those, in regression.")
 
 
+class ClassScore(BaseModel):
+    """Each baseline is judged on what it would have said when the instance was predicted."""
+
+    scored: int = Field(description="Labels that were held against the prediction sent.")
+    accuracy: float
+    no_change_accuracy: float = Field(description="Of saying the last label learned.")
+    majority_accuracy: float = Field(description="Of saying the most frequent label so far.")
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return {
+            "model": self.accuracy,
+            "no_change": self.no_change_accuracy,
+            "majority": self.majority_accuracy,
+        }
+
+
+class RegressionScore(BaseModel):
+    """Each baseline is judged on what it would have said when the instance was predicted."""
+
+    scored: int = Field(description="Labels that were held against the prediction sent.")
+    mae: float
+    no_change_mae: float = Field(description="Of saying the last label learned.")
+    mean_mae: float = Field(description="Of saying the mean of the labels so far.")
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return {"model": self.mae, "no_change": self.no_change_mae, "mean": self.mean_mae}
+
+
+Score = ClassScore | RegressionScore
+
+
+class ProgressReport(BaseModel):
+    """A record on `<model>.metrics`: how far the model has come, and how well it predicts."""
+
+    seq: int = Field(ge=0, description="Its place among the model's metrics, from 0.")
+    kind: Literal["progress"] = "progress"
+    rows_predicted: int
+    learned_rows: int
+    dead_letters: int
+    drifts: int
+    overall: Score | None = Field(default=None, description="Absent until a label is scored.")
+    recent: Score | None = Field(default=None, description="Over the last 1,000 scored labels.")
+
+
+class WorkerReport(BaseModel):
+    """A record on `<model>.metrics`: what the aggregator's worker measures now and then."""
+
+    kind: Literal["worker"] = "worker"
+    after_seq: int = Field(description="The last `seq` before it in its partition, or -1.")
+    rows_predicted: int
+    memory_bytes: int = Field(description="Resident, of the whole process.")
+    importance: dict[str, float] = Field(
+        description="The 20 features that matter most, largest first, each with its share of 1. "
+        "Empty if there is nothing to measure it on yet."
+    )
+
+
 class StallReport(BaseModel):
     """A record on `<model>.metrics`: predictions wait for statistics, or have stopped waiting."""
 

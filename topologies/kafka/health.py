@@ -38,16 +38,17 @@ class Watchdog:
             raise BrokerError(f"No progress for {self._patience_seconds:g} s. {trouble}")
 
 
-async def serve_health(conf: FaustSettings, problems: Callable[[], list[str]]) -> web.AppRunner:
-    """Where Faust's `--web-bind` and `--web-port` say."""
+async def serve_health(
+    conf: FaustSettings, site: web.Application, problems: Callable[[], list[str]]
+) -> web.AppRunner:
+    """With the site's other routes, where Faust's `--web-bind` and `--web-port` say."""
 
     async def answer(_: web.Request) -> web.Response:
         found = problems()
         return web.Response(text="\n".join(found or ["ok"]) + "\n", status=503 if found else 200)
 
-    application = web.Application()
-    application.router.add_get("/healthz", answer)
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    site.router.add_get("/healthz", answer)
+    runner = web.AppRunner(site, access_log=None, shutdown_timeout=1)
     await runner.setup()
     # Workers that share a machine and name no port should still start.
     for port in (conf.web_port, 0) if conf.web_port == _FAUST_PORT else (conf.web_port,):

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 import faust
+from aiohttp import web
 from aiokafka.errors import KafkaError
 from faust.types import TP
 from faust.types.auth import CredentialsT
@@ -63,6 +64,7 @@ class RoleApp(BatchApp):
         )
         # It would log a table for every partition that a snapshot is read from.
         logging.getLogger("aiokafka.consumer.subscription_state").setLevel(logging.WARNING)
+        self.site = web.Application()  # takes more routes until the worker starts
         self._roles = roles
         self._prepare = prepare
         self._patience_seconds = patience_seconds
@@ -81,7 +83,7 @@ class RoleApp(BatchApp):
             await self._prepare()
             self._watchdog = Watchdog(self._patience_seconds)
             if self.conf.web_enabled:
-                self._health_server = await serve_health(self.conf, self._problems)
+                self._health_server = await serve_health(self.conf, self.site, self._problems)
         except RiparianError as error:
             exit_with(error)
         chores = {

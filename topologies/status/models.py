@@ -1,0 +1,57 @@
+"""What `riparian status --json` prints. A null is a figure that is not known."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from streams.events.public import Score
+
+
+class RoleStatus(BaseModel):
+    role: Literal["ingest", "aggregator", "statistics"]
+    slice: int | None = None
+    workers: int | None  # that have its partitions
+    lag: int | None  # records for ingest, and blocks of them for the others
+    is_behind: bool  # It has yet to read what was there some seconds ago.
+    snapshot_age_seconds: float | None = None
+
+    @property
+    def name(self) -> str:
+        return self.role if self.slice is None else f"slice {self.slice}"
+
+
+class ModelStatus(BaseModel):
+    name: str
+    task: str | None = None
+    preset: str | None = None
+    input_topic: str | None = None
+    label_topic: str | None = None
+    target: str | None = None  # the field of flat records that it predicts
+
+    report_age_seconds: float | None = None  # of the figures from here to `overall`
+    rows_predicted: int | None = None
+    learned_rows: int | None = None
+    waiting_rows: int | None = None
+    waiting_labels: int | None = None
+    dead_letters: int | None = None
+    drifts: int | None = None
+    recent: Score | None = None
+    overall: Score | None = None
+
+    last_drift_age_seconds: float | None = None
+    memory_bytes: int | None = None  # of the aggregator's worker
+    roles: list[RoleStatus] = []
+    problems: list[str] = []  # whole sentences
+
+
+class Comparison(BaseModel):
+    """Of the models that predict the same thing from one input topic."""
+
+    input_topic: str
+    scores: dict[str, Score | None]  # by model, over about the same labels
+    notes: list[str]  # what the scores cover, and what makes them unlike
+
+
+class Status(BaseModel):
+    models: list[ModelStatus]
+    comparisons: list[Comparison]
