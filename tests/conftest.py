@@ -1,11 +1,13 @@
 import fcntl
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from tests.support.broker import LocalBroker, real_broker
+from tests.support.browser import Browser
 from tests.support.cluster import Model
 from tests.support.data import SHARED
 from tests.support.runs import EAGER
@@ -81,6 +83,13 @@ def model(broker, tmp_path):
         yield fresh
 
 
+@pytest.fixture
+def browser(tmp_path):
+    """With no Chromium, the tests that need it fail. They never skip."""
+    with closing(Browser(tmp_path / "browser")) as started:
+        yield started
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     # These run while another test process compiles the kernels that the rest share.
@@ -88,3 +97,5 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"broker", "own_broker"} & set(item.fixturenames):
             item.add_marker(pytest.mark.kafka)
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.browser)
