@@ -1,6 +1,8 @@
 """Test-then-train scores, over the rows that have a label. Every row counts alike."""
 
 import math
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +22,17 @@ _LEAST_PROBABILITY = 1e-15
 _RANK_STEPS, _MOST_LOG_ODDS = 1 << 16, 35.0
 
 
+class Outcomes(NamedTuple):
+    """How each row of a block fared."""
+
+    actual: Int32s | Floats  # its class or NO_CLASS; in regression its label or NaN
+    predicted: Int32s | Floats
+    # For the model, the no-change baseline, and the majority or mean baseline: 1 if it was right,
+    # or in regression its absolute error. NaN for a row that is not scored.
+    scores: Floats
+    classes: Collection[str] = ()  # their names, by number
+
+
 class ClassScores:
     """A null prediction counts as wrong. The baselines get each label as late as the model does."""
 
@@ -31,7 +44,7 @@ class ClassScores:
         self._ranks = np.zeros((2, _RANK_STEPS), np.int64)
         self._unrevealed = np.full(label_delay + 1, NO_CLASS, np.int32)
 
-    def add(self, block: PredictionBlock) -> None:
+    def add(self, block: PredictionBlock) -> Outcomes:
         assert block.class_names is not None
         # Only what rows have carried is numbered, so that blocks change no score.
         actual_of_label = np.full(len(block.given_labels) + 1, NO_CLASS, np.int32)
@@ -43,13 +56,16 @@ class ClassScores:
         column_of_class = np.full(max(2, len(self._classes)), NO_CLASS, np.int32)
         column_of_class[class_of_column] = np.arange(len(known))
         predicted = np.append(class_of_column, np.int32(NO_CLASS))[block.predicted]
+        actual, scores = actual_of_label[block.given], np.full((len(predicted), 3), np.nan)
         _count(
             (self._tally, self._by_class, self._ranks, self._unrevealed),
-            actual_of_label[block.given],
+            actual,
             predicted,
             column_of_class,
             block.probabilities,
+            scores,
         )
+        return Outcomes(actual, predicted, scores, self._classes)
 
     @property
     def rows(self) -> int:
@@ -96,12 +112,16 @@ def _count(
     predicted: Int32s,
     column_of_class: Int32s,
     probabilities: Floats,
+    scores: Floats,
 ) -> None:
     tallies, by_class, ranks, unrevealed = totals
     tally = tallies[0]
     for row in range(len(actual)):
         label = actual[row]
         if label != NO_CLASS:
+            scores[row, 0] = predicted[row] == label
+            scores[row, 1] = tally.previous == label
+            scores[row, 2] = tally.majority == label
             tally.labelled += 1
             tally.majority_right += tally.majority == label
             tally.no_change_right += tally.previous == label
@@ -140,13 +160,15 @@ class RegressionScores:
         self._revealed = np.zeros(3)  # how many, their sum, and the last
         self._errors = np.zeros(4)  # absolute, squared, and the two baselines' absolute
 
-    def add(self, block: PredictionBlock) -> None:
-        targets = numbers_of(block.given_labels)[block.given]
+    def add(self, block: PredictionBlock) -> Outcomes:
+        targets, estimates = numbers_of(block.given_labels)[block.given], block.estimates
+        scores = np.full((len(targets), 3), np.nan)
         self._scored_rows += _add_errors(
-            (self._errors, self._revealed, self._unrevealed), self.rows, targets, block.estimates
+            (self._errors, self._revealed, self._unrevealed), self.rows, targets, estimates, scores
         )
         self.rows += len(targets)
         self.labelled_rows += int(np.isfinite(targets).sum())
+        return Outcomes(targets, estimates, scores)
 
     def summary(self) -> dict[str, float | None]:
         absolute, squared, mean, no_change = (self._errors / max(self._scored_rows, 1)).tolist()
@@ -161,7 +183,11 @@ class RegressionScores:
 
 @kernel
 def _add_errors(
-    totals: tuple[Floats, Floats, Floats], first_row: int, targets: Floats, estimates: Floats
+    totals: tuple[Floats, Floats, Floats],
+    first_row: int,
+    targets: Floats,
+    estimates: Floats,
+    scores: Floats,
 ) -> int:
     errors, revealed, unrevealed = totals
     scored = 0
@@ -169,13 +195,16 @@ def _add_errors(
         target = targets[row]
         if not (math.isnan(target) or math.isnan(estimates[row])):
             scored += 1
-            errors[0] += abs(target - estimates[row])
-            errors[1] += (target - estimates[row]) ** 2
+            scores[row, 0] = abs(target - estimates[row])
             # A loaded model predicts before the baselines have a label. They borrow its estimate.
-            errors[2] += abs(
+            scores[row, 1] = abs(target - (revealed[2] if revealed[0] else estimates[row]))
+            scores[row, 2] = abs(
                 target - (revealed[1] / revealed[0] if revealed[0] else estimates[row])
             )
-            errors[3] += abs(target - (revealed[2] if revealed[0] else estimates[row]))
+            errors[0] += scores[row, 0]
+            errors[1] += (target - estimates[row]) ** 2
+            errors[2] += scores[row, 2]
+            errors[3] += scores[row, 1]
         unrevealed[(first_row + row) % len(unrevealed)] = target
         target = unrevealed[(first_row + row + 1) % len(unrevealed)]
         if not math.isnan(target):

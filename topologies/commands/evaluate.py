@@ -3,16 +3,37 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+from streams.confusion import Confusion, ErrorSample
+from streams.curves import Curves
 from streams.events.predictions import PredictionBlock
 from streams.output_file import replacing
 from streams.scores import Scores
+from streams.trees.explanation import explain
 from streams.trees.model_file import write_model
-from topologies.commands.evaluation import Evaluation
+from topologies.commands.evaluation import Evaluation, History
 from topologies.commands.report import Report
+from topologies.embedded import EmbeddedModel
+from topologies.page.file_report import report_page
 
 
-def evaluate_file(evaluation: Evaluation, predictions: Path | None, save: Path | None) -> Report:
-    # Both are opened first, so that a path that cannot be written does not cost a whole run.
+def evaluate_file(
+    evaluation: Evaluation, predictions: Path | None, save: Path | None, page: Path | None
+) -> Report:
+    if not page:
+        return _run(evaluation, predictions, save, None)[0]
+    is_regression = evaluation.learner.task == "regression"
+    history = History(Curves(), ErrorSample() if is_regression else Confusion())
+    with replacing(page) as page_file:
+        report, model = _run(evaluation, predictions, save, history)
+        importance = explain(model.snapshot(), None, 0).importance
+        page_file.write(report_page(evaluation, report, history, importance).encode())
+    return report
+
+
+def _run(
+    evaluation: Evaluation, predictions: Path | None, save: Path | None, history: History | None
+) -> tuple[Report, EmbeddedModel]:
+    # Outputs are opened first, so that a path that cannot be written does not cost a whole run.
     with ExitStack() as outputs:
         model_file = outputs.enter_context(replacing(save)) if save else None
         with ExitStack() as inner:
@@ -22,10 +43,10 @@ def evaluate_file(evaluation: Evaluation, predictions: Path | None, save: Path |
                 if lines:
                     lines.write(block.to_json_lines())
 
-            report, model = evaluation.run(write)
+            report, model = evaluation.run(write, history=history)
         if model_file:
             saved = model.snapshot()._replace(
                 target=report.target, weight=evaluation.reading.weight
             )
             write_model(saved, model_file)
-    return report
+    return report, model

@@ -6,8 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from streams.confusion import Confusion, ErrorSample
+from streams.curves import Curves
 from streams.errors import RiparianError
 from streams.events.predictions import PredictionBlock
+from streams.events.public import DriftReport
 from streams.events.rows import RowBlock
 from streams.limits import MAX_CLASSES
 from streams.scores import ClassScores, RegressionScores, Scores
@@ -18,10 +21,18 @@ from streams.sources.reordering import shuffled, with_late_labels
 from streams.sources.several_files import RowFiles
 from streams.trees.aggregator import SavedModel
 from streams.trees.notices import Notice
+from streams.trees.settings import LearnerSettings
 from topologies.commands.report import Report
 from topologies.commands.terminal import progress_bar, warn
 from topologies.embedded import EmbeddedModel, compile_kernels, fastest_slices
 from topologies.settings import Settings
+
+
+class History(NamedTuple):
+    """What a run keeps for its pictures."""
+
+    curves: Curves
+    mistakes: Confusion | ErrorSample
 
 
 class Evaluation(NamedTuple):
@@ -34,13 +45,18 @@ class Evaluation(NamedTuple):
     cache: Path | None = None
     warn: Callable[[str], None] = warn
 
+    @property
+    def learner(self) -> LearnerSettings:
+        return self.start.settings if self.start else self.settings.learner
+
     def run(
         self,
         on_predictions: Callable[[PredictionBlock, Scores], None],
         files: RowFiles | None = None,
+        history: History | None = None,
     ) -> tuple[Report, EmbeddedModel]:
         """`files` stand in for the reading's one file."""
-        learner = self.start.settings if self.start else self.settings.learner
+        learner = self.learner
         is_regression = learner.task == "regression"
         reading = replace(self.reading, is_regression=is_regression, learner=learner)
         file = files or (
@@ -53,14 +69,19 @@ class Evaluation(NamedTuple):
             model = EmbeddedModel(
                 self.start or learner, self._slices(learner.preset), explain=self.settings.explain
             )
-            started = time.perf_counter()
+            started, rows_before = time.perf_counter(), model.aggregator.rows_predicted
             for output in model.run(self._blocks(file)):
                 if isinstance(output, PredictionBlock):
-                    scores.add(output)
+                    outcomes = scores.add(output)
+                    if history:
+                        history.curves.add(outcomes.scores, time.perf_counter() - started)
+                        history.mistakes.add(outcomes)
                     on_predictions(output, scores)
                     status = f"{scores.rows:,} rows"
                     share = file.share_read
                     progress.update(task, total=share and 1, completed=share, description=status)
+                elif isinstance(output, DriftReport) and history:
+                    history.curves.mark_drift(output.rows_predicted - rows_before)
                 elif isinstance(output, Notice):
                     self.warn(_warning_of(output, file.target))
             speed = scores.rows / (time.perf_counter() - started)

@@ -64,6 +64,10 @@ def evaluate(
     predictions: Annotated[
         Path | None, Option(metavar="OUT.jsonl", help="Write each row's prediction event here.")
     ] = None,
+    page: Annotated[
+        Path | None,
+        Option("--report", metavar="OUT.html", help="Draw the scores as they went, in a web page."),
+    ] = None,
     explain: Explain = None,
     as_json: Annotated[bool, Option("--json", help="Print the scores as one JSON object.")] = False,
     preset: Annotated[
@@ -125,6 +129,8 @@ def evaluate(
     refuse_overwriting("--predictions", predictions, file, settings.start_from, save)
     refuse_other_format("--predictions", predictions, "JSON Lines")
     refuse_overwriting("--save", save, file)
+    refuse_overwriting("--report", page, file, settings.start_from, save, predictions)
+    refuse_other_format("--report", page, "HTML")
     from streams.trees.model_file import load_model
     from topologies.commands.evaluate import evaluate_file
     from topologies.commands.evaluation import Evaluation
@@ -147,7 +153,7 @@ def evaluate(
     )
     reading = replace(reading, target=target, weight=weight or None)
     evaluation = Evaluation(reading, settings, batch_size, start, label_delay, shuffle, cache)
-    report = evaluate_file(evaluation, predictions, save)
+    report = evaluate_file(evaluation, predictions, save, page)
     print(report.to_json() if as_json else report.for_people())
 
 

@@ -33,8 +33,11 @@ class Report(NamedTuple):
         return json.dumps({**fields.pop("scores"), **fields})
 
     def for_people(self) -> str:
+        return "\n".join(f"{name:<20}{value}" for name, value in self.figures().items())
+
+    def figures(self) -> dict[str, str]:
         unlabelled, classes = self.rows - self.labelled_rows, self.scores.get("classes")
-        lines = {
+        return {
             "rows": f"{self.rows:,}" + (f" ({unlabelled:,} with no label)" if unlabelled else ""),
             "target": printable(self.target) + (f" ({classes:,} classes)" if classes else ""),
             **{
@@ -45,4 +48,3 @@ class Report(NamedTuple):
             **({"drifts": f"{self.drifts:,}"} if self.drifts else {}),
             "rows per second": f"{self.rows_per_second:,.0f}",
         }
-        return "\n".join(f"{name:<20}{value}" for name, value in lines.items())

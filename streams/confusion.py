@@ -1,0 +1,74 @@
+"""What was predicted against what was true: a matrix of classes, or a sample of numbers."""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from streams.arrays import Floats, Int64s
+from streams.events.predictions import NO_CLASS
+from streams.limits import MAX_CLASSES
+from streams.scores import Outcomes
+
+MAX_SHOWN_CLASSES, MAX_SAMPLED_ROWS = 40, 2_000
+
+_DIGITS = re.compile("[0-9]+")
+# Its multiples are spread evenly, and so keep step with no cycle in the data.
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Matrix(NamedTuple):
+    classes: list[str]
+    other_classes: int  # If there are any, they share a last row and a last column.
+    counts: Int64s  # by actual class, then by predicted
+    unpredicted: int  # labelled rows that came before the model had learned any
+
+
+class Confusion:
+    def __init__(self) -> None:
+        # Zeros take no memory until they are written to.
+        self._counts = np.zeros((MAX_CLASSES + 1, MAX_CLASSES + 1), np.int64)
+        self._classes: Collection[str] = ()
+        self._unpredicted = 0
+
+    def add(self, outcomes: Outcomes) -> None:
+        pairs = np.stack([outcomes.actual, outcomes.predicted])[:, outcomes.actual != NO_CLASS]
+        is_predicted = pairs[1] != NO_CLASS
+        np.add.at(self._counts, tuple(pairs[:, is_predicted].clip(max=MAX_CLASSES)), 1)
+        self._unpredicted += int((~is_predicted).sum())
+        self._classes = outcomes.classes
+
+    def matrix(self) -> Matrix:
+        """Of the commonest classes, in order of name."""
+        names = list(self._classes)
+        counts = self._counts[: len(names), : len(names)]
+        actual, predicted = counts.sum(axis=1), counts.sum(axis=0)
+        commonest = np.argsort(-actual[:MAX_CLASSES], kind="stable")[:MAX_SHOWN_CLASSES].tolist()
+        # Digits are padded, so that 2 comes before 10.
+        shown = sorted(commonest, key=lambda at: _DIGITS.sub(lambda m: m[0].zfill(20), names[at]))
+        table = counts[np.ix_(shown, shown)]
+        if others := len(names) - len(shown):
+            table = np.column_stack([table, actual[shown] - table.sum(axis=1)])
+            totals = np.append(predicted[shown], predicted.sum() - predicted[shown].sum())
+            table = np.vstack([table, totals - table.sum(axis=0)])
+        return Matrix([names[at] for at in shown], others, table, self._unpredicted)
+
+
+class ErrorSample:
+    """Rows from all along the stream. Which are kept depends on their places alone."""
+
+    def __init__(self) -> None:
+        self.pairs: Floats = np.zeros((0, 2))  # actual and predicted
+        self.scored_rows = 0
+        self._draws = np.zeros(0, np.uint64)
+
+    def add(self, outcomes: Outcomes) -> None:
+        is_scored = ~np.isnan(outcomes.scores[:, 0])
+        pairs = np.column_stack([outcomes.actual, outcomes.predicted])[is_scored]
+        places = np.arange(self.scored_rows, self.scored_rows + len(pairs), dtype=np.uint64)
+        self.scored_rows += len(pairs)
+        draws = np.append(self._draws, places * _GOLDEN_RATIO)
+        kept = np.argsort(draws, kind="stable")[:MAX_SAMPLED_ROWS]
+        self.pairs = np.concatenate([self.pairs, pairs], dtype=np.float64)[kept]
+        self._draws = draws[kept]

@@ -1,0 +1,42 @@
+import re
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from topologies.page.axes import axis_over
+from topologies.page.charts import Line, score_chart
+from topologies.page.markup import MAX_TEXT_CHARACTERS, name
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ('"><i>', "&quot;&gt;&lt;i&gt;"),
+        ("\ud800 \u202eexe\0\n", r"\ud800 \u202eexe\x00\n"),
+        ("x" * 100_000, "x" * MAX_TEXT_CHARACTERS + "…"),
+    ],
+    ids=["markup", "unprintable", "long"],
+)
+def test_a_name_is_text(text, shown):
+    assert name(text).source == f'<bdi title="{shown}">{shown}</bdi>'
+
+
+@given(st.lists(st.floats(-1e101, 1e101), min_size=1, max_size=3))
+@example([1.7e9, 1.7e9 + 3])
+@example([0.0, 5e-324])
+def test_an_axis_has_a_few_different_ticks_around_any_values(values):
+    axis = axis_over("", np.array(values))
+    assert 2 <= len(set(axis.ticks.values())) == len(axis.ticks) <= 7
+    assert np.abs(axis.percent(np.array(values)) - 50).max() < 50.01
+
+
+def test_a_curve_is_drawn_where_its_axes_say_and_has_gaps_where_it_has_no_score():
+    rows = np.array([0.0, 1_000, 2_000, 4_000])
+    line = Line("model", 0, rows, np.array([0.5, 1.0, np.nan, 0.6]))
+    chart = score_chart("Recent", "", axis_over("rows", rows), [line], rows[2:3], False).source
+    assert 'd="M0.0 100.0h0L25.0 0.0M100.0 80.0h0"' in chart
+    assert 'd="M50.0 0V100"' in chart
+    ticks = re.findall(r'y="([0-9.]+)%" dy="4" class="up">([^<]+)', chart)
+    assert (ticks[0], ticks[-1]) == (("100.0", "50%"), ("0.0", "100%"))

@@ -1,0 +1,45 @@
+"""The boxes of a page, and how it spells numbers."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from topologies.page.markup import Content, Html, tag
+
+_UNKNOWN = "\N{EN DASH}"
+
+
+def banner(title: Content, note: Content) -> Html:
+    return tag("header", tag("h1", tag("span", "Riparian"), " ", title), tag("p", note))
+
+
+def figure(title: str, note: Content, *content: Content, is_wide: bool = False) -> Html:
+    caption = tag("figcaption", tag("h3", title), " ", tag("span", note))
+    return tag("figure", caption, content, class_="wide" if is_wide else None)
+
+
+def figures(*content: Content) -> Html:
+    return tag("div", content, class_="figures")
+
+
+def tiles(values: Mapping[str, Content]) -> Html:
+    return tag("dl", [tag("div", tag("dt", key), tag("dd", each)) for key, each in values.items()])
+
+
+def table(heads: Sequence[Content], rows: Iterable[Sequence[Content]], kind: str) -> Html:
+    head = tag("thead", tag("tr", [tag("th", each) for each in heads]))
+    body = tag("tbody", [tag("tr", [tag("td", cell) for cell in row]) for row in rows])
+    return tag("div", tag("table", head, body, class_=kind), class_="scrolls")
+
+
+def empty(*why: Content) -> Html:
+    return tag("p", tag("span", why), class_="empty")
+
+
+def share(value: float | None, decimals: int = 2) -> str:
+    return _UNKNOWN if value is None or not math.isfinite(value) else f"{value:.{decimals}%}"
+
+
+def number(value: float | None) -> str:
+    if value is None or not math.isfinite(value):
+        return _UNKNOWN
+    return f"{value:,.0f}" if 1_000 <= abs(value) < 1e15 else f"{value:.4g}"
