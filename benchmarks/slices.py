@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.tables import Result, print_header, print_row
 from streams.events.codec import decode, encode
-from streams.sources.instances import pack_rows
+from streams.sources.packing import pack_rows
 from streams.trees.presets import LocalStatistics
 from streams.trees.settings import LearnerSettings
 from tests.support.runs import Transcript

@@ -17,7 +17,8 @@ from streams.hashing import hashes_of
 from streams.limits import MAX_BLOCK_BYTES, MAX_RECORD_BYTES
 from streams.rejecting import rejected
 from streams.sources.envelopes import payload_of
-from streams.sources.instances import checked_id, pack_rows, parse_object
+from streams.sources.instances import checked_id, parse_object
+from streams.sources.packing import pack_rows
 from streams.sources.records import NO_ROW, RecordReader, Row
 from streams.sources.settings import FieldSettings
 from streams.sources.wire_format import Schemas

@@ -10,7 +10,8 @@ from streams.events.public import Label
 from streams.events.rows import RowBlock
 from streams.in_process import InProcessModel, Lane
 from streams.late_labels import REMEMBERED_ROWS, LateLabels
-from streams.sources.instances import Features, pack_rows
+from streams.sources.flattening import Features
+from streams.sources.packing import pack_rows
 from streams.sources.reordering import joined
 from streams.trees.aggregator import Aggregator, SavedModel
 from streams.trees.notices import Notice

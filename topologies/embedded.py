@@ -11,7 +11,7 @@ from streams.events.splits import StatePart
 from streams.hashing import hashes_of
 from streams.in_process import InProcessModel, Lane
 from streams.merging import times_in_order
-from streams.sources.instances import pack_rows
+from streams.sources.packing import pack_rows
 from streams.trees.aggregator import Aggregator, SavedModel
 from streams.trees.learner import Answers, ForEverySlice, ForOneSlice
 from streams.trees.presets import LocalStatistics

@@ -19,7 +19,8 @@ from streams.limits import MAX_BLOCK_BYTES, MAX_MAGNITUDE
 from streams.names import matcher_of
 from streams.rejecting import rejected
 from streams.sources.flattening import Features
-from streams.sources.instances import parse_object, tag_values
+from streams.sources.instances import parse_object
+from streams.sources.packing import tag_values
 from streams.sources.records import NO_ROW, RecordReader, Row
 from streams.sources.settings import FieldSettings
 from streams.sources.wire_format import Schemas

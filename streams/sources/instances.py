@@ -1,35 +1,23 @@
-"""JSON instances: checking them one by one, and packing many into a block.
+"""Checking the parts of a JSON instance.
 
 `streams.events.public.Instance` describes the same format, but is too slow for this path.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import lru_cache
-from itertools import chain, count
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 from pydantic_core import from_json
 
 from streams.errors import UnusableRecordError
-from streams.events.public import Id, Label
-from streams.events.rows import RowBlock
+from streams.events.public import Id
 from streams.limits import (
     MAX_FEATURES,
     MAX_ID_CHARACTERS,
-    MAX_MAGNITUDE,
     MAX_RECORD_BYTES,
     MAX_WEIGHT,
 )
-from streams.sources.cells import NOT_TEXT, Cells, Tagged, pack_cells, tag_strings
-from streams.sources.flattening import SCALARS, IsIgnored, flattened, too_deep
-from streams.sources.flattening import Features as Features
-from streams.sources.labels import label_table, number_of
-
-_FEW_CELLS, _CACHED_CHARACTERS = 256, 100
+from streams.sources.flattening import SCALARS, Features, IsIgnored, flattened, too_deep
+from streams.sources.labels import number_of
 
 
 def too_large_a_record() -> UnusableRecordError:
@@ -96,84 +84,3 @@ def checked_weight(value: object) -> float:
             f"the weight is not a number from 0 to {MAX_WEIGHT:g}", "bad_weight"
         )
     return float(number)
-
-
-def pack_rows(
-    offsets: Sequence[int],
-    ids: list[Id],
-    rows: Sequence[Features],
-    labels: Sequence[Label | None],
-    weights: Sequence[float] = (),
-) -> RowBlock:
-    """Pack rows that have passed the checks."""
-    cells = _pack_few(rows) if sum(map(len, rows)) <= _FEW_CELLS else _pack_many(rows)
-    table, row_label = label_table(labels)
-    row_weight = None if weights.count(1.0) == len(weights) else np.array(weights, np.float64)
-    offset_array = np.array(offsets, np.int64)
-    return RowBlock(offset_array, ids, table, row_label, *cells, weights=row_weight)
-
-
-def _pack_few(rows: Sequence[Features]) -> Cells:
-    """For a row or two, setting up Arrow's kernels takes ten times as long as this loop."""
-    features: dict[tuple[str, str | None], int] = {}
-    row_starts, codes, numbers = [0], [], []
-    for row in rows:
-        for name, value in row.items():
-            number, text = (value, None) if type(value) is float else _tag_value(value)
-            if math.isfinite(number):
-                codes.append(features.setdefault((name, text), len(features)))
-                numbers.append(number)
-        row_starts.append(len(codes))
-    return Cells(
-        [name for name, _ in features],
-        [text for _, text in features],
-        np.array(row_starts, np.int64),
-        np.array(codes, np.int32),
-        np.array(numbers, np.float64),
-    )
-
-
-def _tag_value(value: str | int | None) -> tuple[float, str | None]:
-    if isinstance(value, str):
-        return (_tag_string if len(value) <= _CACHED_CHARACTERS else _tag_string.__wrapped__)(value)
-    return math.nan if value is None else float(
-        max(-MAX_MAGNITUDE, min(value, MAX_MAGNITUDE))
-    ), None
-
-
-@lru_cache(maxsize=16_384)
-def _tag_string(value: str) -> tuple[float, str | None]:
-    tagged = tag_values([value])
-    return float(tagged.numbers[0]), tagged.texts[0] if tagged.texts else None
-
-
-def _pack_many(rows: Sequence[Features]) -> Cells:
-    row_starts = np.fromiter(chain([0], map(len, rows)), np.int64, len(rows) + 1).cumsum()
-    names: defaultdict[str, int] = defaultdict(count().__next__)
-    cell_name = np.fromiter(
-        map(names.__getitem__, chain.from_iterable(rows)), np.int32, row_starts[-1]
-    )
-    values = tag_values(list(chain.from_iterable(map(dict.values, rows))))
-    return pack_cells(list(names), row_starts, cell_name, values)
-
-
-def tag_values(values: list[Any]) -> Tagged:
-    objects = np.fromiter(values, object, len(values))
-    is_string = np.frombuffer(bytes(map(str.__instancecheck__, values)), np.bool_)
-    strings = objects[is_string]
-    objects[is_string] = None
-    try:
-        numbers = objects.astype(np.float64)  # None becomes NaN
-    except OverflowError:
-        clipped = (
-            max(-MAX_MAGNITUDE, min(value, MAX_MAGNITUDE)) if type(value) is int else value
-            for value in objects
-        )
-        numbers = np.array(list(clipped), np.float64)
-    text_codes = np.full(len(values), NOT_TEXT, np.int32)
-    if len(strings) == 0:
-        return Tagged(numbers, text_codes, [])
-    distinct = pa.array(strings, pa.string()).dictionary_encode()
-    tagged = tag_strings(distinct.dictionary).take(distinct.indices.to_numpy())
-    numbers[is_string], text_codes[is_string] = tagged.numbers, tagged.text_codes
-    return Tagged(numbers, text_codes, tagged.texts)

@@ -12,7 +12,8 @@ from streams.limits import MAX_NESTING
 from streams.names import matcher_of
 from streams.sources.envelopes import payload_of, unwrapped
 from streams.sources.flattening import pop_field
-from streams.sources.instances import pack_rows, parse_object
+from streams.sources.instances import parse_object
+from streams.sources.packing import pack_rows
 from streams.sources.reader import MAX_NAMES_KEPT, Reader
 from streams.sources.reading import BadRowError, Reading
 from streams.sources.records import RecordReader, Row

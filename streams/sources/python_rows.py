@@ -13,7 +13,8 @@ from streams.events.rows import NO_LABEL, RowBlock
 from streams.limits import MAX_FEATURES, MAX_NESTING
 from streams.sources.cells import NOT_TEXT, Tagged, pack_cells
 from streams.sources.flattening import SCALARS, Features, too_deep
-from streams.sources.instances import checked_features, pack_rows, tag_values
+from streams.sources.instances import checked_features
+from streams.sources.packing import pack_rows, tag_values
 
 
 def plain(value: Any, depth: int = 0) -> Any:

@@ -9,7 +9,7 @@ import pytest
 from streams.events.codec import decode, encode
 from streams.events.predictions import PredictionBlock
 from streams.ingest import Ingest
-from streams.sources.instances import pack_rows
+from streams.sources.packing import pack_rows
 from streams.sources.settings import FieldSettings
 from streams.trees.aggregator import Aggregator
 from streams.trees.learner import ForEverySlice, ForOneSlice
