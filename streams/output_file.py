@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,7 +12,7 @@ from streams.errors import RiparianError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A failure, or a power cut, leaves an earlier file as it was."""
+    """Makes a missing directory. A failure, or a power cut, leaves an earlier file as it was."""
     if path == Path("-"):
         raise RiparianError("Name a file to write, or /dev/stdout, rather than -.")
     try:
@@ -21,6 +21,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield output
             return
         final = path.resolve()
+        with suppress(OSError):  # Opening the file then says why.
+            final.parent.mkdir(parents=True, exist_ok=True)
         partial = final.with_name(f".{final.name[:100]}.{secrets.token_hex(4)}.partial")
         try:
             with partial.open("xb") as output:

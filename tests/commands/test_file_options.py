@@ -50,6 +50,14 @@ def test_a_dash_is_no_name_for_an_output():
     assert "rather than -" in error_of("evaluate", "rows", "--predictions", "-")
 
 
+def test_a_file_on_standard_input_is_not_overwritten():
+    Path("rows").write_text(TABLE)
+    with Path("rows").open() as rows:
+        command = [BIN / "riparian", "evaluate", "-", "--save", "rows"]
+        result = subprocess.run(command, stdin=rows, text=True, capture_output=True)
+    assert ("would overwrite" in result.stderr, Path("rows").read_text()) == (True, TABLE)
+
+
 def test_produce_warns_of_declared_categories_that_json_cannot_carry():
     (path := Path("rows.arff")).write_text(ARFF)
     lost, numeric = check_file(Reading(path), FieldSettings()).warnings

@@ -131,8 +131,10 @@ def test_the_round_limit_gets_a_warning():
         ("-k 2 --plot points", "--plot would overwrite points"),
         ("-k 2 --plot a.png --assignments a.png", "would overwrite a.png"),
         ("-k 2 --assignments a.csv.gz", "cannot end in .gz"),
+        ("-k 2 --assignments a.lz4", "cannot end in .lz4"),
+        ("-k 2 --assignments a.tsv", "cannot end in .tsv"),
         ("-k 2 --plot a.txt", "End its name in .png"),
-        ("-k 9 --plot absent/a.png", "absent/a.png cannot be written"),
+        ("-k 9 --plot old/a.png", "old/a.png cannot be written"),
         ("-k 5 --assignments old --plot new.png", "distinct"),
     ],
 )

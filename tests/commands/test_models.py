@@ -120,7 +120,7 @@ def test_late_labels_and_shuffling_show_a_score_that_comes_from_runs():
         ("evaluate rest.csv --load rest.csv", "rest.csv is not a Riparian model"),
         ("evaluate rest.csv --save rest.csv", "--save would overwrite rest.csv"),
         ("evaluate rest.csv --save m --predictions m", "would overwrite m"),
-        ("evaluate rest.csv --save absent/m", "absent/m cannot be written"),
+        ("evaluate rest.csv --save other.csv/m", "other.csv/m cannot be written"),
         ("evaluate rest.csv --task regression", 'in column "label": it is not a number'),
         ("evaluate rest.csv --task regression --preset oza", "only classifies"),
         ("evaluate rest.csv --weight x", "a weight must be from 0"),

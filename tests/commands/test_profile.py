@@ -9,7 +9,7 @@ from tests.support.data import numeric_stream
 
 def test_a_file_and_a_pipe_give_one_table_with_the_sizes_asked_for(tmp_path):
     stream = [(row | {"\x1b[2Jone": 1}, label) for row, label in numeric_stream(4_000)]
-    path, table = write_csv(tmp_path / "rows.csv", stream), tmp_path / "table.csv"
+    path, table = write_csv(tmp_path / "rows.csv", stream), tmp_path / "new" / "table.csv"
     options = ["--task", "regression", "--batch-size", "100", "--epochs", "2", "--buckets", "4"]
     options += ["--embedding-dim", "10", "--keep", "late", "--separator", "x,late= "]
     summary = output_of("profile", path, "--output", table, *options)

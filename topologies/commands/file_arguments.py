@@ -27,11 +27,10 @@ from topologies.commands.file_options import (
     Weight,
     joined,
     reading_of,
-    refuse_other_format,
-    refuse_overwriting,
     with_labels,
     with_topics,
 )
+from topologies.commands.output_names import refuse_other_format, refuse_overwriting
 from topologies.commands.terminal import settings_for_command, warn
 
 

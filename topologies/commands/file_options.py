@@ -1,21 +1,17 @@
 """The options that several commands share."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from streams.errors import RiparianError
 from streams.sources.settings import FieldSettings
 from topologies.settings import Settings
 
 if TYPE_CHECKING:
     from streams.sources.reading import Reading
     from topologies.topics import Topics
-
-_BINARY_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip", ".parquet", ".xlsx", ".npy")
 
 File = Annotated[
     Path,
@@ -74,27 +70,6 @@ OfKMeans = Annotated[
 Explain = Annotated[
     int | None, Option(metavar="N", help="Name the N features that moved each prediction most.")
 ]
-
-
-def refuse_overwriting(option: str, output: Path | None, *others: Path | None) -> None:
-    for other in others:
-        if output and other and not output.is_char_device() and _are_one_file(output, other):
-            raise RiparianError(f"{option} would overwrite {other}, which this command uses too.")
-
-
-def refuse_other_format(option: str, output: Path | None, written: str) -> None:
-    """A name that promises another format would mislead whatever reads the file."""
-    if output and output.suffix.lower() in _BINARY_SUFFIXES:
-        raise RiparianError(
-            f"{option} writes plain {written}, so its name cannot end in {output.suffix}."
-        )
-
-
-def _are_one_file(one: Path, other: Path) -> bool:
-    try:
-        return one.samefile(other)
-    except OSError:
-        return os.path.realpath(one) == os.path.realpath(other)
 
 
 def joined(lists: list[str] | None) -> str | None:

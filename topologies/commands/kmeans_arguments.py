@@ -17,9 +17,8 @@ from topologies.commands.file_options import (
     Weight,
     joined,
     reading_of,
-    refuse_other_format,
-    refuse_overwriting,
 )
+from topologies.commands.output_names import refuse_other_format, refuse_overwriting
 from topologies.commands.terminal import settings_for_command
 
 K = Annotated[int | None, Option("-k", "--k", metavar="K", help="The number of clusters.")]
@@ -103,10 +102,10 @@ def kmeans(
     )
     if settings.k is None:
         raise RiparianError("Say how many clusters to find, as in -k 3.")
-    source = Path("/dev/stdin") if file == Path("-") else file
-    refuse_overwriting("--assignments", assignments, source, plot)
-    refuse_other_format("--assignments", assignments, "JSON Lines or CSV")
-    refuse_overwriting("--plot", plot, source)
+    refuse_overwriting("--assignments", assignments, file, plot)
+    if assignments and assignments.suffix.lower() != ".csv":
+        refuse_other_format("--assignments", assignments, "JSON Lines or CSV")
+    refuse_overwriting("--plot", plot, file)
     from topologies.commands.cluster_report import for_people, to_json
     from topologies.commands.kmeans import cluster_file
 

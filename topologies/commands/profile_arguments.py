@@ -24,9 +24,9 @@ from topologies.commands.file_options import (
     Weight,
     joined,
     reading_of,
-    refuse_overwriting,
     with_labels,
 )
+from topologies.commands.output_names import refuse_overwriting
 from topologies.commands.terminal import settings_for_command
 
 _USUAL = Sizing()
@@ -78,7 +78,7 @@ def profile(
     It has boundaries, bucket and embedding sizes, step counts, and the features to drop.
     """
     settings = settings_for_command(task=task, categorical=joined(categorical))
-    refuse_overwriting("--output", output, Path("/dev/stdin") if file == Path("-") else file)
+    refuse_overwriting("--output", output, file)
     from topologies.commands.profile import write_profile
 
     reading = reading_of(

@@ -1,7 +1,6 @@
 """`riparian tune`: writes the tuned config, and tells what changed."""
 
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from streams.errors import printable
@@ -14,9 +13,6 @@ from topologies.commands.terminal import warn
 
 def tune_file(template: Path, table: Reading, output: Path, shows_diff: bool, prune: bool) -> None:
     tuned = tune_config_from(template, table, prune=prune)
-    # EasyRec's own script makes the directory. If that fails, writing says why.
-    with suppress(OSError):
-        output.parent.mkdir(parents=True, exist_ok=True)
     with replacing(output) as file:
         file.write(tuned.text.encode())
     for notice in tuned.notices:

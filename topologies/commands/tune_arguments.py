@@ -5,12 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from topologies.commands.file_options import (
-    Encoding,
-    Format,
-    refuse_other_format,
-    refuse_overwriting,
-)
+from topologies.commands.file_options import Encoding, Format
+from topologies.commands.output_names import refuse_other_format, refuse_overwriting
 
 
 def tune(
@@ -54,8 +50,7 @@ def tune(
     It sets embedding sizes, boundaries, hash bucket sizes and step counts, and drops features.
     The rest of the text stays as it is. --format and --encoding are those of the table.
     """
-    table_file = Path("/dev/stdin") if table == Path("-") else table
-    refuse_overwriting("--output_config_path", output, table_file)
+    refuse_overwriting("--output_config_path", output, table)
     refuse_other_format("--output_config_path", output, "text")
     from streams.sources.reading import Reading
     from topologies.commands.tune import tune_file

@@ -1,0 +1,30 @@
+"""What a command makes sure of before it writes to a name that its user gave."""
+
+import os
+from pathlib import Path
+
+from streams.errors import RiparianError
+
+
+def refuse_overwriting(option: str, output: Path | None, *others: Path | None) -> None:
+    for other in filter(None, others):
+        source = Path("/dev/stdin") if other == Path("-") else other
+        if output and not output.is_char_device() and _are_one_file(output, source):
+            raise RiparianError(f"{option} would overwrite {source}, which this command uses too.")
+
+
+def refuse_other_format(option: str, output: Path | None, written: str) -> None:
+    """A name that promises a table or a packed file would mislead whatever reads it."""
+    from streams.sources.formats import format_promised_by
+
+    if output and format_promised_by(output) not in (None, "jsonl"):
+        raise RiparianError(
+            f"{option} writes plain {written}, so its name cannot end in {output.suffix}."
+        )
+
+
+def _are_one_file(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:
+        return os.path.realpath(one) == os.path.realpath(other)
