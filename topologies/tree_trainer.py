@@ -7,7 +7,7 @@ import sys
 from pathlib import Path, PurePath
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from streams.errors import RiparianError, quoted
 from streams.events.jobs_public import Job
@@ -39,7 +39,7 @@ class TreeConfig(LearnerSettings):
     format: str | None = None
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None
-    header_line: int | None = None
+    header_line: PositiveInt | None = None
     quotes: Quotes = "doubled"
 
 

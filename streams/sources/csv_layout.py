@@ -71,6 +71,10 @@ class Sample(NamedTuple):
 
 
 def find_layout(reading: Reading, text: TextChunks) -> Layout:
+    if reading.header_line == 0:
+        raise RiparianError(
+            f"--header-line 0 is only for points. Add a row of column names to {reading.name}."
+        )
     separator, rows = best_table(reading, sample_of(reading, text))
     if _regularity(rows) == 0 and reading.labelled:
         raise RiparianError(

@@ -119,6 +119,7 @@ def test_the_trees_tell_their_warnings_and_how_much_they_have_learned(tmp_path):
         ({"files": "*/" * 1_500 + "x"}, "16 levels"),
         ({"member": 3}, 'Did you mean "members"?'),
         ({"members": 0}, 'Config "members" is not valid'),
+        ({"header_line": -1}, 'Config "header_line" is not valid'),
         ({"start_from": "/etc/x"}, "has no config 'start_from'"),
     ],
 )

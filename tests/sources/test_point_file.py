@@ -375,3 +375,5 @@ def test_other_commands_still_need_a_header():
     (path := Path("rows.csv")).write_text("1.5,2\n-3,4.25\n")
     with pytest.raises(RiparianError, match="expected the column names"):
         RowFile(Reading(path))
+    with pytest.raises(RiparianError, match="0 is only for points"):
+        RowFile(Reading(path, header_line=0))

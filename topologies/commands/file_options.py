@@ -49,7 +49,7 @@ Decimal = Annotated[
 ]
 HeaderLine = Annotated[
     int | None,
-    Option(min=1, metavar="N", help="The line of a CSV file's header, if it is not found."),
+    Option(min=0, metavar="N", help="The line of a CSV file's header, or 0 if points have none."),
 ]
 Quotes = Annotated[
     Literal["doubled", "backslash", "none"],

@@ -12,6 +12,7 @@ from topologies.commands.file_options import (
     Encoding,
     File,
     Format,
+    HeaderLine,
     Ignore,
     Quotes,
     Weight,
@@ -53,11 +54,7 @@ def kmeans(
     ] = None,
     standardize: Annotated[
         bool | None,
-        Option(
-            "--standardize/--no-standardize",
-            "--standardise",
-            help="Give every column the same spread.",
-        ),
+        Option("--standardize/--no-standardize", help="Give every column the same spread."),
     ] = None,
     cache_mb: Annotated[
         int | None, Option(metavar="N", help="Memory for the points. The rest go to disk.")
@@ -78,10 +75,7 @@ def kmeans(
     file_format: Format = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
-    header_line: Annotated[
-        int | None,
-        Option(min=0, metavar="N", help="The line of a CSV file's header, or 0 if it has none."),
-    ] = None,
+    header_line: HeaderLine = None,
     quotes: Quotes = "doubled",
 ) -> None:
     """Find K clusters among the rows of a file, and print their centroids.
@@ -109,10 +103,11 @@ def kmeans(
     from topologies.commands.cluster_report import for_people, to_json
     from topologies.commands.kmeans import cluster_file
 
+    reading = reading_of(
+        file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
+    )
     reading = replace(
-        reading_of(
-            file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
-        ),
+        reading,
         target=(settings.target if target is None else target) or None,
         weight=(settings.weight_field if weight is None else weight) or None,
     )
