@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import accumulate, chain, groupby
 from typing import Any
 
 from pydantic import ValidationError
@@ -88,14 +88,16 @@ class _PointReader(RecordReader):
         super().__init__(fields, fields.is_flat, is_regression=False)
         self._columns = columns
         named = (fields.id_field, fields.target, fields.weight_field) if fields.is_flat else ()
-        self._named_fields = list(filter(None, named))
+        # One that is taken out leaves a null in an array, and may leave an object empty.
+        paths = (accumulate(name.split("."), "{}.{}".format) for name in filter(None, named))
+        self._vacated = list(chain.from_iterable(paths))
         self._chosen_among = lru_cache(16)(self._choose)
 
     def row_of(self, event: dict[str, Any], json_bytes: int, is_label: bool = False) -> Row:
         kind, id_, features, _, weight = super().row_of(event, json_bytes)
         if kind != INSTANCE:
             return NO_ROW
-        for name in self._named_fields:  # One that is taken out of an array leaves a null.
+        for name in self._vacated:
             features.pop(name, None)
         if self._columns:
             features = {name: features[name] for name in self._chosen_among(tuple(features))}

@@ -36,7 +36,7 @@ def flattened(
     is_ignored: IsIgnored | None = None,
     keeps_nulls: bool = False,
 ) -> Features:
-    """What is ignored counts towards no limit."""
+    """What is ignored counts towards no limit. An empty object or array is a null."""
     features: Features = {}
     level, characters = [("", values)], 0
     for _ in range(MAX_NESTING):
@@ -49,6 +49,10 @@ def flattened(
                     raise too_large_a_row()
                 if (value is None and not keeps_nulls) or (is_ignored and is_ignored(name)):
                     continue
+                if keeps_nulls and value in ({}, []):
+                    if is_ignored and is_ignored(f"{name}."):
+                        continue
+                    value = None
                 if type(value) not in SCALARS:
                     below.append((f"{name}.", value))
                 elif name in features:

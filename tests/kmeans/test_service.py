@@ -189,6 +189,8 @@ def test_a_bad_point_is_one_dead_letter_and_loses_no_other(event, reason):
     ("holed", "whole"),
     [
         ([1, None, 3], [1, 2, 3]),
+        ({"a": 0, "at": []}, {"a": 0, "at": [1, 2]}),
+        ({"a": 0, "at": {}}, {"a": 0, "at": {"x": 1, "y": 2}}),
         ({"a": None, "at": {"x": 1, "y": 2}}, {"a": 0, "at": {"x": 1, "y": 2}}),
         ({"a": 0, "at": {"x": 1, "y": None}}, {"a": 0, "at": {"x": 1, "y": 2}}),
     ],
@@ -203,7 +205,9 @@ def test_a_null_in_the_first_point_costs_no_column(holed, whole):
 def test_labels_and_named_fields_are_no_part_of_a_point():
     plain = Service().send([{"features": [5], "label": [1, 2]}])
     flat = Service(fields=FieldSettings(id_field="row.0", target="tag"))
-    for service in (plain, flat.send([{"row": ["a", 5], "tag": {"x": 1}}])):
+    nested = Service(fields=FieldSettings(id_field="meta.key.id", ignore="debug.*"))
+    nested.send([{"meta": {"key": {"id": "a"}}, "x": 5, "debug": {}}])
+    for service in (plain, nested, flat.send([{"row": ["a", 5], "tag": {"x": 1}}])):
         assert service.request(k=1).settle().events("finished")[0]["centroids"] == [[5]]
 
 
