@@ -196,9 +196,8 @@ class BoostedVHTRegressor(_BoostedVHT, base.MiniBatchRegressor):
         """A series like `X`'s."""
         frame = frame_of(X)
         parts = [block.probabilities[:, 0] for block in self._predict_frame(frame)]
-        return to_native_series(
-            np.concatenate([np.zeros(0), *parts]), name="prediction", like=frame
-        )
+        estimates = np.concatenate([np.zeros(0), *parts])
+        return to_native_series(estimates, name="prediction", like=frame)
 
 
 def _listed(values: Any) -> list[Any]:

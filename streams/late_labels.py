@@ -20,12 +20,9 @@ _NOT_PREDICTED = -1
 
 class LateLabels:
     def __init__(self, arrays: Arrays) -> None:
-        fingerprints, numbers = arrays.get(
-            "late_labels.waiting", np.zeros((2, 0), np.int64)
-        ).tolist()
         self._waiting: dict[int, list[int]] = {}  # the numbers of the predictions of each row
         self._remembered = 0
-        self._remember(fingerprints, numbers)
+        self._remember(*arrays.get("late_labels.waiting", np.zeros((2, 0), np.int64)).tolist())
         self._predicted = int(arrays.get("late_labels.predicted", np.zeros(1))[0])
 
     def snapshot(self) -> Arrays:

@@ -52,7 +52,7 @@ class LocalModel:
         return predictions
 
     def predict_block(self, block: RowBlock) -> list[PredictionBlock]:
-        self.learn_held()
+        self._learn_held()
         known = self.aggregator.vocabulary.column_names
         if known and block.names and set(known).isdisjoint(self.aggregator.as_taken(block).names):
             message = f'The data frame has none of the model\'s columns, such as "{known[0]}".'
@@ -60,12 +60,12 @@ class LocalModel:
         self._blocks.append(block)
         return self._run()
 
-    def learn_held(self) -> None:
+    def _learn_held(self) -> None:
         if self._held_rows:
             self._run()
 
     def snapshot(self) -> SavedModel:
-        self.learn_held()
+        self._learn_held()
         saved = self._model.snapshot()
         return saved._replace(
             arrays=saved.arrays | self._late_labels.snapshot(),
@@ -77,7 +77,7 @@ class LocalModel:
         self._held_rows += rows
         self._held_cells += cells
         if self._held_rows >= REMEMBERED_ROWS or self._held_cells >= self._most_held_cells:
-            self.learn_held()
+            self._learn_held()
 
     def _pack_rows(self) -> None:
         if self._rows:

@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 
-def split_names(value: object) -> object:
+def _split_names(value: object) -> object:
     """A text has commas between names. Their order means nothing."""
     names = value.split(",") if isinstance(value, str) else value
     if not isinstance(names, list | tuple | set):
@@ -17,7 +17,7 @@ def split_names(value: object) -> object:
     return tuple(sorted({unicodedata.normalize("NFC", str(name).strip()) for name in names} - {""}))
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
 
 
 @lru_cache

@@ -44,9 +44,8 @@ class EmbeddedJob:
         while True:
             self._log += self._runner.poll()
             while self._log:
-                for output in self._scheduler.on_entry(
-                    self._log.popleft(), time.time_ns() // 10**6
-                ):
+                entry, now_ms = self._log.popleft(), time.time_ns() // 10**6
+                for output in self._scheduler.on_entry(entry, now_ms):
                     if isinstance(output, Orders):
                         self._runner.on_orders(output)
                     elif isinstance(output, JobEvent):

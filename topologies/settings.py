@@ -22,7 +22,7 @@ from streams.kmeans.settings import ControllerSettings
 from streams.names import Names
 from streams.sources.settings import FieldSettings
 from streams.trees.settings import ONLY_FOR_OZA, LearnerSettings
-from topologies.security_settings import SecuritySettings
+from topologies.security_settings import SecuritySettings, variable
 from topologies.topic_settings import TopicSettings
 
 RoleName = Literal["ingest", "aggregator", "statistics", "controller", "partition"]
@@ -100,7 +100,7 @@ class Settings(
     def differences_from(self, learner: LearnerSettings, only_given: bool) -> list[str]:
         """A model's own values for the settings in which these differ."""
         return [
-            f"{_PREFIX}{name.upper()}={','.join(value) if isinstance(value, tuple) else value}"
+            f"{variable(name)}={','.join(value) if isinstance(value, tuple) else value}"
             for name, value in learner
             if value != getattr(self, name) and (name in self.model_fields_set or not only_given)
         ]
@@ -228,5 +228,4 @@ def _misspelt_variables() -> list[str]:
 def _where_set(name: str, flags: dict[str, Any]) -> str:
     if name in flags:
         return ("--" if len(name) > 1 else "-") + name.replace("_", "-")
-    variable = _PREFIX + name.upper()
-    return variable if os.environ.get(variable) else f'"{name}" in {_FILE}'
+    return variable(name) if os.environ.get(variable(name)) else f'"{name}" in {_FILE}'

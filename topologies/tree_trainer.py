@@ -19,7 +19,7 @@ from streams.sources.formats import is_named_as_data
 from streams.sources.reading import Quotes
 from streams.trees.settings import LearnerSettings
 
-MODEL_FILE = "riparian.model"
+_MODEL_FILE = "riparian.model"
 PROGRESS_MARK, WARNING_MARK = "progress ", "warning: "
 
 _ORDER_FILE = "training.json"
@@ -49,17 +49,17 @@ class TrainingOrder(BaseModel):
     model: Path
 
 
-def plan_trees(job: Job, places: Places) -> Plan:
+def _plan_trees(job: Job, places: Places) -> Plan:
     config = _config_of(job)
     files = [places.roots.resolve("data file", each) for each in _files_of(config, places.data)]
     order = {"config": job.config, "files": list(map(str, files))}
-    order["model"] = str((places.output or places.work) / MODEL_FILE)
+    order["model"] = str((places.output or places.work) / _MODEL_FILE)
     # -P keeps the work directory out of the search for modules.
     train = [sys.executable, "-P", "-m", "topologies.tree_training", str(places.work / _ORDER_FILE)]
     return Plan(train, [], _read_line, "stdout", files={_ORDER_FILE: json.dumps(order, indent=2)})
 
 
-BUILT_IN: dict[str, Trainer] = {"riparian": plan_trees, "genienlp": plan_genienlp}
+BUILT_IN: dict[str, Trainer] = {"riparian": _plan_trees, "genienlp": plan_genienlp}
 
 
 def _config_of(job: Job) -> TreeConfig:

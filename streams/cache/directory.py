@@ -16,7 +16,7 @@ from streams.cache.scratch import Scratch
 from streams.errors import RiparianError
 
 FORMAT_VERSION = 1
-MARKER = ".riparian-cache"
+_MARKER = ".riparian-cache"
 
 _MAX_SPELLING = 251  # With ".npy", the longest name on common file systems.
 _SHORTENED = re.compile(r"[\w.~%-]{100}%%[0-9a-f]{64}", re.ASCII)
@@ -123,13 +123,12 @@ class Directory:
         return any(_is_alias(each) for each in (path, path.parent) if each != self.path)
 
     def _refuse_clashes(self, files: list[Path]) -> None:
-        if not _is_alias(self.path / MARKER.upper()):
+        if not _is_alias(self.path / _MARKER.upper()):
             return
         spelt: dict[str, str] = {}
         for file in files:
-            if spelt.setdefault(file.name.lower(), file.name) != file.name or self._is_misspelt(
-                file
-            ):
+            has_twin = spelt.setdefault(file.name.lower(), file.name) != file.name
+            if has_twin or self._is_misspelt(file):
                 raise CacheArgumentError(
                     f"{file} differs only in case from another array's file, and this disk "
                     "cannot tell them apart. Use another name or phase."
@@ -137,7 +136,7 @@ class Directory:
 
     def _check_version(self) -> bool:
         """False if there is no marker, as in a directory of files from `np.save`."""
-        marker = self.path / MARKER
+        marker = self.path / _MARKER
         try:
             version = marker.read_bytes().strip()
         except FileNotFoundError:
@@ -158,7 +157,7 @@ class Directory:
                 file.write(b"%d\n" % FORMAT_VERSION)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(self.path / MARKER)
+            draft.replace(self.path / _MARKER)
 
 
 def _is_alias(path: Path) -> bool:

@@ -18,7 +18,7 @@ from streams.errors import quoted
 Array = NDArray[Any]
 
 # NumPy's own limit is passed by a structured array of a few hundred fields.
-MAX_HEADER_BYTES = 1 << 20
+_MAX_HEADER_BYTES = 1 << 20
 
 
 class Layout(NamedTuple):
@@ -42,7 +42,7 @@ def storable(name: str, values: ArrayLike) -> Array:
         described = npy_format.dtype_to_descr(array.dtype)
         if npy_format.descr_to_dtype(described) != array.dtype:
             raise ValueError(f"a .npy file cannot describe its type, {array.dtype}")
-        if len(ascii(described)) > MAX_HEADER_BYTES // 2:
+        if len(ascii(described)) > _MAX_HEADER_BYTES // 2:
             raise ValueError("it has too many fields")
     except (ValueError, TypeError) as error:
         reason = str(error).rstrip(".")
@@ -85,13 +85,13 @@ def mapped(path: Path, layout: Layout | None = None) -> Array:
 def _read_layout(file: BinaryIO) -> Layout:
     major, _ = npy_format.read_magic(file)
     length = int.from_bytes(file.read(2 if major == 1 else 4), "little")
-    if major not in (1, 2, 3) or length > MAX_HEADER_BYTES:
+    if major not in (1, 2, 3) or length > _MAX_HEADER_BYTES:
         raise ValueError("its header is unknown")
     # The versions differ only in this length and encoding. NumPy has no public reader of the third.
     text = file.read(length).decode("utf-8" if major == 3 else "latin-1")
     header = text.encode("latin-1", "backslashreplace")
     shape, is_fortran, dtype = npy_format.read_array_header_2_0(
-        io.BytesIO(len(header).to_bytes(4, "little") + header), max_header_size=MAX_HEADER_BYTES
+        io.BytesIO(len(header).to_bytes(4, "little") + header), max_header_size=_MAX_HEADER_BYTES
     )
     if dtype.hasobject:
         raise ValueError("it holds pickled objects")

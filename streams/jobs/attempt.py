@@ -59,7 +59,7 @@ class Attempt:
     def run(self) -> Ended:
         try:
             with explaining_os_errors():
-                self._inspect() if self._task.only_inspect else self._train_and_publish()
+                (self._inspect if self._task.only_inspect else self._train_and_publish)()
             end = _EndError("succeeded")
         except _EndError as error:
             end = error
@@ -150,12 +150,9 @@ class Attempt:
         lines = {"stdout": Lines(), "stderr": Lines()}
 
         def read(stream: str, piece: bytes) -> None:
+            tells_progress = stream == progress_on and self._stage == "training"
             for line in lines[stream].completed_by(piece):
-                if (
-                    stream == progress_on
-                    and self._stage == "training"
-                    and self._progress.on_line(line)
-                ):
+                if tells_progress and self._progress.on_line(line):
                     self._has_news = True
                     self._report_news_if_allowed()
 

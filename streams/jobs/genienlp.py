@@ -27,6 +27,7 @@ _PATH_FLAGS = (
     *("train_tasks", "save", "cache", "data", "embeddings", "root", "path", "output"),
     *("tensorboard_dir", "bootleg_output_dir"),
 )
+_OWN_DIRECTORIES = ("model", "cache", DOWNLOADS)
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,99}")
 _VALIDATION = re.compile(r":train_\w+:([0-9]+)/[0-9]+:val_\w+:(.*)", re.ASCII)
 _OLD_LOSS = re.compile(r"^val_loss(?!_)")  # up to 0.6.0
@@ -35,11 +36,7 @@ _OLD_LOSS = re.compile(r"^val_loss(?!_)")  # up to 0.6.0
 def plan_genienlp(job: Job, places: Places) -> Plan:
     config = _DEFAULTS | job.config
     task, iterations = config["task_name"], config["train_iterations"]
-    if not (isinstance(task, str) and _WORD.fullmatch(task)) or task in (
-        "model",
-        "cache",
-        DOWNLOADS,
-    ):
+    if not (isinstance(task, str) and _WORD.fullmatch(task)) or task in _OWN_DIRECTORIES:
         raise RiparianError('Config "task_name" must be a task\'s name, such as almond.')
     if not re.fullmatch(r"[1-9][0-9]{0,14}(\.0)?", str(iterations)):
         raise RiparianError('Config "train_iterations" must be a whole number above 0.')

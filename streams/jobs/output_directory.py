@@ -93,7 +93,7 @@ class OutputDirectory:
                 link.symlink_to(os.path.relpath(target, link.parent))
             elif target.is_relative_to(work) and target.exists():
                 link.unlink()
-                shutil.copytree(target, link) if target.is_dir() else shutil.copy2(target, link)
+                (shutil.copytree if target.is_dir() else shutil.copy2)(target, link)
 
     def _new_staging(self) -> Path:
         return self.path.with_name(f"{self._prefix}.{secrets.token_hex(4)}.partial")

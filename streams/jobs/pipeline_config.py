@@ -29,7 +29,7 @@ def pipeline_of(template: Path, table: Path | None, prune: bool) -> Pipeline:
 
 def _tuned(template: Path, table: Path, prune: bool) -> TunedConfig:
     try:
-        return tune_config(template, table, prune=prune)
+        return tune_config(template, Reading(table), prune=prune)
     except RiparianError as error:
         if "--encoding" in str(error) or "--format" in str(error):
             advice = "A job has no such option, so save its table as UTF-8, named as its format."

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from streams.events.jobs_public import Metrics
@@ -47,8 +48,6 @@ class Progress:
 def numbers_among(texts: Mapping[str, str | None]) -> dict[str, float]:
     numbers = {}
     for name, text in texts.items():
-        try:
+        with suppress(ValueError):
             numbers[name] = float(text or "")
-        except ValueError:
-            continue
     return numbers

@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from streams.names import Names
 
-BUILT_IN_TRAINERS = ("genienlp", "riparian")
-PLACES = ("id", "work", "data", "output", "pipeline_config")
+_BUILT_IN_TRAINERS = ("genienlp", "riparian")
+_PLACES = ("id", "work", "data", "output", "pipeline_config")
 FLAGS = "{flags}"
 # Other braces stay as they are, such as those of JSON and of a shell's ${NAME}.
 PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}", re.ASCII)
@@ -46,13 +46,13 @@ class TrainerSettings(BaseModel):
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:
-        if taken := [key for key in self.defaults if key in (*PLACES, "flags")]:
+        if taken := [key for key in self.defaults if key in (*_PLACES, "flags")]:
             raise ValueError(f"{{{taken[0]}}} is set by the worker, so it cannot be in defaults")
         for word in (*self.train, *self.export):
             for name in PLACEHOLDER.findall(word) if word != FLAGS else ():
-                if name not in (*PLACES, *self.defaults):
+                if name not in (*_PLACES, *self.defaults):
                     raise ValueError(
-                        f"{{{name}}} is neither a key of defaults nor one of {', '.join(PLACES)} "
+                        f"{{{name}}} is neither a key of defaults nor one of {', '.join(_PLACES)} "
                         f"({FLAGS} must be an argument of its own)"
                     )
         if any(PLACEHOLDER.search(word) for word in (*self.train[:1], *self.export[:1])):
@@ -95,6 +95,6 @@ class JobSettings(BaseModel):
     @field_validator("trainers")
     @classmethod
     def _own_names(cls, trainers: dict[str, TrainerSettings]) -> dict[str, TrainerSettings]:
-        if taken := [name for name in BUILT_IN_TRAINERS if name in trainers]:
+        if taken := [name for name in _BUILT_IN_TRAINERS if name in trainers]:
             raise ValueError(f"{taken[0]} is built in, so give yours another name")
         return trainers

@@ -11,7 +11,7 @@ from streams.limits import MAX_BLOCK_BYTES
 
 ENDS = ("finished", "cancelled", "failed")
 # What may follow each kind of event. None is for a run that has had none.
-NEXT_KINDS: dict[str | None, tuple[str, ...]] = {
+_NEXT_KINDS: dict[str | None, tuple[str, ...]] = {
     None: ("queued", "started", "failed"),
     "queued": ("started", "cancelled", "failed"),
     "started": ("round", "cancelled", "failed"),
@@ -28,7 +28,7 @@ class RunEvents:
         self.last_kinds = last_kinds or {}  # of the runs that have not ended
 
     def next(self, run: str, kind: Any, **fields: Any) -> RunEvent:
-        assert kind in NEXT_KINDS[self.last_kinds.pop(run, None)]
+        assert kind in _NEXT_KINDS[self.last_kinds.pop(run, None)]
         if kind not in ENDS:
             self.last_kinds[run] = kind
         self.count += 1

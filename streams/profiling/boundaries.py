@@ -8,7 +8,7 @@ import numpy as np
 from streams.arrays import Floats, Int64s
 
 
-def bucket_starts(counts: Floats, buckets: int) -> Int64s:
+def _bucket_starts(counts: Floats, buckets: int) -> Int64s:
     """Which of some ascending values, with these counts, begin a bucket. The first is left out.
 
     They are the quantiles. One that fills a bucket by itself is also parted from the next value.
@@ -21,12 +21,12 @@ def bucket_starts(counts: Floats, buckets: int) -> Int64s:
 
 
 def bucket_of_each(counts: Floats, buckets: int) -> Int64s:
-    return bucket_starts(counts, buckets).searchsorted(np.arange(len(counts)), "right")
+    return _bucket_starts(counts, buckets).searchsorted(np.arange(len(counts)), "right")
 
 
 def boundaries_of(values: Floats, counts: Floats, buckets: int, is_exact: bool) -> list[float]:
     """Strictly increasing, and never none, which would make the feature one without buckets."""
-    starts = bucket_starts(counts, buckets)
+    starts = _bucket_starts(counts, buckets)
     if is_exact or not len(starts):
         found: list[float] = values[starts if len(starts) else [-1]].tolist()
         return found

@@ -7,25 +7,20 @@ from streams.errors import listed
 from streams.names import matcher_of
 from streams.profiling.file_batches import FileBatches
 from streams.profiling.verdicts import Feature, Verdict, verdict_on
+from streams.sources.labels import doubt_about_classes
 from streams.sources.reading import Reading
 from streams.trees.notices import Notices
 
 _NAME_OF_A_CODE = re.compile(r"(?i:(?:^|[\W_])(?:ids?|zip|(?:zip|post)?code))$|[a-z](?:Id|ID)s?$")
-_MOST_NUMERIC_CLASSES = 20
 
 
 def doubts_about(
     features: list[Feature], source: FileBatches, reading: Reading, rows: int
 ) -> Iterator[str]:
     yield from map(str, source.file.unknown_names("categorical", reading.learner.categorical))
-    classes, target = source.classes, source.file.target
-    if len(classes) > _MOST_NUMERIC_CLASSES and (
-        len(classes) > rows / 2 or any(re.fullmatch(r"-?\d+\.\d+", name) for name in classes)
-    ):
-        yield (
-            f'Each of the {len(classes):,} values of "{target}" is taken for a class. For a '
-            "quantity, pass --task regression. Otherwise check --target."
-        )
+    classes = list(source.classes)
+    if doubt := doubt_about_classes(source.file.target, classes, rows):
+        yield doubt
     notices = Notices()
     for name in classes:
         notices.check_label(name)

@@ -11,9 +11,9 @@ from streams.profiling.association import Association, View, association_of, gro
 from streams.profiling.levels import Levels
 from streams.profiling.target import Target
 
-FALSE_LINK_CHANCE = 0.002  # for all of a feature's views together
+_FALSE_LINK_CHANCE = 0.002  # for all of a feature's views together
 WORTH_THAT_MATTERS = 0.01
-MISSED_LINK_CHANCE = 0.05
+_MISSED_LINK_CHANCE = 0.05
 FEWEST_EFFECTIVE_ROWS = 500
 
 _BUCKETS, _FINE_BUCKETS, _COMMON_CATEGORIES = 8, 64, 8
@@ -38,7 +38,9 @@ def evidence_of(levels: Levels, target: Target, categories: int | None, scale: f
         if (found := association_of(crossing, view, target_view))
     }
     links = {
-        key: found for key, found in tests.items() if found.p_value * len(tests) < FALSE_LINK_CHANCE
+        key: found
+        for key, found in tests.items()
+        if found.p_value * len(tests) < _FALSE_LINK_CHANCE
     }
     if links:
         as_codes = {key for key in links if categories is None and key[0] == "values"}
@@ -92,4 +94,4 @@ def _rules_out(
     share = WORTH_THAT_MATTERS * (1 + math.sqrt(1 + 4 * cost / WORTH_THAT_MATTERS)) / 2
     # The first row of each group has nothing to agree with.
     repeats = 1 - sampled_groups / target.counts.sum()
-    return main.chance_of_so_little(share * repeats * target.effective_rows) < MISSED_LINK_CHANCE
+    return main.chance_of_so_little(share * repeats * target.effective_rows) < _MISSED_LINK_CHANCE

@@ -8,7 +8,7 @@ from scipy.special import chdtrc, xlogy
 from streams.arrays import Bytes
 from streams.profiling.levels import Levels
 
-FALSE_PAIR_CHANCE = 0.001  # for all of a feature's partners together
+_FALSE_PAIR_CHANCE = 0.001  # for all of a feature's partners together
 
 _BUCKETS, _CATEGORIES = 4, 7
 _MOST_PARTNERS = 256
@@ -38,7 +38,7 @@ def partner_of(feature: Bytes, target: Bytes, others: Mapping[str, Bytes]) -> st
     ]
     p_values = _p_values(np.reshape(counts, (len(others), strata, *shape)))
     p_value, name = min(zip(p_values.tolist(), others, strict=True))
-    return name if p_value * len(others) < FALSE_PAIR_CHANCE else None
+    return name if p_value * len(others) < _FALSE_PAIR_CHANCE else None
 
 
 def _p_values(tables: np.ndarray) -> np.ndarray:

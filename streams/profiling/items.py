@@ -12,6 +12,7 @@ from streams.hashing import hashes_of
 from streams.names import matcher_of
 from streams.profiling.batch import MISSING, NUMBER, TEXT
 from streams.sources.cells import NOT_TEXT, tag_strings
+from streams.sources.parts import mask_of
 from streams.sources.words import UNKNOWN_VALUE
 
 _ITEM_SEPARATOR = "|"  # EasyRec's default
@@ -34,9 +35,7 @@ def with_usual_separator(block: RowBlock, separators: Mapping[str, str]) -> pa.A
 
 def have_other_parts(texts: pa.Array) -> Booleans:
     is_parted = pc.match_substring_regex(texts, _OTHER_SEPARATOR)
-    is_parted = pc.and_not(is_parted, pc.match_substring_regex(texts, _START_OF_DATE))
-    found: Booleans = is_parted.to_numpy(zero_copy_only=False)
-    return found
+    return mask_of(pc.and_not(is_parted, pc.match_substring_regex(texts, _START_OF_DATE)))
 
 
 def items_of(texts: pa.Array, is_sparse: bool) -> tuple[Int64s, Bytes, Floats]:
@@ -56,6 +55,6 @@ def items_of(texts: pa.Array, is_sparse: bool) -> tuple[Int64s, Bytes, Floats]:
         kinds[is_listed] = np.select([is_text, is_given], [TEXT, NUMBER], MISSING)
         values[is_listed] = np.select([is_text, is_given], [hashes, tagged.numbers], 0.0)
     if is_sparse:
-        is_unknown = pc.equal(items, UNKNOWN_VALUE).to_numpy(zero_copy_only=False)
+        is_unknown = mask_of(pc.equal(items, UNKNOWN_VALUE))
         kinds[is_unknown], values[is_unknown] = MISSING, 0.0
     return counts, kinds, values

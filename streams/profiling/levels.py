@@ -73,10 +73,8 @@ def levels_of(cells: ColumnCells, row_count: int, absent_cell: tuple[int, float]
     rows, kinds, values = cells.first_in_each_row()
     weights = np.ones(len(rows))
     if absent := row_count - len(rows):
-        kinds, values = (
-            np.append(kinds, np.uint8(absent_cell[0])),
-            np.append(values, absent_cell[1]),
-        )
+        kinds = np.append(kinds, np.uint8(absent_cell[0]))
+        values = np.append(values, absent_cell[1])
         weights = np.append(weights, absent)
     levels, level_kinds = np.zeros(len(kinds), np.int64), np.zeros(0, np.uint8)
     for kind in (NUMBER, TEXT, MISSING):

@@ -8,18 +8,15 @@ from streams.errors import UnusableRecordError
 _PIECE = re.compile(r"'([^']*)'|([A-Za-z])\2*|.", re.DOTALL)
 _DIRECTIVE_OF_RUN = {"yy": "y", "MMM": "b", "MMMM": "B", "EEEE": "A"}
 _DIRECTIVE_OF_LETTER = dict(zip("yMdDEHhmsSaXZz", "YmdjaHIMSfpzzZ", strict=True))
+_ISO_PATTERNS = ("yyyy-MM-dd'T'HH:mm:ss", "yyyy-MM-dd HH:mm:ss", "yyyy-MM-dd")
 _OF_DAYS, _OF_TIMES = set("YymbBdj"), set("HIMSf")
 
 
 class DatePattern:
     def __init__(self, pattern: str) -> None:
         """With no pattern, dates are ISO 8601 already."""
-        self.pattern = pattern or "yyyy-MM-dd'T'HH:mm:ss"
-        self._is_iso = self.pattern in (
-            "yyyy-MM-dd'T'HH:mm:ss",
-            "yyyy-MM-dd HH:mm:ss",
-            "yyyy-MM-dd",
-        )
+        self.pattern = pattern or _ISO_PATTERNS[0]
+        self._is_iso = self.pattern in _ISO_PATTERNS
         self._directives: set[str] = set()
         self._format = "".join(map(self._translated, _PIECE.finditer(self.pattern)))
 

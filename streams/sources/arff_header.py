@@ -11,7 +11,7 @@ from streams.sources.cells import composed
 from streams.sources.reading import Reading
 from streams.sources.text_chunks import Chunk
 
-MAX_ATTRIBUTES = 1_000_000
+_MAX_ATTRIBUTES = 1_000_000
 
 QUOTED = r"""'(?:[^'\\\0]++|\\[^\0])*+'|"(?:[^"\\\0]++|\\[^\0])*+\""""
 _BARE = r"""[^\s,{}%'"][^\s,{}%]*+"""
@@ -100,8 +100,8 @@ class _Header:
         if attribute.name in attributes:
             raise UnusableRecordError(f'two attributes are named "{attribute.name}". Rename one')
         self._count += 1
-        if self._count > MAX_ATTRIBUTES:
-            raise UnusableRecordError(f"more than {MAX_ATTRIBUTES:,} attributes")
+        if self._count > _MAX_ATTRIBUTES:
+            raise UnusableRecordError(f"more than {_MAX_ATTRIBUTES:,} attributes")
         attributes[attribute.name] = attribute
         if attribute.kind == Kind.RELATIONAL:
             if self._inner is not None:

@@ -1,6 +1,5 @@
 """A `RowFile` that is parsed once, and from then on is read from a cache."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,8 +12,9 @@ from streams.events.codec import decode, encode
 from streams.events.rows import RowBlock
 from streams.sources.cache_entry import CacheEntry, Seal, Summary
 from streams.sources.cache_key import state_of
+from streams.sources.file_bytes import is_repeatable
 from streams.sources.files import RowFile
-from streams.sources.reading import STANDARD_INPUT, Reading
+from streams.sources.reading import Reading
 
 Warn = Callable[[str], None]
 
@@ -22,7 +22,7 @@ Warn = Callable[[str], None]
 def open_cached(reading: Reading, directory: Path, warn: Warn) -> "RowFile | CachedRowFile":
     """`warn` is told whenever the file is read but not cached."""
     cache = ArrayCache(directory, keep_in_memory=False, store_on_disk=True)
-    if _can_be_read_twice(reading.path):
+    if is_repeatable(reading) and not _is_descriptor(reading.path):
         return CachedRowFile(reading, cache, warn)
     file = RowFile(reading)
     warn(f"--cache does nothing for {reading.name}, which can be read only once. Name a file.")
@@ -124,7 +124,6 @@ class CachedRowFile:
                 self._entry.clear()
 
 
-def _can_be_read_twice(path: Path) -> bool:
-    # On some systems, all who open a descriptor by name share one place in its file.
-    is_descriptor = path in (STANDARD_INPUT, Path("/dev/stdin")) or path.parent == Path("/dev/fd")
-    return not is_descriptor and os.path.isfile(path)  # noqa: PTH113
+def _is_descriptor(path: Path) -> bool:
+    """On some systems, all who open one by name share one place in its file."""
+    return path == Path("/dev/stdin") or path.parent == Path("/dev/fd")

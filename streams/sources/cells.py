@@ -94,6 +94,11 @@ def pack_cells(names: list[str], row_starts: Int64s, cell_name: Int32s, cells: T
     )
 
 
+def table_places(rows: int, width: int) -> tuple[Int64s, Int32s]:
+    """Where the rows of a full table start among its cells, and each cell's column."""
+    return np.arange(rows + 1) * width, np.tile(np.arange(width, dtype=np.int32), rows)
+
+
 @kernel
 def _keep_present(
     row_starts: Int64s,

@@ -13,7 +13,7 @@ from streams.errors import RiparianError, UnusableRecordError
 from streams.events.public import Label
 from streams.events.rows import RowBlock
 from streams.limits import MAX_RECORD_BYTES
-from streams.sources.cells import pack_cells, tag_strings
+from streams.sources.cells import pack_cells, table_places, tag_strings
 from streams.sources.csv_doubts import CsvDoubts
 from streams.sources.csv_layout import find_layout
 from streams.sources.csv_numbers import NumberSpelling, UnclearNumberError
@@ -133,12 +133,8 @@ class CsvFile(Reader):
         distinct, codes = self._respelled(texts, cells)
         tagged, values = tag_strings(distinct).take(codes), as_numbers(found.numbers)
         values.numbers[cells], values.text_codes[cells] = tagged.numbers, tagged.text_codes
-        packed = pack_cells(
-            self._columns,
-            np.arange(rows + 1) * width,
-            np.tile(np.arange(width, dtype=np.int32), rows),
-            values._replace(texts=tagged.texts),
-        )
+        values = values._replace(texts=tagged.texts)
+        packed = pack_cells(self._columns, *table_places(rows, width), values)
         return self._roles.block(packed, column, self._label)
 
     def _texts_of(self, found: Scan, columns: Booleans) -> tuple[pa.Array, Int64s]:

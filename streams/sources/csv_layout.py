@@ -17,9 +17,8 @@ from streams.sources.text_chunks import TextChunks
 _SEPARATORS = "\t;|,"  # On a tie the first wins: commas also occur in numbers and names.
 _SAMPLE_LINES = 60
 _SAMPLE_CELLS, _FEWEST_VOTERS = 1_500, 10  # to tell which columns hold numbers
-_SEPARATOR_LINE = re.compile(
-    r'"?sep=([\t -!#-/:-@^|~])"?\s*', re.IGNORECASE
-)  # Excel reads and writes it
+# Excel reads and writes it.
+_SEPARATOR_LINE = re.compile(r'"?sep=([\t -!#-/:-@^|~])"?\s*', re.IGNORECASE)
 _DIALECTS: dict[Quotes, dict[str, Any]] = {
     "doubled": {},
     "backslash": {"escapechar": "\\"},

@@ -87,10 +87,8 @@ class NumberSpelling:
         with_point, with_comma = (pc.match_substring_regex(strings, _PATTERNS[m]) for m in ".,")
         # Addresses such as 192.168.100.200 say nothing of the decimal mark.
         with_comma = pc.and_not(with_comma, pc.match_substring_regex(strings, _ADDRESS))
-        only_point, only_comma = (
-            pc.and_not(with_point, with_comma),
-            pc.and_not(with_comma, with_point),
-        )
+        only_point = pc.and_not(with_point, with_comma)
+        only_comma = pc.and_not(with_comma, with_point)
         either = pc.and_(with_point, with_comma)
         has_point, has_comma = (pc.and_(either, pc.match_substring(strings, m)) for m in ".,")
         earlier, points, commas = self._doubtful, only_point.true_count, only_comma.true_count

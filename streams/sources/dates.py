@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from streams.arrays import Booleans, Floats, Int32s
 from streams.trees.settings import DateOrder
 
-DAY_SECONDS = 86_400
+_DAY_SECONDS = 86_400
 # Every spelling below has one of these, so that other texts cost one quick search.
 HINT = r"\d:\d\d|\d[-/.]\d\d?[-/.]\d|\d[-/ ]?[A-Za-z]{3,9}\.?,?[-/ ]?\d\d|\d, ?\d{4}|\d{8}T"
 HINT += r"|[A-Za-z]{3}\.?[-/ ]\d\d?[a-z]{0,2},?[-/ ]\d\d|\d[a-z]{2} [A-Za-z]{3}"
@@ -96,7 +96,7 @@ def times_of_texts(texts: pa.Array, order: DateOrder | None) -> tuple[Times, Boo
     if pc.all(pc.match_substring_regex(texts, _USUAL)).as_py():
         with suppress(pa.ArrowInvalid):  # such as for 30 February
             moments = pc.utf8_slice_codeunits(texts, 0, 19).cast(pa.timestamp("s")).cast(pa.int64())
-            usual = Times(*np.divmod(moments.to_numpy().astype(np.float64), DAY_SECONDS))
+            usual = Times(*np.divmod(moments.to_numpy().astype(np.float64), _DAY_SECONDS))
             return usual, np.zeros(len(texts), np.bool_)
     spelled = parted(texts)
     choices = [days_meant_by(each) for each in spelled.dates]
@@ -122,8 +122,8 @@ def times_of_texts(texts: pa.Array, order: DateOrder | None) -> tuple[Times, Boo
 def times_of_numbers(numbers: Floats) -> Times:
     """Days, seconds, or milli-, micro- or nanoseconds since 1970, by their size; or 20260131."""
     unit = np.searchsorted([1e5, 1e11, 1e14, 1e17], np.abs(numbers), "right")
-    seconds = np.floor(numbers / np.array([1 / DAY_SECONDS, 1, 1e3, 1e6, 1e9])[unit] + 1e-5)
-    days, seconds = np.divmod(np.where(np.abs(seconds) < 1e11, seconds, np.nan), DAY_SECONDS)
+    seconds = np.floor(numbers / np.array([1 / _DAY_SECONDS, 1, 1e3, 1e6, 1e9])[unit] + 1e-5)
+    days, seconds = np.divmod(np.where(np.abs(seconds) < 1e11, seconds, np.nan), _DAY_SECONDS)
     is_digits = (numbers >= 19_000_101) & (numbers < 21_000_000) & (numbers % 1 == 0)
     distinct, places = np.unique(numbers[is_digits].astype(np.int64), return_inverse=True)
     meant = [_day(each // 10_000, each // 100 % 100, each % 100) for each in distinct.tolist()]

@@ -67,9 +67,8 @@ class JsonLinesFile(Reader):
     def blocks(self) -> Generator[RowBlock, None, None]:
         first_row = 0
         for chunk in self._chunks:
-            if not (
-                rows := list(filter(None, (self._row(*line) for line in numbered_lines(chunk))))
-            ):
+            rows = [row for line in numbered_lines(chunk) if (row := self._row(*line))]
+            if not rows:
                 continue
             if self._records.doubts:  # Otherwise labels may start anywhere.
                 self._check_seen("target", "weight")

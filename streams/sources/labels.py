@@ -17,6 +17,7 @@ from streams.sources.cells import NO_VALUE_WORDS, NUMBER, composed
 # Numbers as JSON spells them, so that codes such as "007" stay text.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
 _LOOSE_NUMBER = re.compile(NUMBER)
+_MOST_UNDOUBTED_CLASSES = 20
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -82,6 +83,18 @@ def class_name(label: Label) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
         return str(int(value))
     return str(value)
+
+
+def doubt_about_classes(target: str, classes: Sequence[Label], rows: int) -> str | None:
+    """A warning if they look like quantities or ids."""
+    if len(classes) <= _MOST_UNDOUBTED_CLASSES:
+        return None
+    if len(classes) <= rows / 2 and not any(number_of(each) % 1 > 0 for each in classes):
+        return None
+    return (
+        f'Column "{target}" holds {len(classes):,} different values, and each is taken for a '
+        "class. To predict a quantity, pass --task regression."
+    )
 
 
 def label_table(labels: Sequence[Label | None]) -> tuple[list[Label], Int32s]:

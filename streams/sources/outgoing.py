@@ -7,6 +7,7 @@ import orjson
 
 from streams.events.public import Label
 from streams.events.rows import NO_LABEL, RowBlock
+from streams.sources.cells import table_places
 from streams.sources.point_file import PointFile
 from streams.sources.settings import FieldSettings
 
@@ -25,7 +26,7 @@ class PointRows:
         names = self._file.columns
         for ids, values, weights in self._file.blocks():
             rows, width = values.shape
-            cells = np.arange(rows + 1) * width, np.tile(np.arange(width, dtype=np.int32), rows)
+            cells = table_places(rows, width)
             head = np.arange(rows), ids, list[Label](), np.full(rows, NO_LABEL, np.int32)
             block = RowBlock(*head, names, [None] * width, *cells, values.ravel(), weights)
             yield from (block.cut(at, at + batch_size) for at in range(0, rows, batch_size))

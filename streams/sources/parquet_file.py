@@ -41,7 +41,7 @@ class ParquetFile(Reader):
             empty = [pa.nulls(0, kind) for kind in schema.types]
             fields = _fields(pa.RecordBatch.from_arrays(empty, schema.names))
         except (pa.ArrowException, ValueError) as error:
-            raise self._damaged(error) from None
+            raise self._reading.not_parquet(error) from None
         self._columns = [name for name, _ in fields]
         for name, count in Counter(self._columns).most_common(1):
             if count > 1:
@@ -72,11 +72,10 @@ class ParquetFile(Reader):
                 yield self._pack(batch)
                 rows_before += len(batch)
         except BadRowError as error:
-            raise self._reading.error_at(
-                rows_before + error.row + 1, error.problem, "row"
-            ) from None
+            row = rows_before + error.row + 1
+            raise self._reading.error_at(row, error.problem, "row") from None
         except pa.ArrowException as error:
-            raise self._damaged(error) from None
+            raise self._reading.not_parquet(error) from None
 
     def _rows_per_batch(self) -> int:
         if not self._file.num_row_groups:
@@ -104,10 +103,6 @@ class ParquetFile(Reader):
             checked_label,
             are_ids_spelled=False,
         )
-
-    def _damaged(self, error: Exception) -> RiparianError:
-        reason = " ".join(str(error).split())[:200]
-        return RiparianError(f"{self._reading.name} cannot be read as Parquet: {reason}")
 
 
 def _check_vectors(name: str, vectors: pa.Array) -> None:

@@ -11,7 +11,7 @@ from narwhals.exceptions import DuplicateError
 from streams.errors import RiparianError, UnusableRecordError
 from streams.events.rows import NO_LABEL, RowBlock
 from streams.limits import MAX_FEATURES, MAX_NESTING
-from streams.sources.cells import NOT_TEXT, Tagged, pack_cells
+from streams.sources.cells import NOT_TEXT, Tagged, pack_cells, table_places
 from streams.sources.flattening import SCALARS, Features, too_deep
 from streams.sources.instances import checked_features
 from streams.sources.packing import pack_rows, tag_values
@@ -95,10 +95,6 @@ def block_of(frame: nw.DataFrame[Any]) -> RowBlock:
         is_text = tagged.text_codes != NOT_TEXT
         text_codes[is_text, at] = tagged.text_codes[is_text] + len(texts)
         texts += tagged.texts
-    cells = pack_cells(
-        names,
-        np.arange(rows + 1) * width,
-        np.tile(np.arange(width, dtype=np.int32), rows),
-        Tagged(numbers.ravel(), text_codes.ravel(), texts),
-    )
+    table = Tagged(numbers.ravel(), text_codes.ravel(), texts)
+    cells = pack_cells(names, *table_places(rows, width), table)
     return RowBlock(np.arange(rows), [0] * rows, [], np.full(rows, NO_LABEL, np.int32), *cells)

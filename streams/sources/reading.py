@@ -44,6 +44,10 @@ class Reading:
     def error_at(self, line: int, problem: str, unit: str = "line") -> RiparianError:
         return RiparianError(f"{self.name}, {unit} {line:,}: {problem}")
 
+    def not_parquet(self, error: Exception) -> RiparianError:
+        reason = " ".join(str(error).split())[:200]
+        return RiparianError(f"{self.name} cannot be read as Parquet: {reason}")
+
     def no_such_column(self, option: str, wanted: str, known: Iterable[str]) -> RiparianError:
         columns = list(known)
         listed = ", ".join(columns if len(columns) <= 20 else [*columns[:15], "...", *columns[-4:]])

@@ -78,11 +78,7 @@ class RecordReader:
         return EXAMPLE if features else LABEL, id_, features, label, weight
 
     def _pop_named_fields(self, record: dict[str, Any], is_label: bool) -> tuple[Any, Any, Any]:
-        id_field, target, weight_field = (
-            self._fields.id_field,
-            self._fields.target,
-            self._fields.weight_field,
-        )
+        (id_field, target), weight_field = self._own_fields, self._fields.weight_field
         if self._doubted_records < _RECORDS_TO_DOUBT and not is_label:
             self._doubted_records += 1
             self._doubt_names(record)

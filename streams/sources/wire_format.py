@@ -12,7 +12,7 @@ _PREFIX_BYTES = 5
 _LARGEST_ID = 2**31 - 1  # A registry answers a larger one as it does a wrong address.
 
 
-def schema_id_of(record: bytes | None) -> int | None:
+def _schema_id_of(record: bytes | None) -> int | None:
     if record is None or len(record) < _PREFIX_BYTES or record[0] != 0:
         return None
     return int.from_bytes(record[1:_PREFIX_BYTES], "big")
@@ -26,7 +26,7 @@ class Schemas:
 
     def unknown_among(self, records: Iterable[bytes | None]) -> set[int]:
         prefixes = {record[:_PREFIX_BYTES] for record in records if record and record[0] == 0}
-        ids = {each for each in map(schema_id_of, prefixes) if each is not None}
+        ids = {each for each in map(_schema_id_of, prefixes) if each is not None}
         return {each for each in ids if each <= _LARGEST_ID and each not in self._decoders}
 
     def add(self, schema_id: int, kind: str, text: str, references: Sequence[str] = ()) -> None:
@@ -47,7 +47,7 @@ class Schemas:
         """As JSON would hold it."""
         if len(record) > MAX_RECORD_BYTES:
             raise too_large_a_record()
-        if (schema_id := schema_id_of(record)) is None:
+        if (schema_id := _schema_id_of(record)) is None:
             raise UnusableRecordError("the record ends before its schema's id does", "bad_avro")
         if schema_id not in self._decoders:
             raise UnusableRecordError(f"the registry has no schema {schema_id}", "bad_schema")

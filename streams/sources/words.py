@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from streams.arrays import Int32s, Int64s
 from streams.sources.parts import mask_of
 
-LINE_END = b"\0"  # No text file has it, so it can be a word.
+_LINE_END = b"\0"  # No text file has it, so it can be a word.
 # A sparse row has no cell for a zero, so there a missing value needs a category of its own.
 UNKNOWN_VALUE = "(missing)"
 
@@ -25,7 +25,7 @@ class Words(NamedTuple):
 
 
 def with_line_ends(data: bytes) -> bytes:
-    return data.replace(b"\n", b" " + LINE_END + b" ")
+    return data.replace(b"\n", b" " + _LINE_END + b" ")
 
 
 def split_at_spaces(data: bytes) -> pa.Array:
@@ -35,10 +35,10 @@ def split_at_spaces(data: bytes) -> pa.Array:
 
 
 def words_of(words: pa.Array) -> Words:
-    """Each line's words are followed by LINE_END."""
+    """Each line's words are followed by _LINE_END."""
     encoded = words.dictionary_encode()
     codes = encoded.indices.to_numpy()
-    ends = np.flatnonzero(mask_of(pc.equal(encoded.dictionary, LINE_END.decode()))[codes])
+    ends = np.flatnonzero(mask_of(pc.equal(encoded.dictionary, _LINE_END.decode()))[codes])
     starts = np.append(0, ends + 1)[:-1]
     lines = np.flatnonzero(starts < ends)
     return Words(encoded.dictionary, codes, starts[lines], ends[lines], lines)

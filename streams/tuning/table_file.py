@@ -107,5 +107,4 @@ def _parquet_records(reading: Reading, file: IO[bytes]) -> Iterator[Record]:
                 number += 1
                 yield Record(number, list(zip(batch.schema.names, values, strict=True)), "row")
     except (pa.ArrowException, ValueError, KeyError, OverflowError) as error:
-        reason = " ".join(str(error).split())[:200]
-        raise RiparianError(f"{reading.name} cannot be read as Parquet: {reason}") from None
+        raise reading.not_parquet(error) from None

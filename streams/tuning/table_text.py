@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from streams.errors import RiparianError, quoted
+from streams.errors import NoRowsError, quoted
 from streams.sources.reading import Reading
 from streams.tuning.table_columns import COLUMNS, DROP, FEATURE, INFO, MESSAGE, Record, column_of
 
@@ -48,7 +48,7 @@ def delimited_records(reading: Reading, text: str) -> Iterator[Record]:
     for at, line in enumerate(lines):
         if line.strip():
             raise reading.error_at(at + 1, _no_header(line))
-    raise RiparianError(f"{reading.name} has no rows.")
+    raise NoRowsError(reading.name)
 
 
 def _no_header(line: str) -> str:

@@ -35,12 +35,7 @@ class TunedConfig:
     template_text: str
 
 
-def tune_config(template: Path, table: Path, *, prune: bool = False) -> TunedConfig:
-    return tune_config_from(template, Reading(table), prune=prune)
-
-
-def tune_config_from(template: Path, table: Reading, *, prune: bool) -> TunedConfig:
-    """For a table whose format or encoding has to be named."""
+def tune_config(template: Path, table: Reading, *, prune: bool = False) -> TunedConfig:
     try:
         text = read_template(template)
         config = parse_config(text)

@@ -6,6 +6,7 @@ import pytest
 
 from streams.profiling import interactions, sample
 from streams.profiling.table_file import encoder_for
+from streams.sources.reading import Reading
 from streams.tuning.tuned_config import tune_config
 from tests.support.profiling import (
     TARGETS,
@@ -39,7 +40,7 @@ def check_tune_applies(table, suffix):
     blocks = "".join(f"feature_configs {{ input_names: '{name}' }}\n" for name in names)
     template.write_text(f"train_config {{ num_steps: 1 }}\n{blocks}")
     info.write_bytes(encoder_for(info)(list(table.values())))
-    tuned = tune_config(template, info)
+    tuned = tune_config(template, Reading(info))
     assert tuned.notices == []
     config = tree_of(tuned.text)
     features = {each["input_names"][0]: each for each in features_in(config)}

@@ -6,6 +6,7 @@ import json
 import re
 from pathlib import Path
 
+from streams.sources.reading import Reading
 from streams.tuning.tuned_config import tune_config
 
 _TOKEN = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#.*|[\w.+-]+|\S""")
@@ -25,7 +26,7 @@ def write_table(path, rows):
 def tuned(template, rows, prune=False):
     """It writes in the working directory, which is the test's own."""
     Path("t.config").write_bytes(template.encode())
-    return tune_config(Path("t.config"), write_table("table.csv", rows), prune=prune)
+    return tune_config(Path("t.config"), Reading(write_table("table.csv", rows)), prune=prune)
 
 
 def notices_by_line(result):

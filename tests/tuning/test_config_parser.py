@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from streams.errors import RiparianError
 from streams.limits import MAX_CONFIG_BYTES
+from streams.sources.reading import Reading
 from streams.tuning.config_parser import parse_config
 from streams.tuning.config_tree import ConfigError
 from streams.tuning.config_values import string_at
@@ -80,6 +81,6 @@ def test_a_malformed_config_gets_its_line(text, message):
 def test_a_template_that_cannot_be_read_is_named():
     Path("latin.config").write_bytes(b"a: 1\n# caf\xe9\n")
     with pytest.raises(RiparianError, match=r"latin\.config, line 2: not UTF-8"):
-        tune_config(Path("latin.config"), Path("table.csv"))
+        tune_config(Path("latin.config"), Reading(Path("table.csv")))
     with pytest.raises(RiparianError, match=r"absent\.config cannot be read"):
-        tune_config(Path("absent.config"), Path("table.csv"))
+        tune_config(Path("absent.config"), Reading(Path("table.csv")))

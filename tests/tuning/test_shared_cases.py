@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from streams.errors import RiparianError
+from streams.sources.reading import Reading
 from streams.tuning.tuned_config import tune_config
 from tests.support.tuning import (
     expanded,
@@ -31,7 +32,7 @@ def cases(shared):
 
 
 def tune_case(case, prune=False):
-    return tune_config(case / "template.config", case / "table.csv", prune=prune)
+    return tune_config(case / "template.config", Reading(case / "table.csv"), prune=prune)
 
 
 def comparable(value, left_out, name=""):
@@ -109,7 +110,8 @@ def test_pruning_leaves_no_name_undefined_and_tuning_again_changes_nothing(cases
         for prune in (False, True):
             text = tune_case(case, prune).text
             (tmp_path / "once").write_bytes(text.encode())
-            assert tune_config(tmp_path / "once", case / "table.csv", prune=prune).text == text
+            again = tune_config(tmp_path / "once", Reading(case / "table.csv"), prune=prune)
+            assert again.text == text
         assert undefined(text) <= undefined((case / "template.config").read_text("utf-8")), name
 
 

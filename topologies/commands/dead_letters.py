@@ -6,18 +6,16 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import asdict, dataclass
 
-from aiokafka.admin import AIOKafkaAdminClient
 from pydantic import ValidationError
 
 from streams.errors import RiparianError, printable
 from streams.events.public import DeadLetter
-from topologies.commands.model_topic import spec_of
+from topologies.commands.model_topic import look_up, spec_of
 from topologies.commands.terminal import warn
 from topologies.job_topics import JobTopics
-from topologies.kafka.admin import TP, check_rights
+from topologies.kafka.admin import TP
 from topologies.kafka.connection import Connection
 from topologies.kafka.logs import log_reader
-from topologies.kafka.topic_facts import describe
 from topologies.settings import Settings
 from topologies.topics import Topics
 
@@ -82,9 +80,7 @@ async def _letters(
         spec = topics.dead_letters._replace(rights=("Read",), named_by="RIPARIAN_JOB_QUEUE")
     else:
         spec = await spec_of(connection, settings, topics, "dead_letters", "Read")
-    async with connection.connected(AIOKafkaAdminClient) as admin:
-        facts = await describe(admin, [spec.name])
-    check_rights([spec], facts)
+    facts = await look_up(connection, spec)
     if not facts[spec.name].partitions:
         raise RiparianError(
             f"There is no topic {spec.name} at {', '.join(settings.broker)}. "

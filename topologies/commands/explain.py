@@ -37,10 +37,8 @@ def _importance(shares: dict[str, float]) -> Iterator[str]:
 
 def _rules(node: dict[str, Any], indent: str) -> Iterator[str]:
     if "feature" not in node:
-        outcome = (
-            f"{node['prediction']:.6g}" if "probability" not in node and node["prediction"] else ""
-        )
-        outcome = outcome or _quoted(node["prediction"])
+        is_estimate = "probability" not in node and node["prediction"]
+        outcome = f"{node['prediction']:.6g}" if is_estimate else _quoted(node["prediction"])
         sureness = f", {node['probability']:.0%} of the time" if "probability" in node else ""
         further = "; splits further" if node["splits_further"] else ""
         yield f"{indent}{outcome}{sureness}  ({node['share_of_rows']:.1%} of rows{further})"

@@ -9,8 +9,6 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
-from aiokafka.admin import AIOKafkaAdminClient
-
 from streams.errors import RiparianError
 from streams.events.rows import Tick
 from streams.in_process import InProcessModel, Lane
@@ -20,12 +18,12 @@ from streams.trees.model_file import write_model
 from streams.trees.presets import LocalStatistics
 from topologies.boosted_vht.stored_model import download
 from topologies.boosted_vht.stored_settings import StoredSettings, read_settings
-from topologies.kafka.admin import TP, TopicSpec, check_rights
+from topologies.commands.model_topic import look_up
+from topologies.kafka.admin import TP, TopicSpec
 from topologies.kafka.connection import Connection
 from topologies.kafka.logs import LogReader, RecordsGoneError, log_reader
 from topologies.kafka.role import events_of
 from topologies.kafka.snapshots import find_start
-from topologies.kafka.topic_facts import describe
 from topologies.settings import Settings
 from topologies.topics import Topics
 
@@ -43,9 +41,7 @@ async def current_model(settings: Settings) -> SavedModel:
     topics = Topics.of(settings.model)
     connection = Connection(settings.broker, settings)
     specs = [TopicSpec(spec.name, rights=("Read",)) for spec in topics.internal_specs(1)]
-    async with connection.connected(AIOKafkaAdminClient) as admin:
-        facts = await describe(admin, [spec.name for spec in specs])
-    check_rights(specs, facts)
+    facts = await look_up(connection, *specs)
     slices = facts[topics.slices].partitions
     exists = slices and facts[topics.settings].partitions
     stored = await read_settings(connection, topics) if exists else None
@@ -85,9 +81,8 @@ async def _replay(
         lanes.append(Lane(LocalStatistics(index, slices)))
         if start.state:
             lanes[-1].statistics.resume(start.state)
-        for partition in sorted(
-            start.next_offsets
-        ):  # Control first, so that slices do not pile up.
+        # Control first, so that slices do not pile up.
+        for partition in sorted(start.next_offsets):
             async for event in events(partition):
                 answers += lanes[-1].send(event)
 

@@ -15,9 +15,10 @@ from pydantic_core import to_json
 from streams.errors import RiparianError
 from streams.events.jobs_public import Cancel, Job, JobEvent
 from streams.events.public import DeadLetter
+from topologies.commands.model_topic import look_up
 from topologies.commands.vigil import Vigil
 from topologies.job_topics import JobTopics
-from topologies.kafka.admin import READ_SECONDS, TP, check_rights, ensure_topics
+from topologies.kafka.admin import READ_SECONDS, TP, ensure_topics
 from topologies.kafka.connection import Connection
 from topologies.kafka.errors import BrokerError, raise_if_denied
 from topologies.kafka.logs import log_reader
@@ -28,10 +29,8 @@ from topologies.settings import Settings
 class JobClient:
     def __init__(self, settings: Settings, loop: asyncio.Runner, job_id: str | None) -> None:
         """With an id, it passes over the events of other jobs."""
-        self._connection, self._topics = (
-            Connection(settings.broker, settings),
-            JobTopics(settings.job_queue),
-        )
+        self._connection = Connection(settings.broker, settings)
+        self._topics = JobTopics(settings.job_queue)
         self._loop, self._key = loop, job_id and job_id.encode()
         self._clients = AsyncExitStack()
         self._vigil = Vigil(self._connection, settings.patience_seconds, self._topics.group)
@@ -96,9 +95,7 @@ class JobClient:
         if may_create:
             facts = await ensure_topics(self._connection, [spec])
         else:
-            async with self._connection.connected(AIOKafkaAdminClient) as admin:
-                facts = await describe(admin, [spec.name])
-            check_rights([spec], facts)
+            facts = await look_up(self._connection, spec)
         if not facts[spec.name].partitions:
             raise RiparianError(
                 f'There is no job queue "{self._topics.queue}" at '

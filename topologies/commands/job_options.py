@@ -34,11 +34,8 @@ class JobOptions(NamedTuple):
         given = {name: each for name, each in self._asdict().items() if each is not None}
         if not self.prune:
             del given["prune"]
-        fields: dict[str, Any] = {
-            "trainer": "riparian",
-            **(_fields_in(file) if file else {}),
-            **given,
-        }
+        in_file = _fields_in(file) if file else {}
+        fields: dict[str, Any] = {"trainer": "riparian", **in_file, **given}
         if "data" not in fields:
             raise RiparianError("Name the directory to train on with --data.")
         if config and isinstance(fields.setdefault("config", {}), dict):

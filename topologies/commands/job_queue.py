@@ -29,14 +29,10 @@ def submit_job(settings: Settings, job: Job, watch: bool, as_json: bool) -> None
                 warn("The job is sent, but no worker has taken it yet.")
         if watch or (events and events[-1].kind in ("failed", "cancelled")):
             _follow_to_end(client, job.id, events, as_json)
-        elif as_json:
-            print(
-                events[0].model_dump_json(exclude_none=True)
-                if events
-                else json.dumps({"id": job.id})
-            )
+        elif as_json and events:
+            print(events[0].model_dump_json(exclude_none=True))
         else:
-            print(job.id)
+            print(json.dumps({"id": job.id}) if as_json else job.id)
 
 
 def watch_job(settings: Settings, job_id: str, as_json: bool) -> None:
@@ -84,11 +80,8 @@ def print_jobs(settings: Settings, as_json: bool) -> None:
         return
     for name, event in latest.items():
         fields = event.model_dump(exclude={"job", "seq", "kind", "stage"}, exclude_none=True)
-        print(
-            json.dumps(
-                {"id": name, "trainer": trainers.get(name), "state": state_of(event)} | fields
-            )
-        )
+        summary = {"id": name, "trainer": trainers.get(name), "state": state_of(event)}
+        print(json.dumps(summary | fields))
 
 
 def _refuse_another_with_its_id(job: Job, events: list[JobEvent]) -> None:

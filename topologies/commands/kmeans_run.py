@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
-from aiokafka.admin import AIOKafkaAdminClient
 from pydantic import ValidationError
 
 from streams.errors import RiparianError, printable
@@ -16,12 +15,11 @@ from streams.events.kmeans_public import Request, RunEvent
 from streams.kmeans.clustering import Clustering
 from streams.kmeans.run_events import ENDS
 from topologies.commands.cluster_report import for_people, status_of, to_json
-from topologies.commands.model_topic import spec_of
+from topologies.commands.model_topic import look_up, spec_of
 from topologies.commands.terminal import progress_bar, warn
 from topologies.commands.vigil import Vigil
-from topologies.kafka.admin import TP, check_rights
+from topologies.kafka.admin import TP
 from topologies.kafka.connection import Connection
-from topologies.kafka.topic_facts import describe
 from topologies.kmeans_topics import KMeansTopics
 from topologies.settings import Settings
 
@@ -64,10 +62,7 @@ async def _topics_of_service(connection: Connection, settings: Settings) -> tupl
     """That of its requests, and the partitions of its runs."""
     topics = KMeansTopics.of(settings.model, settings)
     runs = await spec_of(connection, settings, topics, "metrics", "Read")
-    specs = [topics.spec_to_use("labels", "Write"), runs]
-    async with connection.connected(AIOKafkaAdminClient) as admin:
-        facts = await describe(admin, [spec.name for spec in specs])
-    check_rights(specs, facts)
+    facts = await look_up(connection, topics.spec_to_use("labels", "Write"), runs)
     if not all(each.partitions for each in facts.values()):
         raise RiparianError(
             f'There is no k-means service "{settings.model}" at {", ".join(settings.broker)}. '

@@ -1,12 +1,23 @@
 """Finding the topic that a command is to read or write."""
 
+from aiokafka.admin import AIOKafkaAdminClient
+
 from streams.errors import RiparianError
-from topologies.kafka.admin import TopicSpec
+from topologies.kafka.admin import TopicSpec, check_rights
 from topologies.kafka.connection import Connection
+from topologies.kafka.topic_facts import TopicFacts, describe
 from topologies.security_settings import variable
 from topologies.settings import Settings
 from topologies.settings_topic import stored_fields, stored_names
 from topologies.topics import SETTING_OF_TOPIC, Topics
+
+
+async def look_up(connection: Connection, *specs: TopicSpec) -> dict[str, TopicFacts]:
+    """Checks the rights that they ask for, and creates none."""
+    async with connection.connected(AIOKafkaAdminClient) as admin:
+        facts = await describe(admin, [spec.name for spec in specs])
+    check_rights(list(specs), facts)
+    return facts
 
 
 async def spec_of(

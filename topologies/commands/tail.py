@@ -4,14 +4,12 @@ import asyncio
 import sys
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient
 
-from topologies.commands.model_topic import spec_of
+from topologies.commands.model_topic import look_up, spec_of
 from topologies.commands.terminal import warn
 from topologies.commands.vigil import Vigil
 from topologies.kafka.admin import ensure_topics
 from topologies.kafka.connection import Connection
-from topologies.kafka.topic_facts import describe
 from topologies.settings import Settings
 from topologies.topics import Topics
 
@@ -27,8 +25,7 @@ async def _follow(
 ) -> None:
     connection = Connection(settings.broker, settings)
     spec = await spec_of(connection, settings, topics, kind, "Read")
-    async with connection.connected(AIOKafkaAdminClient) as admin:
-        is_new = not (await describe(admin, [spec.name]))[spec.name].partitions
+    is_new = not (await look_up(connection, spec))[spec.name].partitions
     topic, partitions = spec.name, (await ensure_topics(connection, [spec]))[spec.name].partitions
     if is_new:
         warn(f'There was no topic {topic}. Waiting for a worker of model "{settings.model}".')

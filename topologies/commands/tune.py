@@ -7,12 +7,12 @@ from streams.errors import printable
 from streams.output_file import replacing
 from streams.sources.reading import Reading
 from streams.tuning.diff import unified_diff
-from streams.tuning.tuned_config import tune_config_from
+from streams.tuning.tuned_config import tune_config
 from topologies.commands.terminal import warn
 
 
 def tune_file(template: Path, table: Reading, output: Path, shows_diff: bool, prune: bool) -> None:
-    tuned = tune_config_from(template, table, prune=prune)
+    tuned = tune_config(template, table, prune=prune)
     with replacing(output) as file:
         file.write(tuned.text.encode())
     for notice in tuned.notices:

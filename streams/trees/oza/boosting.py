@@ -90,9 +90,8 @@ def _name_effects(forest: Forest, scratch: Scratch, votes: Votes, done: int) -> 
                 if is_collecting:
                     note_effect(votes, done, scratch.effect_of_column, column)
                 else:
-                    change = _log_odds(forest, child, best, rival) - _log_odds(
-                        forest, index, best, rival
-                    )
+                    before = _log_odds(forest, index, best, rival)
+                    change = _log_odds(forest, child, best, rival) - before
                     scratch.effect_of_column[column] += change / members
                 index = child
 

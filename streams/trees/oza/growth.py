@@ -69,7 +69,7 @@ def merge_answers(forest: Forest, first_split: int, answers: Records, left_weigh
 
 
 @inlined
-def oldest_waiting_leaf(forest: Forest) -> int:
+def _oldest_waiting_leaf(forest: Forest) -> int:
     return int(forest.leaf_of_split[forest.clock[0].decided % len(forest.leaf_of_split)])
 
 
@@ -78,7 +78,7 @@ def decision_is_due(forest: Forest) -> bool:
     clock = forest.clock[0]
     return bool(
         clock.decided < clock.asked
-        and forest.questions[oldest_waiting_leaf(forest)].due_at_row <= clock.learned_rows
+        and forest.questions[_oldest_waiting_leaf(forest)].due_at_row <= clock.learned_rows
     )
 
 
@@ -87,13 +87,13 @@ def rows_since_oldest_question(forest: Forest) -> int:
     clock = forest.clock[0]
     if clock.decided == clock.asked:
         return 0
-    return int(clock.learned_rows - forest.questions[oldest_waiting_leaf(forest)].asked_at_row)
+    return int(clock.learned_rows - forest.questions[_oldest_waiting_leaf(forest)].asked_at_row)
 
 
 @inlined
 def decide(forest: Forest, rules: Rules, window: Window, outgoing: Outgoing, next_row: int) -> None:
     """Apply the Hoeffding bound to the oldest question, which is due and fully answered."""
-    clock, index = forest.clock[0], oldest_waiting_leaf(forest)
+    clock, index = forest.clock[0], _oldest_waiting_leaf(forest)
     question, best = forest.questions[index], forest.best_answers[index]
     forest.leaves[index].waiting = False
     convincing = (
@@ -118,9 +118,8 @@ def _split(forest: Forest, index: int) -> None:
     node.missing_left = best.missing_left != 0
     node.left = clock.nodes
     clock.nodes += 2
-    forest.leaves[node.left].depth = forest.leaves[node.left + 1].depth = (
-        forest.leaves[index].depth + 1
-    )
+    depth = forest.leaves[index].depth + 1
+    forest.leaves[node.left].depth = forest.leaves[node.left + 1].depth = depth
     forest.members[forest.questions[index].member].leaves += 1
     for label in range(clock.classes):
         left = forest.left_weights[index, label]

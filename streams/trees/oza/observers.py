@@ -14,12 +14,12 @@ from streams.compiled import inlined, kernel
 from streams.events.splits import SliceBlock
 from streams.trees.vocabulary import holds_categories
 
-EMPTY_SLOT = 0
+_EMPTY_SLOT = 0
 GAUSSIAN = np.dtype(
     [("weight", "f8"), ("mean", "f8"), ("squares", "f8"), ("low", "f8"), ("high", "f8")]
 )
-CATEGORY = np.dtype([("id", "i4"), ("column", "i4")])
-USED = np.dtype(
+_CATEGORY = np.dtype([("id", "i4"), ("column", "i4")])
+_USED = np.dtype(
     [("slots", "i8"), ("free_slots", "i8"), ("categories", "i8"), ("text_columns", "i8")]
 )
 
@@ -35,7 +35,7 @@ class Observers(NamedTuple):
 
     @classmethod
     def empty(cls) -> "Observers":
-        used = np.zeros(1, USED)
+        used = np.zeros(1, _USED)
         used["slots"] = 1
         return cls(
             used,
@@ -43,7 +43,7 @@ class Observers(NamedTuple):
             np.zeros(1, np.int32),
             np.zeros((1, 0), GAUSSIAN),
             np.zeros((1, 0)),
-            np.zeros(0, CATEGORY),
+            np.zeros(0, _CATEGORY),
             np.zeros(0, np.int32),
         )
 
@@ -112,7 +112,7 @@ def observe(observers: Observers, block: SliceBlock, entry: int) -> bool:
 
 @inlined
 def _slot_for(observers: Observers, leaf: int, label: int) -> int:
-    if observers.slot_of[leaf, label] == EMPTY_SLOT:
+    if observers.slot_of[leaf, label] == _EMPTY_SLOT:
         used = observers.used[0]
         if used.free_slots > 0:
             used.free_slots -= 1
@@ -128,12 +128,12 @@ def drop_leaf(observers: Observers, leaf: int) -> None:
     used = observers.used[0]
     for label in range(observers.slot_of.shape[1]):
         slot = observers.slot_of[leaf, label]
-        if slot == EMPTY_SLOT:
+        if slot == _EMPTY_SLOT:
             continue
         for column in range(observers.gaussians.shape[1]):
-            observers.gaussians[slot, column] = observers.gaussians[EMPTY_SLOT, column]
+            observers.gaussians[slot, column] = observers.gaussians[_EMPTY_SLOT, column]
         for place in range(used.categories):
             observers.category_weights[slot, place] = 0.0
-        observers.slot_of[leaf, label] = EMPTY_SLOT
+        observers.slot_of[leaf, label] = _EMPTY_SLOT
         observers.free_slots[used.free_slots] = slot
         used.free_slots += 1

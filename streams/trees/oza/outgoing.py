@@ -15,7 +15,7 @@ _UPDATES_PER_STEP = 65_536
 _CONTROLS_PER_STEP = 1_024
 _ENTRIES_HELD_BACK = 256
 
-FILLED = np.dtype([("entries", "i8"), ("updates", "i8"), ("controls", "i8")])
+_FILLED = np.dtype([("entries", "i8"), ("updates", "i8"), ("controls", "i8")])
 
 
 class Outgoing(NamedTuple):
@@ -33,7 +33,7 @@ class Outgoing(NamedTuple):
         entries = _ENTRIES_PER_STEP + buffer_rows
         updates = _UPDATES_PER_STEP + buffer_rows + members
         return cls(
-            np.zeros(1, FILLED),
+            np.zeros(1, _FILLED),
             np.zeros(entries, np.int64),
             np.zeros(entries, np.int32),
             np.zeros(entries + 1, np.int32),

@@ -14,8 +14,8 @@ from streams.trees.oza.outgoing import Outgoing
 from streams.trees.oza.window import Window, cells_of
 from streams.trees.vocabulary import Vocabulary
 
-ENTRY_BYTES = 20
-UPDATE_BYTES = 8
+_ENTRY_BYTES = 20
+_UPDATE_BYTES = 8
 CELL_BYTES = 10
 
 
@@ -138,7 +138,8 @@ def _deal_cells(
         row, count = outgoing.entry_row[entry], entry - start + 1
         updates = outgoing.update_starts[entry + 1] - outgoing.update_starts[start]
         most_cells = fullest + window.row_starts[row + 1] - window.row_starts[row]
-        if count * ENTRY_BYTES + updates * UPDATE_BYTES + most_cells * CELL_BYTES > MAX_BLOCK_BYTES:
+        most_bytes = count * _ENTRY_BYTES + updates * _UPDATE_BYTES + most_cells * CELL_BYTES
+        if most_bytes > MAX_BLOCK_BYTES:
             return entry
         for index in range(slices):
             cells.starts[index, count] = cells.starts[index, count - 1]

@@ -11,7 +11,7 @@ from streams.events.splits import NO_COLUMN
 from streams.trees.oza.gain import information_gain, keep_best_two, total_entropy
 from streams.trees.oza.observers import Observers
 
-CUTS = 10
+_CUTS = 10
 
 
 class Search(NamedTuple):
@@ -97,8 +97,8 @@ def _best_cut(
             low, high = min(low, gaussian.low), max(high, gaussian.high)
 
     best = (0.0, 0.0, False)
-    for step in range(1, CUTS + 1 if low < high else 0):
-        cut = low + (high - low) * step / (CUTS + 1)
+    for step in range(1, _CUTS + 1 if low < high else 0):
+        cut = low + (high - low) * step / (_CUTS + 1)
         left = _weigh_left_of_cut(observers, search, index, cut)
         gain = information_gain(search.weights, entropy, search.left)
         # With no missing values to learn from, future ones follow the larger branch.
