@@ -6,6 +6,7 @@ import sys
 
 from benchmarks import (
     accuracy,
+    cache,
     endurance,
     kmeans,
     over_kafka,
@@ -34,6 +35,7 @@ BENCHMARKS = {
     "endurance": endurance.run,
     "sparse": sparse.run,
     "reading": reading.run,
+    "cache": cache.run,
     "oza-accuracy": oza_accuracy.run,
     "oza-speed": oza_speed.run,
     "kafka": over_kafka.run_throughput,
@@ -52,7 +54,7 @@ BENCHMARKS = {
     "profile-streams": profiling.run_streams,
 }
 NEED_NO_DATA = {"generators", "endurance", "sparse", "waiting", "slices", "startup"}
-NEED_NO_DATA |= {"profile-speed", "profile-drops"}
+NEED_NO_DATA |= {"cache", "profile-speed", "profile-drops"}
 NEED_NO_DATA |= {name for name in BENCHMARKS if name.startswith("kmeans")}
 
 
