@@ -18,7 +18,7 @@ _Key = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_.-]*$")]
 
 
 class TrainerSettings(BaseModel):
-    """A trainer that an operator adds. docs/trainers.md explains each."""
+    """A trainer that an operator adds. docs/jobs.md explains each."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
