@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     if path == Path("-"):
         raise RiparianError("Name a file to write, or /dev/stdout, rather than -.")
     try:
+        if path == Path("/dev/stdout"):  # By that name, a file that it adds to would be replaced.
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+            return
         if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
             with path.open("wb") as output:
                 yield output

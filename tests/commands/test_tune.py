@@ -63,6 +63,14 @@ def test_a_bad_row_leaves_the_output_as_it_was():
     assert Path("out.config").read_text() == "earlier"
 
 
+def test_standard_output_adds_to_the_file_that_it_goes_to():
+    Path("log").write_text("earlier\n")
+    with Path("log").open("a") as log:
+        command = [BIN / "riparian", "tune", *FLAGS, "--output_config_path", "/dev/stdout"]
+        subprocess.run(command, stdout=log, check=True, timeout=WAIT_SECONDS)
+    assert Path("log").read_text().startswith("earlier\ntrain_config { num_steps: 9 }")
+
+
 def test_the_table_is_never_overwritten():
     Path("link").symlink_to("table.csv")
     with pytest.raises(RiparianError, match=r"would overwrite table\.csv"):

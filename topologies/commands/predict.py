@@ -1,7 +1,5 @@
 """`riparian predict`."""
 
-import sys
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,7 +28,7 @@ def predict_file(saved: SavedModel, reading: Reading, explain: int, output: Path
     file = RowFile(
         replace(reading, learner=saved.settings.model_copy(update={"date_order": date_order}))
     )
-    with replacing(output) if output else nullcontext(sys.stdout.buffer) as lines:
+    with replacing(output or Path("/dev/stdout")) as lines:
         for block in file.blocks(_BATCH_SIZE):
             taken = aggregator.as_taken(block)
             for name in taken.names:
