@@ -161,8 +161,8 @@ def test_a_huge_record_gives_a_dead_letter_that_fits_and_comes_out_once(value, r
 def test_tombstones_are_skipped_and_counted_once():
     [block], aggregator = ingested(None, None, key=b"k"), Aggregator(LearnerSettings(), 1)
     assert [*aggregator.on_input(block), *aggregator.on_input(block)] == []
-    assert aggregator.has_news_of_labels
-    [report] = aggregator.on_input(Tick(report=True))
+    assert aggregator.has_news
+    report, _ = aggregator.on_input(Tick(report=True))
     assert (report.skipped, report.rows_predicted, report.waiting_rows) == (2, 0, 0)
 
 

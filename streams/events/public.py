@@ -103,9 +103,6 @@ class LabelReport(BaseModel):
     expired: int = Field(description="Instances that gave up waiting for a label.")
     cut_short: int = Field(description="Of those two, the ones that left early for want of room.")
     skipped: int = Field(description="Tombstones, deletes, and updates that set no label.")
-    scored: int = Field(description="Labels that were held against the prediction sent.")
-    accuracy: float | None = Field(default=None, description="Over those, in classification.")
-    mae: float | None = Field(default=None, description="Over those, in regression.")
 
 
 class ClassScore(BaseModel):
@@ -115,6 +112,12 @@ class ClassScore(BaseModel):
     accuracy: float
     no_change_accuracy: float = Field(description="Of saying the last label learned.")
     majority_accuracy: float = Field(description="Of saying the most frequent label so far.")
+
+    @classmethod
+    def of(cls, scored: int, own: float, no_change: float, usual: float) -> "ClassScore":
+        return cls(
+            scored=scored, accuracy=own, no_change_accuracy=no_change, majority_accuracy=usual
+        )
 
     @property
     def figures(self) -> dict[str, float]:
@@ -132,6 +135,10 @@ class RegressionScore(BaseModel):
     mae: float
     no_change_mae: float = Field(description="Of saying the last label learned.")
     mean_mae: float = Field(description="Of saying the mean of the labels so far.")
+
+    @classmethod
+    def of(cls, scored: int, own: float, no_change: float, usual: float) -> "RegressionScore":
+        return cls(scored=scored, mae=own, no_change_mae=no_change, mean_mae=usual)
 
     @property
     def figures(self) -> dict[str, float]:

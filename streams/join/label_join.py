@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from streams.events.rows import EXAMPLE, INSTANCE, NO_LABEL, RowBlock
 from streams.join.kept_rows import CELL_BYTES, KeptRows
 from streams.join.matching import Incoming, learn_queued, match
 from streams.join.ring import HELD, NOT_FOUND, READY, Ring
-from streams.join.scoring import keep_score
+from streams.join.scoring import Scoreboard, keep_score
 from streams.join.settings import JoinSettings
 from streams.join.tables import ARRIVED, COUNTS, INSTANCES, LABELS, Rules, Tables
 from streams.limits import MAX_CLASSES
@@ -34,6 +33,7 @@ class LabelJoin:
     def __init__(self, settings: JoinSettings, is_regression: bool) -> None:
         self._is_regression = is_regression
         self._tables = Tables.empty()
+        self.scoreboard = Scoreboard.empty()
         self._kept = {INSTANCES: KeptRows(), LABELS: KeptRows()}
         self._labels: list[Label] = []
         self._label_codes: dict[tuple[type, Label], int] = {}
@@ -57,12 +57,8 @@ class LabelJoin:
     def count(self, name: str) -> int:
         return int(self._tables.tally[name][0])
 
-    def figures(self) -> dict[str, Any]:
-        scored = self.count("scored")
-        loss = float(self._tables.tally["loss"][0]) / max(scored, 1)
-        score = {"mae": loss} if self._is_regression else {"accuracy": 1.0 - loss}
-        counts = {name: self.count(name) for name in COUNTS}
-        return counts | {"queued": self.queued} | (score if scored else {})
+    def figures(self) -> dict[str, int]:
+        return {name: self.count(name) for name in COUNTS} | {"queued": self.queued}
 
     def configure(self, settings: JoinSettings) -> None:
         self.settings, label = settings, settings.expired_label
@@ -97,8 +93,10 @@ class LabelJoin:
 
     def note(self, translation: Translation, votes: Votes, first_row: int, rows: int) -> None:
         if self._plan is not None:
-            span = (first_row, rows)
-            keep_score(self._tables, self._plan, translation, votes, span, self._is_regression)
+            board, span = self.scoreboard, (first_row, rows)
+            keep_score(
+                board, self._tables, self._plan, translation, votes, span, self._is_regression
+            )
 
     def checkpoint(self) -> State:
         tables = self._tables
@@ -108,6 +106,7 @@ class LabelJoin:
             early=tables.labels.checkpoint(),
             rows=self._kept[INSTANCES].checkpoint(),
             examples=self._kept[LABELS].checkpoint(),
+            scores=State({}, self.scoreboard._asdict(), {}),
         )
 
     def resume(self, state: State) -> None:
@@ -119,6 +118,8 @@ class LabelJoin:
             labels=Ring.resumed(state.part("early")),
             **{name: state.arrays[name].copy() for name in _SAVED_TABLES},
         )
+        scores = state.part("scores").arrays
+        self.scoreboard = Scoreboard(*(scores[name].copy() for name in Scoreboard._fields))
         self._kept[INSTANCES].resume(state.part("rows"))
         self._kept[LABELS].resume(state.part("examples"))
 

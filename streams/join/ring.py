@@ -19,6 +19,9 @@ ENTRY = np.dtype(
         ("stamp_ms", "i8"),
         ("weight", "f8"),
         ("sent", "f8"),  # the class or number that was predicted, or NaN
+        # What the baselines said, less `sent`. A difference needs only half the bits.
+        ("no_change", "f4"),
+        ("usual", "f4"),
         ("slot", "i4"),
         ("bytes", "i4"),  # of its features, if they are kept
     ]

@@ -23,9 +23,8 @@ COUNTS = (
     "unmatched",
     "expired",
     "cut_short",
-    "scored",
 )
-TALLY = np.dtype([*((name, "i8") for name in COUNTS), ("records", "i8"), ("loss", "f8")])
+TALLY = np.dtype([(name, "i8") for name in (*COUNTS, "records")])
 PACE = np.dtype(
     [
         (name, "i8")

@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streams.errors import RiparianError
 from streams.events.predictions import Effects, PredictionBlock
-from streams.events.public import DeadLetter, DriftReport, LabelReport
+from streams.events.public import DeadLetter, DriftReport, LabelReport, ProgressReport
 from streams.events.rows import SKIPPED, RejectedRecord, RowBlock, Tick
 from streams.join.label_join import LabelJoin
 from streams.join.settings import JoinSettings
@@ -16,6 +16,7 @@ from streams.state import Arrays, State
 from streams.trees.answer_queues import AnswerQueues
 from streams.trees.class_limit import within_class_limit
 from streams.trees.learner import Answers, Drift, ForEverySlice, ForOneSlice, Learner, Votes
+from streams.trees.live_importance import LiveImportance
 from streams.trees.meanings import interpreted
 from streams.trees.notices import Notice
 from streams.trees.presets import new_learner
@@ -24,13 +25,13 @@ from streams.trees.settings import LearnerSettings
 from streams.trees.vocabulary import Vocabulary, Words
 
 Input = RowBlock | RejectedRecord | Tick
-Metric = DriftReport | LabelReport
+Metric = DriftReport | LabelReport | ProgressReport
 Output = ForOneSlice | ForEverySlice | PredictionBlock | DeadLetter | Metric | Notice | State
 
 # Bounds the table of probabilities that one step fills, however many classes there are.
 _PROBABILITIES_PER_STEP = 1 << 18
-# Behind a backlog, a tick would be long in coming.
-_RECORDS_PER_REPORT = 200_000
+# Behind a backlog, a tick would be long in coming. A young model changes most, and reports most.
+_FEWEST_RECORDS_PER_REPORT, _MOST_RECORDS_PER_REPORT, _REPORTS_PER_LIFE = 1_000, 200_000, 50
 _COUNTS = (
     "inputs_taken",
     "rows_predicted",
@@ -71,6 +72,8 @@ class Aggregator:
         self.vocabulary = Vocabulary(settings)
         self.learner: Learner = new_learner(settings, slices, self.vocabulary)
         self.join = LabelJoin(join or JoinSettings(), settings.task == "regression")
+        self.importance = LiveImportance(settings, self.learner, self.vocabulary)
+        self.wants_to_measure = False
         self.inputs_taken = self.rows_predicted = self.dead_letters = self.skipped = 0
         self.drifts = self.metrics = self.ticks = 0
         self._explain = explain
@@ -82,7 +85,7 @@ class Aggregator:
         self._planned: Iterator[RowBlock | RejectedRecord] = iter(())  # of the input in hand
         self._block: RowBlock | None = None
         self._next_row = 0
-        self._reported = [0, 0, 0]  # the join's records, the rows learned, and those skipped
+        self._reported = self._progress()
         self._wants_checkpoint = False
 
     @property
@@ -99,7 +102,7 @@ class Aggregator:
         return self._answers.slices_short_of(self.learner.answers_needed)
 
     @property
-    def has_news_of_labels(self) -> bool:
+    def has_news(self) -> bool:
         return self._reported != self._progress()
 
     def as_taken(self, block: RowBlock) -> RowBlock:
@@ -120,6 +123,11 @@ class Aggregator:
         It leaves out the queued inputs: resume with those from number `inputs_taken` on.
         """
         self._wants_checkpoint = True
+        return self._advance()
+
+    def on_measure(self) -> Iterator[Output]:
+        """A piece of `importance` is measured as soon as the input in hand is done."""
+        self.wants_to_measure = True
         return self._advance()
 
     def resume(self, state: State) -> None:
@@ -160,11 +168,15 @@ class Aggregator:
                 yield self._dead_letter(block)
             elif block:
                 self._block, self._next_row = block, 0
+                self.importance.note(block)
                 self._translation = self.vocabulary.translate(block)
                 yield from self.learner.open(block, self._translation)
                 yield from self.vocabulary.notices.take()
-            elif self.join.count("records") >= self._reported[0] + _RECORDS_PER_REPORT:
-                yield self._report_labels()
+            elif self._is_report_due():
+                yield from self._reports()
+            elif self.wants_to_measure:
+                self.wants_to_measure = False
+                self.importance.measure_a_piece()
             elif self._wants_checkpoint:
                 self._wants_checkpoint = False
                 yield from self.learner.flush()
@@ -181,7 +193,7 @@ class Aggregator:
             if event.join_settings:
                 self.join.configure(JoinSettings.model_validate(event.join_settings))
             if event.report:
-                yield self._report_labels()
+                yield from self._reports()
             if event.learn:
                 self._planned = self.join.on_tick()
         elif isinstance(event, RejectedRecord):
@@ -214,7 +226,12 @@ class Aggregator:
         return DeadLetter(seq=self.dead_letters - 1, **record._asdict())
 
     def _progress(self) -> list[int]:
-        return [self.join.count("records"), self.learner.count("learned_rows"), self.skipped]
+        learned_rows = self.learner.count("learned_rows")
+        return [self.join.count("records"), learned_rows, self.skipped, self.dead_letters]
+
+    def _is_report_due(self) -> bool:
+        gap = max(_FEWEST_RECORDS_PER_REPORT, self._reported[0] // _REPORTS_PER_LIFE)
+        return self.join.count("records") >= self._reported[0] + min(gap, _MOST_RECORDS_PER_REPORT)
 
     def _step(self) -> list[Output]:
         assert self._block
@@ -261,16 +278,24 @@ class Aggregator:
             seq=self.metrics - 1, rows_predicted=self.rows_predicted, **drift._asdict()
         )
 
-    def _report_labels(self) -> LabelReport:
-        self._reported = self._progress()
-        self.metrics += 1
-        return LabelReport(
-            seq=self.metrics - 1,
-            rows_predicted=self.rows_predicted,
-            learned_rows=self.learner.count("learned_rows"),
-            skipped=self.skipped,
-            **self.join.figures(),
-        )
+    def _reports(self) -> list[Metric]:
+        self._reported, self.metrics = self._progress(), self.metrics + 2
+        board, is_regression = self.join.scoreboard, self.settings.task == "regression"
+        counts: dict[str, Any] = {
+            "rows_predicted": self.rows_predicted,
+            "learned_rows": self.learner.count("learned_rows"),
+        }
+        return [
+            LabelReport(seq=self.metrics - 2, skipped=self.skipped, **counts | self.join.figures()),
+            ProgressReport(
+                seq=self.metrics - 1,
+                dead_letters=self.dead_letters,
+                drifts=self.drifts,
+                overall=board.overall(is_regression),
+                recent=board.recent(is_regression),
+                **counts,
+            ),
+        ]
 
     def _checkpoint(self) -> State:
         facts = {name: getattr(self, name) for name in _COUNTS} | self.vocabulary.words._asdict()

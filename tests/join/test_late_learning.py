@@ -5,10 +5,12 @@ import random
 
 import pytest
 
-from streams.events.public import LabelReport
+from streams.events.predictions import PredictionBlock
+from streams.events.public import LabelReport, ProgressReport
 from streams.events.rows import Tick
 from streams.in_process import InProcessModel, Lane
 from streams.join.settings import JoinSettings
+from streams.scores import ClassScores, RegressionScores
 from streams.sources.reordering import with_late_labels
 from streams.trees.aggregator import Aggregator
 from streams.trees.presets import LocalStatistics
@@ -23,8 +25,8 @@ def run(inputs, learner=None, **join):
     return list(InProcessModel(aggregator, [Lane(LocalStatistics(0, 1))]).run(inputs))
 
 
-def report_of(outputs):
-    return [each for each in outputs if isinstance(each, LabelReport)][-1]
+def report_of(outputs, kind=LabelReport):
+    return [each for each in outputs if isinstance(each, kind)][-1]
 
 
 def test_predictions_are_those_of_evaluate_with_the_same_delay(learner_and_stream):
@@ -41,13 +43,57 @@ def test_the_score_is_that_of_the_predictions_that_were_sent(learner_and_stream)
     outputs = run([*inputs, Tick(learn=True), Tick(report=True)], learner)
     sent = [json.loads(line)["prediction"] for line in lines_of(outputs)]
     pairs = [(ours, true) for ours, (_, true) in zip(sent, stream, strict=True) if true is not None]
-    report = report_of(outputs)
+    report, progress = report_of(outputs), report_of(outputs, ProgressReport)
     if is_regression:
         errors = [abs(ours - true) for ours, true in pairs if ours is not None]
-        assert report.mae == pytest.approx(sum(errors) / len(errors))
+        assert progress.overall.mae == pytest.approx(sum(errors) / len(errors))
+        assert progress.recent.mae == pytest.approx(sum(errors[-1_000:]) / 1_000)
     else:
-        assert report.accuracy == pytest.approx(sum(a == b for a, b in pairs) / len(pairs))
+        assert progress.overall.accuracy == sum(a == b for a, b in pairs) / len(pairs)
+        assert progress.recent.accuracy == sum(a == b for a, b in pairs[-1_000:]) / 1_000
     assert report.matched == report.learned_rows == len(pairs)
+
+
+@pytest.mark.parametrize("delay", [0, 300])
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_the_baselines_are_those_of_evaluate_with_the_same_delay(task, delay):
+    is_regression, learner = task == "regression", {"task": task}
+    # Runs of one label, so that a baseline that got its labels sooner would score better.
+    truths = [1e9 + row // 40 % 7 // 2 if row % 11 else None for row in range(3_000)]
+    stream = [(row[0], truth) for row, truth in zip(numeric_stream(3_000), truths, strict=True)]
+    expected = (RegressionScores if is_regression else ClassScores)(delay)
+    blocks = with_late_labels(blocks_of(stream), delay) if delay else blocks_of(stream)
+    for block in run(blocks, learner):
+        if isinstance(block, PredictionBlock):
+            expected.add(block)
+    events = with_labels_late(stream, delay) if delay else labelled_instances(stream)
+    inputs = [*sequenced(events, 777, is_regression), Tick(learn=True), Tick(report=True)]
+    ours = report_of(run(inputs, learner), ProgressReport).overall.model_dump(exclude={"scored"})
+    assert ours == pytest.approx({name: expected.summary()[name] for name in ours})
+
+
+def labelled_instances(stream):
+    return [instance(row, None, cells, label=truth) for row, (cells, truth) in enumerate(stream)]
+
+
+def test_measuring_importance_changes_no_output(learner_and_stream):
+    learner, stream = learner_and_stream
+    inputs = sequenced(with_labels_late(stream, 300), 333, learner.get("task") == "regression")
+    aggregator = Aggregator(LearnerSettings(**learner), 1)
+    model, outputs = InProcessModel(aggregator, [Lane(LocalStatistics(0, 1))]), []
+    for event in inputs:
+        aggregator.wants_to_measure = True
+        outputs += model.run([event])
+    assert lines_of(outputs) == lines_of(undisturbed := run(inputs, learner))
+    assert report_of(outputs, ProgressReport) == report_of(undisturbed, ProgressReport)
+
+    for _ in range(2):  # One may have begun on older rows.
+        assert not list(aggregator.on_measure())
+        while aggregator.importance.is_measuring:
+            assert not list(aggregator.on_measure())
+    sizes = aggregator.learner.importance()
+    shares = {name: size / sum(sizes.values()) for name, size in sizes.items() if size}
+    assert aggregator.importance.shares == pytest.approx(shares, abs=0.05)  # on other rows
 
 
 @pytest.fixture(params=[{}, EAGER, {"task": "regression"}], ids=["stacked", "oza", "regression"])

@@ -29,7 +29,8 @@ def test_drift_is_reported_once_even_by_a_worker_that_is_killed(model):
     assert values(model.consume(len(stream))) == prediction_lines(stream)
     assert [each["rows_predicted"] // 200 for each in model.metrics("drift")] == [15, 30]
     reports = [json.loads(value) for value in values(model.consume(2, "metrics"))]
-    assert [each["seq"] for each in reports] == list(range(len(reports)))
+    seqs = [each["seq"] for each in reports if each["kind"] != "worker"]
+    assert seqs == list(range(len(seqs)))
     printed = output_of("tail", "--metrics", "--limit", 1, broker=model.broker, model=model.name)
     assert json.loads(printed) == reports[0]
 

@@ -45,7 +45,8 @@ def test_live_labels_1000_rows_late_score_as_in_evaluate(source, model, request)
     print(f"over Kafka {100 * ours:.2f}, evaluate {100 * expected:.2f}")
     assert ours == pytest.approx(expected, abs=0.005)
     report = model.wait_for_metric("labels", learned_rows=len(stream))
-    assert (report["matched"], report["accuracy"]) == (len(stream), pytest.approx(ours))
+    overall = model.wait_for_metric("progress", learned_rows=len(stream))["overall"]
+    assert (report["matched"], overall["accuracy"]) == (len(stream), pytest.approx(ours))
 
 
 def test_a_backlog_joins_as_it_would_have_live_and_waiting_rows_outlive_a_kill(model):

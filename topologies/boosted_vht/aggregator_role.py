@@ -9,7 +9,7 @@ from faust.types import TP
 from streams.errors import printable
 from streams.events.codec import encode
 from streams.events.predictions import PredictionBlock
-from streams.events.public import DeadLetter, StallReport, keys_of
+from streams.events.public import DeadLetter, StallReport, WorkerReport, keys_of
 from streams.events.rows import Tick
 from streams.ingest import SourceRecord
 from streams.limits import MAX_QUEUED_BLOCKS
@@ -20,6 +20,7 @@ from topologies.boosted_vht.progress import Progress
 from topologies.boosted_vht.stored_model import download
 from topologies.boosted_vht.stored_settings import StoredSettings
 from topologies.boosted_vht.ticker import Ticker
+from topologies.boosted_vht.worker_reports import WorkerReports
 from topologies.kafka.connection import Connection
 from topologies.kafka.role import events_of
 from topologies.kafka.snapshots import Start
@@ -38,6 +39,11 @@ class AggregatorRole(SoleRole):
         super().__init__(connection, home, outputs, topics.writer, settings.snapshot_seconds)
         self._topics, self._settings = topics, settings
 
+    @property
+    def aggregator(self) -> Aggregator | None:
+        """None while another worker has it."""
+        return self._aggregator if self.next_offsets else None
+
     async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
         assert self._checkpointer
         with self._checkpointer.working():
@@ -52,9 +58,16 @@ class AggregatorRole(SoleRole):
             if partition.topic == self._topics.results:
                 self._answers_offset = records[-1].offset + 1
             await self._send(chain.from_iterable(pending))
-        await self.on_time()
+        await self._keep_time()
 
     async def on_time(self) -> None:
+        await self._keep_time()
+        if self.next_offsets:
+            await self._send(self._worker_reports.work())
+            if report := self._worker_reports.report():
+                await self._send_unnumbered(report)
+
+    async def _keep_time(self) -> None:
         if not (self.next_offsets and self._checkpointer):
             return
         self.outbox.raise_failure()
@@ -63,7 +76,7 @@ class AggregatorRole(SoleRole):
         if tick := self._ticker.next_tick(self._aggregator):
             await self.outbox.send(self._topics.sequenced, 0, encode(tick))
         if stall := self._progress.check(self._aggregator):
-            await self._send_stall(stall)
+            await self._send_unnumbered(stall)
 
     def is_full(self, partition: TP) -> bool:
         if partition.topic == self._topics.sequenced:
@@ -88,10 +101,12 @@ class AggregatorRole(SoleRole):
         tick = Tick(join_settings=settings.join.model_dump())
         await self.outbox.send(self._topics.sequenced, 0, encode(tick))
         self._ticker, self._progress = Ticker(), Progress(self._aggregator)
+        self._worker_reports = WorkerReports(self._aggregator)
         self._answers_offset, self._awaits_state = start.next_offsets[self._home.inputs[1]], False
 
     def _drop_processor(self) -> None:
         vars(self).pop("_aggregator", None)
+        vars(self).pop("_worker_reports", None)
 
     async def _ask_for_state(self) -> None:
         """In the middle of a block there is none yet. At a stop, the last snapshot then serves."""
@@ -124,7 +139,7 @@ class AggregatorRole(SoleRole):
             else:
                 log.warning(printable(output.message))
 
-    async def _send_stall(self, stall: StallReport) -> None:
-        key = stall.kind.encode()
-        stall = stall.model_copy(update={"after_seq": self._reports.last_seq_beside(key)})
-        await self._reports.write_unnumbered(key, stall.model_dump_json().encode())
+    async def _send_unnumbered(self, report: StallReport | WorkerReport) -> None:
+        key = report.kind.encode()
+        report = report.model_copy(update={"after_seq": self._reports.last_seq_beside(key)})
+        await self._reports.write_unnumbered(key, report.model_dump_json().encode())

@@ -1,4 +1,4 @@
-"""When the aggregator reports on labels, and when it learns those that are still queued."""
+"""When the aggregator reports, and when it learns the labels that are still queued."""
 
 import time
 
@@ -8,6 +8,8 @@ from streams.trees.aggregator import Aggregator
 # A burst is learned in the order of its instances, so it should be whole before that begins.
 _PAUSE_SECONDS, _LONGEST_WAIT_SECONDS = 0.3, 5.0
 _REPORT_SECONDS = 5.0
+# Or the last report of an idle model would expire with the topic's retention.
+IDLE_REPORT_SECONDS = 3_600
 
 
 class Ticker:
@@ -29,7 +31,9 @@ class Ticker:
             self._label_at + _PAUSE_SECONDS, self._empty_at + _LONGEST_WAIT_SECONDS
         )
         learn = bool(join.queued) and has_waited
-        report = now >= self._reported_at + _REPORT_SECONDS and aggregator.has_news_of_labels
+        report = now >= self._reported_at + (
+            _REPORT_SECONDS if aggregator.has_news else IDLE_REPORT_SECONDS
+        )
         if not (learn or report):
             return None
         self._reported_at = now if report else self._reported_at

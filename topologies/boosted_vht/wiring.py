@@ -6,6 +6,7 @@ from streams.ingest import Ingest
 from streams.trees.model_file import load_model
 from streams.trees.settings import LearnerSettings
 from topologies.boosted_vht.aggregator_role import AggregatorRole
+from topologies.boosted_vht.model_metrics import ModelMetrics
 from topologies.boosted_vht.statistics_role import StatisticsRole
 from topologies.boosted_vht.stored_settings import (
     check_expired_label,
@@ -58,7 +59,9 @@ def build_app(settings: Settings) -> RoleApp:
         await asyncio.to_thread(compile_worker_kernels, learner.preset)
 
     own = [roles[name] for name in chosen]
-    return RoleApp(topics.group, connection, own, prepare, settings.patience_seconds)
+    app = RoleApp(topics.group, connection, own, prepare, settings.patience_seconds)
+    app.metrics.registry.register(ModelMetrics(settings.model, aggregator))
+    return app
 
 
 def _learner_if_new(settings: Settings) -> LearnerSettings:

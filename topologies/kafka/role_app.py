@@ -24,6 +24,7 @@ from topologies.kafka.errors import BrokerError, StaleError, raise_if_denied
 from topologies.kafka.health import Watchdog, serve_health
 from topologies.kafka.role import Bookmarks, Role
 from topologies.kafka.worker import Worker, exit_with
+from topologies.kafka.worker_metrics import WorkerMetrics
 
 log = logging.getLogger("riparian")
 
@@ -65,6 +66,8 @@ class RoleApp(BatchApp):
         # It would log a table for every partition that a snapshot is read from.
         logging.getLogger("aiokafka.consumer.subscription_state").setLevel(logging.WARNING)
         self.site = web.Application()  # takes more routes until the worker starts
+        self.metrics = WorkerMetrics(group, roles, self._problems)
+        self.site.router.add_get("/metrics", self.metrics.answer)
         self._roles = roles
         self._prepare = prepare
         self._patience_seconds = patience_seconds
@@ -173,6 +176,7 @@ class RoleApp(BatchApp):
         if batch.fetched_from != role.next_offsets.get(batch.partition):
             raise StaleError(f"Records of {batch.partition.topic} went astray in a rebalance.")
         await role.on_records(batch.partition, batch.records)
+        self.metrics.records_read[batch.partition.topic] += len(batch.records)
         if batch.partition in role.next_offsets:
             role.next_offsets[batch.partition] = batch.records[-1].offset + 1
 
@@ -216,6 +220,9 @@ class RoleApp(BatchApp):
         delivered = {each: at for role in self._roles for each, at in role.next_offsets.items()}
         try:
             self._unread = await asyncio.wait_for(consumer.unread(delivered), _ANSWER_SECONDS)
+            await asyncio.wait_for(
+                self.metrics.measure_lag(consumer, self._unread), _ANSWER_SECONDS
+            )
         except (KafkaError, TimeoutError):
             return "Kafka does not answer."
         if not (consumer.is_reading or self._is_taking_over):
