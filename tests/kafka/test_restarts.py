@@ -1,5 +1,6 @@
 """Workers that stop, die, join and fall behind. A role starts from its snapshot."""
 
+import asyncio
 import re
 import signal
 
@@ -8,6 +9,7 @@ import pytest
 from tests.support.cluster import instance_records
 from tests.support.data import mixed_stream
 from tests.support.runs import EAGER, behaviour_of, prediction_lines, trained
+from topologies.status.monitor import Monitor
 
 STREAM = mixed_stream(12_000)
 RECORDS = instance_records(STREAM)
@@ -72,6 +74,11 @@ def test_aggregator_names_the_missing_statistics_and_catches_up(model):
     assert 0 < len(model.consume(1, quiet_seconds=0.2)) < 200
     blocks = len(model.consume(1, "sequenced", quiet_seconds=0.2))
     assert 64 <= model.committed_offset("sequenced") < blocks, "it should have stopped fetching"
+    [status] = asyncio.run(Monitor(model.connection).status([model.name])).models
+    assert status.problems == [
+        "No worker has slices 0, 1. Start one with RIPARIAN_ROLES=statistics.",
+        "Predictions are waiting for slices 0, 1.",
+    ]
 
     model.start_worker(roles="statistics")
     assert_predictions_are_unchanged(model)

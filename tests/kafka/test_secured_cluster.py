@@ -18,6 +18,7 @@ from topologies.kafka.checkpointer import Checkpointer
 from topologies.kafka.connection import Connection
 from topologies.kafka.logs import log_reader
 from topologies.settings import load_settings
+from topologies.status.monitor import Monitor
 from topologies.topic_setup import set_up_topics
 from topologies.topics import Topics
 
@@ -41,6 +42,7 @@ def test_a_user_who_may_not_create_topics_runs_a_model_over_tls_and_sasl(tmp_pat
         doomed = model.start_worker(level="debug", **wrong)
         each_way_in_works_and_each_mistake_is_named(broker, login)
         a_wrong_password_is_one_line(doomed, wrong)
+        assert output_of("status", **login).startswith("No model on")
         administrator = Administrator(model.connection, output_of("topics", **login))
         missing_topics_point_to_the_command(administrator, login)
         each_missing_right_is_named(administrator, login, caplog)
@@ -167,6 +169,7 @@ def the_printed_topics_and_acls_suffice(model, administrator, login):
     assert "lacks" not in first.log + second.log
 
     topics = Topics.of(model.name)
+    status_shows_what_it_may(administrator, login, topics)
     with administrator.without(topics.instances, "Read"):
         assert f"lacks Read on topic {topics.instances}" in second.last_words()
 
@@ -174,6 +177,21 @@ def the_printed_topics_and_acls_suffice(model, administrator, login):
     stored = repr(asyncio.run(every_record(model, administrator.specs)))
     assert "learner" in stored
     assert PASSWORD not in stored
+
+
+def status_shows_what_it_may(administrator, login, topics):
+    def look():
+        [status] = run_as(login, lambda connection, *_: Monitor(connection).status()).models
+        return status
+
+    assert [role.workers for role in look().roles] == [1, 1, 1, 1]
+    assert look().roles[1].snapshot_age_seconds is not None
+    with administrator.without(topics.snapshots, "Read"):
+        status = look()
+    assert (
+        f"Figures are missing: this Kafka user may not read {topics.snapshots}." in status.problems
+    )
+    assert (status.preset, status.roles[1].snapshot_age_seconds) == ("stacked", None)
 
 
 async def every_record(model, specs):

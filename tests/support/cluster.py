@@ -79,10 +79,14 @@ class Worker:
     def wait_for_log(self, text):
         self.wait_until(lambda: text in self.log)
 
-    def health(self):
+    @property
+    def site(self):
         self.wait_for_log("/healthz")
+        return re.findall(r"(http://\S+)/healthz", self.log)[0]
+
+    def health(self):
         try:
-            with urlopen(re.findall(r"http://\S+/healthz", self.log)[0]) as response:
+            with urlopen(self.site + "/healthz") as response:
                 return response.status, response.read().decode().strip()
         except HTTPError as error:
             return error.code, error.read().decode().strip()

@@ -42,6 +42,7 @@ def build_app(settings: Settings) -> RoleApp:
         if "aggregator" in chosen and settings.expired_label is not None:
             check_expired_label(settings, _learner_if_new(settings))
         if "ingest" in chosen:
+            _warn_of_unshared_labels(settings)
             await ingest.check_registry()
         facts = await set_up_topics(
             connection, settings, topics, "ingest" in chosen, "aggregator" in chosen
@@ -62,6 +63,17 @@ def build_app(settings: Settings) -> RoleApp:
     app = RoleApp(topics.group, connection, own, prepare, settings.patience_seconds)
     app.metrics.registry.register(ModelMetrics(settings.model, aggregator))
     return app
+
+
+def _warn_of_unshared_labels(settings: Settings) -> None:
+    other, _, kind = (settings.input_topic or "").rpartition(".")
+    if kind == "instances" and other != settings.model and settings.label_topic is None:
+        log.warning(
+            "This model reads %s.instances, but not the late labels of those. "
+            "Set RIPARIAN_LABEL_TOPIC=%s.labels, or none if no labels come late.",
+            other,
+            other,
+        )
 
 
 def _learner_if_new(settings: Settings) -> LearnerSettings:

@@ -6,6 +6,7 @@ from topologies.commands.file_arguments import demo, evaluate, explain, predict,
 from topologies.commands.job_arguments import job
 from topologies.commands.kmeans_arguments import kmeans, kmeans_run
 from topologies.commands.profile_arguments import profile
+from topologies.commands.status_arguments import status
 from topologies.commands.topic_arguments import dead_letters, export, tail, topics
 from topologies.commands.tune_arguments import tune
 
@@ -20,7 +21,7 @@ cli = Typer(
 
 for command in (
     *(demo, evaluate, predict, explain, kmeans, profile, tune),
-    *(export, produce, kmeans_run, tail, dead_letters, topics),
+    *(status, export, produce, kmeans_run, tail, dead_letters, topics),
 ):
     cli.command()(command)
 cli.add_typer(job, name="job")

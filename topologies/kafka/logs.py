@@ -35,6 +35,14 @@ class LogReader:
         start = (await self._consumer.beginning_offsets([plain]))[plain]
         return start, (await self._consumer.end_offsets([plain]))[plain]
 
+    async def spans(self, partitions: list[TP]) -> dict[TP, tuple[int, int]]:
+        """In two requests, which need no right to read."""
+        if not partitions:
+            return {}
+        starts = await self._consumer.beginning_offsets(partitions)
+        ends = await self._consumer.end_offsets(partitions)
+        return {each: (starts[each], ends[each]) for each in partitions}
+
     async def read(self, partition: TP, start: int, end: int) -> AsyncIterator[ConsumerRecord]:
         plain, clock = TopicPartition(*partition), asyncio.get_running_loop().time
         self._consumer.assign([plain])
@@ -70,13 +78,15 @@ class LogReader:
 
 
 @asynccontextmanager
-async def log_reader(connection: Connection) -> AsyncIterator[LogReader]:
+async def log_reader(
+    connection: Connection, fetch_bytes: int = 8 << 20
+) -> AsyncIterator[LogReader]:
     async with connection.connected(
         AIOKafkaConsumer,
         isolation_level="read_committed",
         auto_offset_reset="none",
         fetch_max_wait_ms=20,
-        max_partition_fetch_bytes=8 << 20,
+        max_partition_fetch_bytes=fetch_bytes,
     ) as consumer:
         yield LogReader(consumer)
 

@@ -6,9 +6,11 @@ from pydantic import BaseModel
 
 from streams.events.public import Score
 
+RoleName = Literal["ingest", "aggregator", "statistics"]
+
 
 class RoleStatus(BaseModel):
-    role: Literal["ingest", "aggregator", "statistics"]
+    role: RoleName
     slice: int | None = None
     workers: int | None  # that have its partitions
     lag: int | None  # records for ingest, and blocks of them for the others

@@ -1,0 +1,119 @@
+"""`riparian status` and `/metrics`, on a model and its challenger."""
+
+import asyncio
+import json
+import socket
+from urllib.request import urlopen
+
+import pytest
+from aiokafka import AIOKafkaProducer
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.cluster import Model
+from tests.support.commands import error_of, output_of
+from tests.support.data import mixed_stream
+from tests.support.late import with_labels_late
+from tests.support.runs import EAGER
+from topologies.status.monitor import Monitor
+
+STREAM = mixed_stream(9_000, 0, 0)
+JOINED_AT = 3_000
+
+
+def scraped(worker):
+    with urlopen(worker.site + "/metrics") as response:
+        families = text_string_to_metric_families(response.read().decode())
+    samples = (sample for family in families for sample in family.samples)
+    return {(each.name, *sorted(each.labels.values())): each.value for each in samples}
+
+
+def send_in_transactions(model, *batches):
+    """Each is some values, and whether they are committed."""
+
+    async def send():
+        own = {"bootstrap_servers": model.broker, "transactional_id": model.name}
+        async with AIOKafkaProducer(**own) as producer:
+            for values, is_committed in batches:
+                await producer.begin_transaction()
+                for value in values:
+                    await producer.send_and_wait(f"{model.name}.instances", value)
+                await (
+                    producer.commit_transaction if is_committed else producer.abort_transaction
+                )()
+
+    asyncio.run(send())
+
+
+def test_a_challenger_that_starts_later_is_compared_on_the_same_labels(model, tmp_path):
+    events, monitor = with_labels_late(STREAM, 0), Monitor(model.connection)
+    worker = model.start_worker()
+    worker.wait_for_log("Reading")
+    model.send(events[: 2 * JOINED_AT])
+    inputs = {"input_topic": f"{model.name}.instances", "label_topic": f"{model.name}.labels"}
+    with Model(model.broker, tmp_path) as rival:
+        challenger = rival.start_worker(start_at="latest", **inputs, **EAGER)
+        challenger.wait_for_log("Reading")
+        # Both report at the end of a burst, so each has a report 2,000 labels before its last.
+        for first, end in ((JOINED_AT, 7_000), (7_000, 9_000)):
+            model.send(events[2 * first : 2 * end], live=True)
+            if end == len(STREAM):
+                send_in_transactions(model, ([b"not JSON"], True), ([b"{}"] * 3, False))
+            news = {"dead_letters": int(end == len(STREAM))}
+            model.wait_for_metric("progress", learned_rows=end, **news)
+            rival.wait_for_metric("progress", learned_rows=end - JOINED_AT, **news)
+
+        def look():
+            return asyncio.run(monitor.status([model.name, rival.name]))
+
+        worker.wait_until(lambda: all(r.lag == 0 for each in look().models for r in each.roles))
+        status = look()
+        for each, own, rows in zip(status.models, (model, rival), (9_000, 6_000), strict=True):
+            sent = [json.loads(record.value) for record in own.consume(rows, quiet_seconds=0.1)]
+            right = [event["prediction"] == STREAM[event["id"]][1] for event in sent]
+            assert (each.rows_predicted, each.dead_letters, each.problems) == (rows, 1, [])
+            assert each.overall.accuracy == sum(right) / rows
+            score = status.comparisons[0].scores[own.name]
+            assert 1_900 < score.scored <= 3_100
+            assert score.accuracy == pytest.approx(sum(right[-score.scored :]) / score.scored)
+            assert [role.workers for role in each.roles] == [1, 1, 1, 1]
+        assert status.models[0].memory_bytes > 1e7
+        history = monitor.history(model.name)
+        assert len(history.progress) == len(model.metrics("progress"))
+        assert sum(history.importance.values()) == pytest.approx(1)
+        the_worker_tells_prometheus_the_same(worker, model, status.models[0])
+        assert challenger.stop() == 0
+        a_stopped_model_shows_its_old_figures_and_its_backlog(model, rival)
+
+
+def the_worker_tells_prometheus_the_same(worker, model, status):
+    group, topic = f"riparian.{model.name}", f"{model.name}.instances"
+    worker.wait_until(lambda: scraped(worker)["riparian_consumer_lag", "0", group, topic] == 0)
+    figures = scraped(worker)
+    assert figures["riparian_predictions_total", model.name] == 9_000
+    assert figures["riparian_records_read_total", group, topic] == 9_001
+    assert figures["riparian_healthy", group] == 1
+    for name, accuracy in status.overall.figures.items():
+        wrong = figures["riparian_prediction_error_total", name, model.name]
+        assert wrong == pytest.approx(9_000 * (1 - accuracy))
+
+
+def a_stopped_model_shows_its_old_figures_and_its_backlog(model, rival):
+    send_in_transactions(model, ([b"{}"] * 2, True), ([b"{}"], False), ([b"{}"], True))
+    [stopped] = json.loads(output_of("status", rival.name, "--json", broker=model.broker))["models"]
+    assert (stopped["rows_predicted"], stopped["problems"]) == (6_000, ["No worker is running."])
+    ingest, aggregator, *_ = stopped["roles"]
+    assert (ingest["lag"], ingest["is_behind"], stopped["memory_bytes"]) == (3, True, None)
+    assert 0 <= aggregator["snapshot_age_seconds"] < 120
+
+    text = output_of("status", model.name, rival.name, broker=model.broker)
+    assert f"{rival.name} is stopped or behind" in text
+    assert max(map(len, text.splitlines())) <= 80
+    assert "has no model 'nobody'" in error_of("status", "nobody", broker=model.broker)
+    assert "nobody.settings" not in model.list_topics()
+
+
+def test_a_closed_port_is_one_line():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unheard.getsockname()[1]}"
+        assert address in error_of("status", broker=address)
