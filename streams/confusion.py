@@ -11,7 +11,7 @@ from streams.events.predictions import NO_CLASS
 from streams.limits import MAX_CLASSES
 from streams.scores import Outcomes
 
-MAX_SHOWN_CLASSES, MAX_SAMPLED_ROWS = 40, 2_000
+MAX_SHOWN_CLASSES, MAX_SAMPLED_ROWS = 30, 2_000
 
 _DIGITS = re.compile("[0-9]+")
 # Its multiples are spread evenly, and so keep step with no cycle in the data.

@@ -8,7 +8,7 @@ from streams.scores import Outcomes
 
 def test_rare_classes_share_a_row_and_a_column():
     random, names = np.random.default_rng(0), [f"c{number}" for number in range(3_000)]
-    common = np.arange(5, 3_000, 75)
+    common = np.arange(5, 3_000, 100)
     actual = np.append(np.repeat(common, 50), [*range(3_000), NO_CLASS, 7])
     predicted = np.where(random.random(len(actual)) < 0.5, actual, random.permutation(actual))
     predicted[predicted == NO_CLASS] = 0

@@ -94,7 +94,7 @@ def test_a_report_is_written_whole_or_not_at_all_and_over_nothing_in_use(tmp_pat
     assert "would overwrite rows.csv" in error_of("evaluate", "rows.csv", "--report", file)
     assert "would overwrite m" in error_of("evaluate", file, "--save", "m", "--report", "m")
     with pytest.raises(RiparianError, match=r"out\.html cannot be written"):
-        write_report(tmp_path / "absent.csv", tmp_path / "absent" / "out.html")
+        write_report(tmp_path / "absent.csv", file / "out.html")
 
     (page := tmp_path / "out.html").write_text("earlier")
     with pytest.raises(RiparianError, match="has no values"):

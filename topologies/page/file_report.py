@@ -44,7 +44,7 @@ def report_page(
     speed = Line("at the end", 0, course.rows, course.rows_per_second)
     pictures = figures(
         curves,
-        throughput_chart("reading, predicting and learning", across, [speed]),
+        throughput_chart("reading, predicting and learning, once started", across, [speed]),
         importance_chart("at the end of the file", importance),
         confusion_matrix(mistakes.matrix())
         if isinstance(mistakes, Confusion)

@@ -14,7 +14,7 @@ _OUTLYING_SHARE = 0.001
 
 
 def confusion_matrix(matrix: Matrix) -> Html:
-    title, note = "Confusion matrix", "rows; shaded by share of the actual class"
+    title, note = "Confusion matrix", "counts of rows, shaded by their share of the actual class"
     if not matrix.counts.any():
         return figure(title, note, empty("No prediction has met its label."))
     classes: list[Content] = [*map(name, matrix.classes)]
