@@ -18,6 +18,7 @@ from topologies.ingest_role import IngestRole
 from topologies.kafka.connection import Connection
 from topologies.kafka.role import Role
 from topologies.kafka.role_app import RoleApp, log
+from topologies.page.site import add_page
 from topologies.settings import Settings
 from topologies.stored_inputs import store_inputs
 from topologies.topic_setup import set_up_topics
@@ -62,6 +63,7 @@ def build_app(settings: Settings) -> RoleApp:
     own = [roles[name] for name in chosen]
     app = RoleApp(topics.group, connection, own, prepare, settings.patience_seconds)
     app.metrics.registry.register(ModelMetrics(settings.model, aggregator))
+    add_page(app.site, connection, settings)
     return app
 
 

@@ -14,6 +14,7 @@ from topologies.kmeans.ingest_role import PointIngestRole
 from topologies.kmeans.partition_role import PartitionRole
 from topologies.kmeans.stored_settings import first_settings
 from topologies.kmeans_topics import KMeansTopics
+from topologies.page.site import add_page
 from topologies.settings import Settings
 from topologies.stored_inputs import store_inputs
 from topologies.topic_setup import set_up_topics
@@ -53,4 +54,6 @@ def build_app(settings: Settings) -> RoleApp:
         await asyncio.to_thread(compile_kmeans_kernels)
 
     own = [roles[name] for name in chosen]
-    return RoleApp(topics.group, connection, own, prepare, settings.patience_seconds)
+    app = RoleApp(topics.group, connection, own, prepare, settings.patience_seconds)
+    add_page(app.site, connection, settings)
+    return app

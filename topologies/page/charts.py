@@ -10,7 +10,7 @@ import numpy as np
 from streams.arrays import Floats
 from topologies.page.axes import Axis, axis_over, plot
 from topologies.page.layout import empty, figure, number, share
-from topologies.page.markup import Html, name, path, tag
+from topologies.page.markup import Content, Html, name, path, tag
 
 MAX_FEATURES_SHOWN = 10
 
@@ -25,10 +25,12 @@ class Line(NamedTuple):
     ys: Floats  # NaN leaves a gap
 
 
-def score_lines(label: str, xs: Floats, scores: Floats, is_regression: bool) -> list[Line]:
+def score_lines(
+    label: str, xs: Floats, scores: Floats, is_regression: bool, place: int = 0
+) -> list[Line]:
     """`scores` has a column for the model, then for the no-change and the other baseline."""
     return [
-        Line(label, 0, xs, scores[:, 0]),
+        Line(label, place, xs, scores[:, 0]),
         Line("no-change", "no-change", xs, scores[:, 1]),
         Line("mean" if is_regression else "majority", "majority", xs, scores[:, 2]),
     ]
@@ -53,14 +55,14 @@ def throughput_chart(note: str, across: Axis, lines: list[Line]) -> Html:
     return figure("Throughput", note, _chart(across, up, lines, np.zeros(0), False))
 
 
-def importance_chart(note: str, shares: Mapping[str, float], style: int = 0) -> Html:
+def importance_chart(note: Content, shares: Mapping[str, float]) -> Html:
     """The shares come largest first."""
     shown = {key: size for key, size in islice(shares.items(), MAX_FEATURES_SHOWN) if size > 0}
     if not shown:
         return figure("Feature importance", note, empty("No feature matters to the model yet."))
     largest = max(shown.values())
     bars = [
-        (name(feature), bar(size / largest, style), tag("span", share(size, 1)))
+        (name(feature), bar(size / largest), tag("span", share(size, 1)))
         for feature, size in shown.items()
     ]
     rest = 1 - sum(shown.values())
@@ -72,9 +74,16 @@ def importance_chart(note: str, shares: Mapping[str, float], style: int = 0) -> 
     )
 
 
-def bar(filled: float, style: int = 0) -> Html:
+def bar(filled: float) -> Html:
     shape = tag("rect", width=f"{filled:.1%}", height="100%", rx=2)
-    return tag("svg", shape, class_=f"bar {_class_of(style)}", aria_hidden="true")
+    return tag("svg", shape, class_="bar model-0", aria_hidden="true")
+
+
+def sparkline(values: Floats) -> Html:
+    steps = np.arange(len(values), dtype=np.float64)
+    across, up = (axis_over("", each, is_tight=True) for each in (steps, values))
+    line = _path(across, up, Line("", 0, steps, values))
+    return tag("svg", line, class_="spark", viewBox="0 0 100 100", preserveAspectRatio="none")
 
 
 def key(style: int | str) -> Html:
@@ -105,11 +114,12 @@ def _chart(across: Axis, up: Axis, lines: Sequence[Line], drifts: Floats, is_sha
             height=102,
             width=100,
         ),
+        [_end_of(across, up, each) for each in reversed(lines) if isinstance(each.style, int)],
     ]
     return tag("div", tag("ul", legend, class_="legend"), plot(across, up, drawing))
 
 
-def _path(across: Axis, up: Axis, line: Line) -> Html:
+def _path(across: Axis, up: Axis, line: Line, kind: str = "line") -> Html:
     is_known = np.isfinite(line.ys)
     starts = (is_known & ~np.append(False, is_known[:-1]))[is_known].tolist()
     xs, ys = across.percent(line.xs[is_known]), 100 - up.percent(line.ys[is_known]).clip(-99, 199)
@@ -118,7 +128,11 @@ def _path(across: Axis, up: Axis, line: Line) -> Html:
         f"M{x:.1f} {y:.1f}h0" if is_start else f"L{x:.1f} {y:.1f}"
         for is_start, x, y in zip(starts, xs.tolist(), ys.tolist(), strict=True)
     )
-    return path("".join(steps), f"line {_class_of(line.style)}")
+    return path("".join(steps), f"{kind} {_class_of(line.style)}")
+
+
+def _end_of(across: Axis, up: Axis, line: Line) -> Html:
+    return _path(across, up, line._replace(xs=line.xs[-1:], ys=line.ys[-1:]), "end")
 
 
 def _last_of(values: Floats, is_share: bool) -> str:

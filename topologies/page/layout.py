@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from topologies.page.markup import Content, Html, tag
 
 _UNKNOWN = "\N{EN DASH}"
+_UNITS = ((86_400, "days"), (3_600, "h"), (60, "min"), (1, "s"))
 
 
 def banner(title: Content, note: Content) -> Html:
@@ -25,10 +26,18 @@ def tiles(values: Mapping[str, Content]) -> Html:
     return tag("dl", [tag("div", tag("dt", key), tag("dd", each)) for key, each in values.items()])
 
 
-def table(heads: Sequence[Content], rows: Iterable[Sequence[Content]], kind: str) -> Html:
+def table(heads: Sequence[Content], rows: Iterable[Sequence[Content]]) -> Html:
     head = tag("thead", tag("tr", [tag("th", each) for each in heads]))
     body = tag("tbody", [tag("tr", [tag("td", cell) for cell in row]) for row in rows])
-    return tag("div", tag("table", head, body, class_=kind), class_="scrolls")
+    return tag("div", tag("table", head, body, class_="list"), class_="scrolls")
+
+
+def notice(*text: Content) -> Html:
+    return tag("p", text, class_="notice")
+
+
+def state(word: str, tone: str | None) -> Html:
+    return tag("span", word, class_=f"state {tone or ''}")
 
 
 def empty(*why: Content) -> Html:
@@ -43,3 +52,14 @@ def number(value: float | None) -> str:
     if value is None or not math.isfinite(value):
         return _UNKNOWN
     return f"{value:,.0f}" if 1_000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def count(value: int | None) -> str:
+    return _UNKNOWN if value is None else f"{value:,}"
+
+
+def ago(seconds: float | None) -> str:
+    if seconds is None:
+        return _UNKNOWN
+    size, unit = next((each for each in _UNITS if seconds >= 2 * each[0]), _UNITS[-1])
+    return f"{max(seconds, 0) / size:,.0f} {unit} ago"

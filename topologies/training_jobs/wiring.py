@@ -8,6 +8,7 @@ from topologies.kafka.checks import check_configs, check_group, check_trimming
 from topologies.kafka.connection import Connection
 from topologies.kafka.role import Role
 from topologies.kafka.role_app import RoleApp, log
+from topologies.page.site import add_page
 from topologies.settings import Settings
 from topologies.topic_setup import check_partition_counts
 from topologies.training_jobs.requests_role import RequestsRole
@@ -46,4 +47,6 @@ def build_app(settings: Settings) -> RoleApp:
         RequestsRole(connection, topics, admission),
         SchedulerRole(connection, topics, settings.snapshot_seconds),
     ]
-    return JobsApp(topics.group, connection, roles, prepare, settings.patience_seconds)
+    app = JobsApp(topics.group, connection, roles, prepare, settings.patience_seconds)
+    add_page(app.site, connection, settings)
+    return app

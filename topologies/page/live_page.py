@@ -1,0 +1,42 @@
+"""What a worker's page shows: its model beside any rivals, k-means runs and jobs."""
+
+from collections.abc import Callable
+from itertools import islice
+
+from topologies.page.charts import importance_chart
+from topologies.page.layout import empty, figure, figures, notice
+from topologies.page.markup import Content, name, tag
+from topologies.page.model_curves import model_curves
+from topologies.page.model_tables import comparison_table, roles_table, status_tiles
+from topologies.page.recent_work import RecentWork
+from topologies.page.work_tables import jobs_table, runs_table
+from topologies.status.history import History
+from topologies.status.models import Status
+
+MAX_MODELS_DRAWN = 4  # The style sheet has as many colours.
+_MOST_PROBLEMS = 8
+
+
+def live_content(
+    model: str, status: Status, history: Callable[[str], History], work: RecentWork, now: float
+) -> Content:
+    by_name = {each.name: each for each in status.models}
+    comparison = next((each for each in status.comparisons if model in each.scores), None)
+    backlog = notice("Runs and jobs are still being read.") if work.is_behind else None
+    tables = [runs_table(work, now), jobs_table(work, now)]
+    if not (own := by_name.get(model)):
+        command = tag("code", "faust -A topologies.boosted_vht worker")
+        why = empty("This worker can read no such model. To start one: ", command)
+        return [backlog, figures(tables, figure("Model", name(model), why, is_wide=True))]
+    rivals = [by_name[each] for each in (comparison.scores if comparison else ()) if each != model]
+    models = [own, *rivals]
+    histories = {each.name: history(each.name) for each in models[:MAX_MODELS_DRAWN]}
+    problems = (notice(name(each.name), ": ", text) for each in models for text in each.problems)
+    pictures = figures(
+        model_curves(histories, own.task == "regression", now),
+        importance_chart(("to ", name(model)), histories[model].importance),
+        comparison_table(comparison, models, len(histories)) if comparison else None,
+        roles_table(own, is_wide=not comparison),
+        tables,
+    )
+    return [*islice(problems, _MOST_PROBLEMS), backlog, status_tiles(own), pictures]

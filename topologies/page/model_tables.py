@@ -1,0 +1,114 @@
+"""The figures of running models, on the live page."""
+
+from collections.abc import Sequence
+
+from streams.events.public import ClassScore, Score
+from topologies.page.charts import key
+from topologies.page.layout import ago, count, figure, number, share, state, table, tiles
+from topologies.page.markup import Content, Html, name, tag
+from topologies.status.models import Comparison, ModelStatus, RoleStatus
+
+MAX_ROLES_SHOWN = 12
+
+
+def status_tiles(model: ModelStatus) -> Html:
+    measure = "MAE" if model.task == "regression" else "accuracy"
+    megabytes = None if model.memory_bytes is None else model.memory_bytes / 1e6
+    values: dict[str, Content] = {
+        "rows predicted": _with_note(count(model.rows_predicted), _reported(model)),
+        f"recent {measure}": _beside_baselines(model.recent),
+        f"overall {measure}": _beside_baselines(model.overall),
+        "rows learned": count(model.learned_rows),
+        "waiting for a label": _with_note(
+            count(model.waiting_rows),
+            model.waiting_labels and f"{model.waiting_labels:,} labels wait too",
+        ),
+        "dead letters": count(model.dead_letters),
+        "drifts": _with_note(
+            count(model.drifts),
+            model.last_drift_age_seconds is not None
+            and f"last {ago(model.last_drift_age_seconds)}",
+        ),
+        "memory": f"{megabytes:,.0f} MB" if megabytes else count(None),
+    }
+    return tiles(values)
+
+
+def comparison_table(comparison: Comparison, models: Sequence[ModelStatus], drawn: int) -> Html:
+    """The first `drawn` models have curves."""
+    is_regression, rows = models[0].task == "regression", []
+    for place, model in enumerate(models):
+        score = comparison.scores.get(model.name)
+        own, *baselines = _spelled(score)
+        label = [key(place) if place < drawn else None, name(model.name)]
+        labels = count(score.scored if score else None)
+        rows.append([label, name(model.preset or "?"), tag("b", own), *baselines, labels])
+    measures = (
+        ("MAE", "no-change", "mean") if is_regression else ("accuracy", "no-change", "majority")
+    )
+    return figure(
+        "Models compared",
+        ("on ", name(comparison.input_topic)),
+        table(["model", "preset", *measures, "labels"], rows),
+        [tag("p", each) for each in comparison.notes],
+    )
+
+
+def roles_table(model: ModelStatus, is_wide: bool) -> Html:
+    # Of many slices, those in trouble must be among the ones shown.
+    roles = sorted(model.roles, key=lambda each: each.workers != 0 and not each.is_behind)
+    rows = [
+        [
+            role.name,
+            _state_of(role),
+            count(role.workers),
+            _lag_of(role),
+            ago(role.snapshot_age_seconds),
+        ]
+        for role in model.roles
+        if role in roles[:MAX_ROLES_SHOWN]
+    ]
+    hidden = len(roles) - len(rows)
+    return figure(
+        "Roles",
+        ("of ", name(model.name)),
+        table(["role", "state", "workers", "lag", "snapshot"], rows),
+        tag("p", f"And {hidden:,} more.") if hidden else None,
+        is_wide=is_wide,
+    )
+
+
+def _state_of(role: RoleStatus) -> Html:
+    if role.workers == 0:
+        return state("no worker", "bad")
+    if role.is_behind:
+        return state("behind", "bad")
+    return state("unknown", None) if role.workers is None else state("running", "good")
+
+
+def _lag_of(role: RoleStatus) -> str:
+    unit = "record" if role.role == "ingest" else "block"
+    return count(role.lag) + f" {unit}{'s' * (role.lag != 1)}" * (role.lag is not None)
+
+
+def _reported(model: ModelStatus) -> str | None:
+    age = model.report_age_seconds
+    return None if age is None else f"as of {ago(age)}"
+
+
+def _beside_baselines(score: Score | None) -> Content:
+    own, no_change, _ = _spelled(score)
+    return _with_note(own, f"no-change {no_change}" if score else None)
+
+
+def _with_note(value: str, note: str | int | None) -> Content:
+    return [value, tag("small", str(note)) if note else None]
+
+
+def _spelled(score: Score | None) -> list[str]:
+    if score is None:
+        return [number(None)] * 3
+    return [
+        share(each) if isinstance(score, ClassScore) else number(each)
+        for each in score.figures.values()
+    ]
