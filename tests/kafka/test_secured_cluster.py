@@ -169,9 +169,10 @@ def the_printed_topics_and_acls_suffice(model, administrator, login):
     assert "lacks" not in first.log + second.log
 
     topics = Topics.of(model.name)
-    status_shows_what_it_may(administrator, login, topics)
+    assert [role.workers for role in status_as(login).roles] == [1, 1, 1, 1]
     with administrator.without(topics.instances, "Read"):
         assert f"lacks Read on topic {topics.instances}" in second.last_words()
+    status_shows_what_it_may(administrator, login, topics)
 
     assert PASSWORD not in first.log + second.log
     stored = repr(asyncio.run(every_record(model, administrator.specs)))
@@ -179,19 +180,25 @@ def the_printed_topics_and_acls_suffice(model, administrator, login):
     assert PASSWORD not in stored
 
 
-def status_shows_what_it_may(administrator, login, topics):
-    def look():
-        [status] = run_as(login, lambda connection, *_: Monitor(connection).status()).models
-        return status
+def status_as(login):
+    [status] = run_as(login, lambda connection, *_: Monitor(connection).status()).models
+    return status
 
-    assert [role.workers for role in look().roles] == [1, 1, 1, 1]
-    assert look().roles[1].snapshot_age_seconds is not None
-    with administrator.without(topics.snapshots, "Read"):
-        status = look()
-    assert (
-        f"Figures are missing: this Kafka user may not read {topics.snapshots}." in status.problems
-    )
-    assert (status.preset, status.roles[1].snapshot_age_seconds) == ("stacked", None)
+
+def status_shows_what_it_may(administrator, login, topics):
+    assert status_as(login).roles[1].snapshot_age_seconds is not None
+    with (
+        administrator.without(topics.snapshots, "Read"),
+        administrator.without(topics.group, "Read"),
+    ):
+        status = status_as(login)
+    assert [each.partition("may not ")[2] for each in status.problems] == [
+        f"read {topics.snapshots}.",
+        f"describe group {topics.group}.",
+    ]
+    aggregator = status.roles[1]
+    assert (aggregator.workers, aggregator.lag, aggregator.snapshot_age_seconds) == (None,) * 3
+    assert status.preset == "stacked"
 
 
 async def every_record(model, specs):

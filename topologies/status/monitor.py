@@ -43,8 +43,10 @@ class Monitor:
             known = {*found, *names}
             self._watches = {name: each for name, each in self._watches.items() if name in known}
             for name in names:
-                [settings] = (await describe(admin, [Topics.of(name).settings])).values()
-                if name not in found and not (settings.partitions or settings.is_hidden):
+                topics = Topics.of(name)
+                facts = await describe(admin, [topics.settings, topics.results])
+                settings = facts[topics.settings]
+                if not all(each.partitions or each.is_hidden for each in facts.values()):
                     others = f"It has {listed(found)}." if found else "It has none."
                     raise RiparianError(f"The broker has no model {quoted(name)}. {others}")
                 if name not in self._watches or self._watches[name].settings_id != settings.id:
