@@ -13,6 +13,8 @@ import numpy as np
 from streams.events.rows import NO_LABEL, RowBlock
 from streams.trees.learner import Learner, Votes
 from streams.trees.settings import LearnerSettings
+from streams.trees.stacked.learner import StackedLearner
+from streams.trees.stacked.model import CURRENT
 from streams.trees.vocabulary import Vocabulary
 
 _FEATURES_SHOWN, _EFFECTS_PER_ROW = 20, 100
@@ -38,7 +40,7 @@ class LiveImportance:
 
     def measure_a_piece(self) -> None:
         """Only between blocks, since it borrows the learner's working state."""
-        if self._settings.preset == "oza":
+        if not isinstance(self._learner, StackedLearner):
             is_quick = self._learner.count("nodes") <= _MOST_OZA_NODES
             self.shares = _largest_shares(self._learner.importance() if is_quick else {})
             return
@@ -46,7 +48,7 @@ class LiveImportance:
             self.is_measuring, self._pieces = True, self._pieces_of(list(self._newest))
             self._sizes: defaultdict[str, float] = defaultdict(float)
         if piece := next(self._pieces, None):
-            self._add_effects(piece)
+            self._add_effects(self._learner, piece)
         else:
             self.is_measuring, self.shares = False, _largest_shares(self._sizes)
 
@@ -61,11 +63,15 @@ class LiveImportance:
                 yield piece._replace(labels=[], row_label=unlabelled, learn_only=None, slots=None)
             wanted -= block.rows
 
-    def _add_effects(self, piece: RowBlock) -> None:
+    def _add_effects(self, learner: StackedLearner, piece: RowBlock) -> None:
         names, classes = self._vocabulary.column_names, max(1, len(self._vocabulary.labels))
         votes = Votes.blank(piece.rows, classes, min(len(names), _EFFECTS_PER_ROW))
-        deque(self._learner.open(piece, self._vocabulary.translate(piece)), maxlen=0)
-        self._learner.step(0, votes)
+        deque(learner.open(piece, self._vocabulary.translate(piece)), maxlen=0)
+        # Each row overwrites these. They are saved with the model, which may not depend on timing.
+        model = learner.model
+        kept = model.sent[CURRENT].copy(), model.sent_scores[CURRENT].copy()
+        learner.step(0, votes)
+        model.sent[CURRENT], model.sent_scores[CURRENT] = kept
         is_used = votes.effect_columns >= 0
         columns, places = np.unique(votes.effect_columns[is_used], return_inverse=True)
         sizes = np.bincount(places, np.abs(votes.effects[is_used]))

@@ -3,6 +3,7 @@
 import json
 import random
 
+import numpy as np
 import pytest
 
 from streams.events.predictions import PredictionBlock
@@ -76,7 +77,7 @@ def labelled_instances(stream):
     return [instance(row, None, cells, label=truth) for row, (cells, truth) in enumerate(stream)]
 
 
-def test_measuring_importance_changes_no_output(learner_and_stream):
+def test_measuring_importance_changes_no_output_and_no_state(learner_and_stream):
     learner, stream = learner_and_stream
     inputs = sequenced(with_labels_late(stream, 300), 333, learner.get("task") == "regression")
     aggregator = Aggregator(LearnerSettings(**learner), 1)
@@ -87,10 +88,13 @@ def test_measuring_importance_changes_no_output(learner_and_stream):
     assert lines_of(outputs) == lines_of(undisturbed := run(inputs, learner))
     assert report_of(outputs, ProgressReport) == report_of(undisturbed, ProgressReport)
 
+    before = {name: each.copy() for name, each in aggregator.learner.checkpoint().items()}
     for _ in range(2):  # One may have begun on older rows.
         assert not list(aggregator.on_measure())
         while aggregator.importance.is_measuring:
             assert not list(aggregator.on_measure())
+    for name, array in aggregator.learner.checkpoint().items():
+        np.testing.assert_equal(array, before[name], name)
     sizes = aggregator.learner.importance()
     shares = {name: size / sum(sizes.values()) for name, size in sizes.items() if size}
     assert aggregator.importance.shares == pytest.approx(shares, abs=0.05)  # on other rows
