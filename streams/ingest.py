@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +13,15 @@ from streams.arrays import Int32s, Records, UInt64s
 from streams.errors import UnusableRecordError
 from streams.events.codec import encode
 from streams.events.public import Id, keys_of
-from streams.events.rows import ARRIVAL, EXAMPLE, LABEL, RowBlock, holds_labels, partition_of
+from streams.events.rows import (
+    ARRIVAL,
+    EXAMPLE,
+    INSTANCE,
+    LABEL,
+    RowBlock,
+    holds_labels,
+    partition_of,
+)
 from streams.hashing import hashes_of
 from streams.limits import MAX_BLOCK_BYTES, MAX_RECORD_BYTES
 from streams.rejecting import rejected
@@ -20,7 +29,9 @@ from streams.sources.envelopes import payload_of
 from streams.sources.instances import checked_id, parse_object
 from streams.sources.packing import pack_rows
 from streams.sources.records import NO_ROW, RecordReader, Row
+from streams.sources.reordering import joined
 from streams.sources.settings import FieldSettings
+from streams.sources.shapes import FEWEST_RECORDS, ShapeReader
 from streams.sources.wire_format import Schemas
 
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1b\x7f\udc80-\udcff]")
@@ -52,9 +63,35 @@ class Ingest:
         self._fields = fields or FieldSettings()
         self._schemas = schemas
         self.reader = RecordReader(self._fields, self._fields.is_flat, is_regression)
+        self._shapes = {kind: ShapeReader(self.reader, kind == LABEL) for kind in (INSTANCE, LABEL)}
         self.tombstones = 0
 
     def on_records(self, sources: Int32s, records: Sequence[SourceRecord]) -> Iterator[bytes]:
+        block = self._read_at_once(sources, records) if len(records) >= FEWEST_RECORDS else None
+        return _encode_to_fit(block) if block else self._read_one_by_one(sources, records)
+
+    def _read_at_once(self, sources: Int32s, records: Sequence[SourceRecord]) -> RowBlock | None:
+        values, parts = [record.value for record in records], []
+        kinds = np.where(sources % 2, LABEL, INSTANCE)
+        for kind in np.unique(kinds).tolist():
+            own = (kinds == kind).tolist()
+            block = self._shapes[kind].block_of(list(compress(values, own)))
+            if block is None:
+                return None
+            if not block.ids:
+                pairs = compress(zip(sources.tolist(), records, strict=True), own)
+                try:
+                    block.ids.extend(self._id_without_field(kind, *pair) for pair in pairs)
+                except UnusableRecordError:
+                    return None
+            parts.append(block)
+        if len(parts) > 1:
+            parts = [joined(parts).take(kinds.argsort(kind="stable").argsort())]
+        arrivals = _arrivals(sources, records, parts[0].ids, kinds.tolist(), {})
+        offsets = np.array([record.offset for record in records], np.int64)
+        return parts[0]._replace(offsets=offsets, arrivals=arrivals)
+
+    def _read_one_by_one(self, sources: Int32s, records: Sequence[SourceRecord]) -> Iterator[bytes]:
         places: list[int] = []
         rows: list[Row] = []
         examples: dict[int, bytes] = {}  # by row: what a repeat would share with it

@@ -12,6 +12,8 @@ _VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 _MOST_DECIMAL_BYTES = 1_000
 # What Debezium's ExtractNewRecordState adds to a row. None of it is a feature.
 _ADDED_FIELDS = ("__op", "__deleted", "__table", "__db", "__lsn", "__ts_ms", "__source_ts_ms")
+# A record with none of these is in no envelope, whatever its values are.
+ENVELOPE_FIELDS = frozenset({"payload", "op", *_ADDED_FIELDS})
 
 
 # What a record tells of a row. GONE is a delete, a truncate, or a message of the connector's own.

@@ -23,7 +23,7 @@ Row = tuple[int, Id | None, Features, Label | None, float]
 NO_ROW: Row = (SKIPPED, 0, {}, None, 1.0)
 
 _BYTES_PER_CELL = 17  # in a block, besides its name and text
-_SURE_TO_FIT_BYTES = MAX_ROW_BYTES - _BYTES_PER_CELL * MAX_FEATURES
+SURE_TO_FIT_BYTES = MAX_ROW_BYTES - _BYTES_PER_CELL * MAX_FEATURES
 _RECORDS_TO_DOUBT = 100
 
 
@@ -32,7 +32,7 @@ class RecordReader:
 
     def __init__(self, fields: FieldSettings, is_flat: bool, is_regression: bool) -> None:
         """A flat record's features are all the fields that `fields` does not name."""
-        self._fields, self._is_flat, self._is_regression = fields, is_flat, is_regression
+        self._fields, self._is_flat, self.is_regression = fields, is_flat, is_regression
         self._is_ignored = lru_cache(65_536)(matcher_of(fields.ignore)) if fields.ignore else None
         self._weight_field = fields.weight_field or "weight"
         self._own_fields = (fields.id_field, fields.target)
@@ -63,9 +63,9 @@ class RecordReader:
         features: Features = {}
         if not (is_late and given is None):
             features = checked_features(given, self._is_ignored, self._keeps_nulls)
-        if features is not given or json_bytes > _SURE_TO_FIT_BYTES:
+        if features is not given or json_bytes > SURE_TO_FIT_BYTES:
             _check_size(features)
-        label = checked_label(label, self._is_regression) if self._reads_labels else None
+        label = checked_label(label, self.is_regression) if self._reads_labels else None
         weight = 1.0 if weight is None or change == UPDATE else checked_weight(weight)
         id_ = None if id_ is None else checked_id(id_)
         if not is_late:

@@ -13,7 +13,7 @@ _CELLS_PER_BLOCK = 1 << 20
 
 
 def joined(blocks: Sequence[RowBlock]) -> RowBlock:
-    """One block with all the rows. They come from a file, so they have no slots."""
+    """One block with all the rows, without their slots and arrivals."""
     features: dict[tuple[str, str | None], int] = {}
     labels: list[Label] = []
     cell_feature, row_label, row_cells = [], [], [np.zeros(1, np.int64)]
