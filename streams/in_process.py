@@ -38,6 +38,7 @@ class InProcessModel:
         self, aggregator: Aggregator, lanes: Sequence[Lane], start: SavedModel | None = None
     ) -> None:
         self.aggregator = aggregator
+        aggregator.expects_answers_soon = True
         self._lanes = lanes
         self._answers: deque[Answers] = deque()
         if start:

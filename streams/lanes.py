@@ -46,7 +46,8 @@ def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector: Any) -> Any:
     kind = signature.args[0]
     table = context.make_array(kind)(context, builder, arguments[0])
-    place = [context.cast(builder, arguments[at], signature.args[at], types.intp) for at in (1, 2)]
+    axes = range(1, 1 + kind.ndim)
+    place = [context.cast(builder, arguments[at], signature.args[at], types.intp) for at in axes]
     first = cgutils.get_item_pointer(context, builder, kind, table, place)
     return builder.bitcast(first, vector.as_pointer())
 
@@ -113,7 +114,10 @@ def store_down(typing: Any, table: Any, row: Any, column: Any, lanes: Any) -> An
 
 @_intrinsic
 def prefetch(typing: Any, table: Any, row: Any, column: Any) -> Any:
-    """Start to bring a cell into the second-level cache. It may lie beyond the table."""
+    """Start to bring a cell into the second-level cache. It may lie beyond the table.
+
+    A table with one axis has only column 0.
+    """
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address, number = (
@@ -125,6 +129,29 @@ def prefetch(typing: Any, table: Any, row: Any, column: Any) -> Any:
         builder.call(function, [address, number(0), number(2), number(1)])
 
     return types.none(table, row, column), build
+
+
+@_intrinsic
+def touch(typing: Any, vector: Any, place: Any) -> Any:
+    """Read an entry for the cache's sake. Unlike a prefetch, a busy CPU cannot drop it."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments, ir.IntType(8))
+        builder.load_atomic(address, "monotonic", 1)
+
+    return types.none(vector, place), build
+
+
+@_intrinsic
+def either(typing: Any, condition: Any, then: Any, otherwise: Any) -> Any:
+    """A choice of two integers that the compiler will not make into a branch."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        choice = builder.select(*arguments)
+        choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return choice
+
+    return types.int64(types.boolean, types.int64, types.int64), build
 
 
 @_intrinsic
@@ -150,8 +177,8 @@ def where_at_most(typing: Any, left: Any, right: Any, then: Any, otherwise: Any)
 
 
 @_intrinsic
-def look_up(typing: Any, table: Any, places: Any) -> Any:
-    """A vector's entries at whole-numbered places."""
+def look_up(typing: Any, table: Any, places: Any, stride: Any) -> Any:
+    """A vector's entries at `stride` times the whole part of each place."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(table)(context, builder, arguments[0]).data
@@ -159,40 +186,94 @@ def look_up(typing: Any, table: Any, places: Any) -> Any:
         whole = builder.fptosi(arguments[1], ir.VectorType(index, places.vector.count))
         for lane in map(index, range(places.vector.count)):
             place = builder.zext(builder.extract_element(whole, lane), ir.IntType(64))
-            found = builder.insert_element(found, builder.load(builder.gep(data, [place])), lane)
+            address = builder.gep(data, [builder.mul(place, arguments[2])])
+            found = builder.insert_element(found, builder.load(address), lane)
         return found
 
-    return places(table, places), build
+    return places(table, places, types.intp), build
 
 
-def _reducer(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+@_intrinsic
+def singles(typing: Any, lanes: Any) -> Any:
+    """Lanes of float64 as as many of float32."""
+    kind = _LanesType(types.float32, lanes.vector.count)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fptrunc(arguments[0], kind.vector)
+
+    return kind(lanes), build
+
+
+def _shuffled(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(order))(order))
+
+
+def _joiner(half: int) -> Callable[..., Any]:
+    @_intrinsic
+    def join(typing: Any, first: Any, second: Any) -> Any:
+        """The same half of both, side by side."""
+        count = first.vector.count
+        lanes = range(half * count // 2, (half + 1) * count // 2)
+
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            order = [*lanes, *(count + lane for lane in lanes)]
+            return _shuffled(builder, arguments[0], arguments[1], order)
+
+        return first(first, second), build
+
+    return join
+
+
+lower_halves, upper_halves = _joiner(0), _joiner(1)
+
+
+def _reducer(combine: Callable[[Any, Any, Any], Any], by_half: bool) -> Callable[..., Any]:
     @_intrinsic
     def reduce(typing: Any, lanes: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            vector, index, count = arguments[0], ir.IntType(32), lanes.vector.count
-            for bit in range(count.bit_length() - 1):
-                partners = ir.VectorType(index, count)([lane ^ (1 << bit) for lane in range(count)])
-                vector = combine(builder, vector, builder.shuffle_vector(vector, vector, partners))
-            return builder.extract_element(vector, index(0))
+        """One number, or with `by_half` each half's own in all of its lanes."""
 
-        return lanes.dtype(lanes), build
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            vector, count = arguments[0], lanes.vector.count
+            for bit in range(count.bit_length() - 1 - by_half):
+                partners = [lane ^ (1 << bit) for lane in range(count)]
+                vector = combine(builder, vector, _shuffled(builder, vector, vector, partners))
+            return vector if by_half else builder.extract_element(vector, ir.IntType(32)(0))
+
+        return (lanes if by_half else lanes.dtype)(lanes), build
 
     return reduce
 
 
+def _larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _smaller(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", left, right), left, right)
+
+
 # Of lanes that hold no NaN.
-largest = _reducer(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-total = _reducer(lambda builder, a, b: builder.fadd(a, b))
+largest, largest_by_half = _reducer(_larger, False), _reducer(_larger, True)
+total, total_by_half = _reducer(ir.IRBuilder.fadd, False), _reducer(ir.IRBuilder.fadd, True)
 
 
-def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
+def _pairwise(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     @_intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return getattr(builder, instruction)(*arguments)
+            return combine(builder, *arguments)
 
         return left(left, right), build
 
+    return apply
+
+
+# Where either is NaN, these give the second.
+larger, smaller = _pairwise(_larger), _pairwise(_smaller)
+
+
+def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
+    apply = _pairwise(getattr(ir.IRBuilder, instruction))
     # numba wants the same parameters on both functions, annotations included.
     overload(operation, jit_options={"forceinline": True, "_nrt": False})(
         lambda left, right: (

@@ -23,6 +23,14 @@ QUESTION = np.dtype(
     ]
 )
 
+SLICED_ROW = np.dtype(
+    [
+        ("cells", "<u4"),
+        ("is_listed", "<u4"),  # If not, it has a cell for each of the slice's first columns.
+        ("target", "<f8"),  # a class, or the number to predict
+    ]
+)
+
 RANKING = np.dtype(
     [
         ("digest", "<u8"),  # echoes the question, which exposes a replay that went another way
@@ -43,10 +51,9 @@ class RowSlice(NamedTuple):
 
     slice: int
     first_row: int
-    row_target: Floats  # a class, or the number to predict
-    row_starts: Int32s
-    cell_column: Int32s  # ascending within a row
-    cell_value: Floats  # a number, or a category's place in its column
+    rows: Annotated[Records, SLICED_ROW]
+    cell_column: Int32s  # of listed rows, ascending within each
+    cell_value: Floats  # a number, a category's place in its column, or NaN for none
 
 
 class QuestionBlock(NamedTuple):

@@ -28,8 +28,8 @@ Input = RowBlock | RejectedRecord | Tick
 Metric = DriftReport | LabelReport | ProgressReport
 Output = ForOneSlice | ForEverySlice | PredictionBlock | DeadLetter | Metric | Notice | State
 
-# Bounds the table of probabilities that one step fills, however many classes there are.
-_PROBABILITIES_PER_STEP = 1 << 18
+# Bounds the table of probabilities that steps fill, however many classes there are.
+_PROBABILITIES_HELD = 1 << 18
 # Behind a backlog, a tick would be long in coming. A young model changes most, and reports most.
 _FEWEST_RECORDS_PER_REPORT, _MOST_RECORDS_PER_REPORT, _REPORTS_PER_LIFE = 1_000, 200_000, 50
 _COUNTS = (
@@ -74,6 +74,8 @@ class Aggregator:
         self.join = LabelJoin(join or JoinSettings(), settings.task == "regression")
         self.importance = LiveImportance(settings, self.learner, self.vocabulary)
         self.wants_to_measure = False
+        # If so, the predictions of several rounds go out as one block, which costs less.
+        self.expects_answers_soon = False
         self.inputs_taken = self.rows_predicted = self.dead_letters = self.skipped = 0
         self.drifts = self.metrics = self.ticks = 0
         self._explain = explain
@@ -84,7 +86,7 @@ class Aggregator:
         self._marks = SourceMarks({})
         self._planned: Iterator[RowBlock | RejectedRecord] = iter(())  # of the input in hand
         self._block: RowBlock | None = None
-        self._next_row = 0
+        self._next_row = self._first_held_row = 0
         self._reported = self._progress()
         self._wants_checkpoint = False
 
@@ -116,6 +118,11 @@ class Aggregator:
     def on_answers(self, block: Answers) -> Iterator[Output]:
         self._answers.add(block)
         return self._advance()
+
+    def offer(self, block: Answers) -> None:
+        """Take answers that have come ahead of their topic, while outputs are being iterated."""
+        if self._answers.leaves_no_gap(block):
+            self._answers.add(block)
 
     def on_checkpoint(self) -> Iterator[Output]:
         """A `State` comes among the outputs as soon as the input in hand is done.
@@ -160,6 +167,7 @@ class Aggregator:
             if self.learner.answers_needed:
                 self._answers.merge_into(self.learner)
                 if self.awaited_slices:
+                    yield from [] if self.expects_answers_soon else self._release_predictions()
                     return
                 yield from self._step()
             elif self._block and self._next_row < self._block.rows:
@@ -167,7 +175,7 @@ class Aggregator:
             elif isinstance(block := next(self._planned, None), RejectedRecord):
                 yield self._dead_letter(block)
             elif block:
-                self._block, self._next_row = block, 0
+                self._block, self._next_row, self._first_held_row = block, 0, 0
                 self.importance.note(block)
                 self._translation = self.vocabulary.translate(block)
                 yield from self.learner.open(block, self._translation)
@@ -235,23 +243,36 @@ class Aggregator:
 
     def _step(self) -> list[Output]:
         assert self._block
-        classes = max(1, len(self.vocabulary.labels))
-        most_rows = min(self.learner.rows_per_step, 1 + _PROBABILITIES_PER_STEP // classes)
-        rows = min(self._block.rows - self._next_row, most_rows)
-        votes = Votes.blank(rows, classes, self._explain)
-        done, events = self.learner.step(self._next_row, votes)
-        self.join.note(self._translation, votes, self._next_row, done)
-        predictions = self._predictions(self._block, votes, done) if done else None
+        if self._next_row == self._first_held_row:
+            classes = max(1, len(self.vocabulary.labels))
+            rows = min(self._block.rows - self._next_row, 1 + _PROBABILITIES_HELD // classes)
+            self._votes = Votes.blank(rows, classes, self._explain)
+        held = self._next_row - self._first_held_row
+        room = self._votes.cut(held, held + self.learner.rows_per_step)
+        done, events = self.learner.step(self._next_row, room)
         self._next_row += done
-        self.rows_predicted += len(predictions.ids) if predictions else 0
-        outputs = [self._report_drift(each) if isinstance(each, Drift) else each for each in events]
-        return [*outputs, predictions] if predictions and predictions.ids else [*outputs]
+        outputs: list[Output] = []
+        for event in events:
+            if isinstance(event, Drift):
+                outputs += [*self._release_predictions(), self._report_drift(event)]
+            else:
+                outputs.append(event)
+        is_full = held + done == len(self._votes.predicted)
+        return outputs + self._release_predictions() if is_full else outputs
 
-    def _predictions(self, block: RowBlock, votes: Votes, done: int) -> PredictionBlock:
-        rows = slice(self._next_row, self._next_row + done)
+    def _release_predictions(self) -> list[Output]:
+        first, self._first_held_row = self._first_held_row, self._next_row
+        if not (self._block and first < self._next_row):
+            return []
+        self.join.note(self._translation, self._votes, first, self._next_row - first)
+        predictions = self._predictions(self._block, self._votes, slice(first, self._next_row))
+        self.rows_predicted += len(predictions.ids)
+        return [predictions] if predictions.ids else []
+
+    def _predictions(self, block: RowBlock, votes: Votes, rows: slice) -> PredictionBlock:
         ids, given = block.ids[rows], block.row_label[rows]
         wanted = (
-            slice(done) if block.learn_only is None else np.flatnonzero(~block.learn_only[rows])
+            slice(len(ids)) if block.learn_only is None else np.flatnonzero(~block.learn_only[rows])
         )
         if not isinstance(wanted, slice):
             ids, given = list(map(ids.__getitem__, wanted.tolist())), given[wanted]

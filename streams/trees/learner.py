@@ -36,6 +36,9 @@ class Votes(NamedTuple):
             np.empty((rows, effects)),
         )
 
+    def cut(self, start: int, stop: int) -> "Votes":
+        return self._make([each[start:stop] for each in self])
+
 
 class Drift(NamedTuple):
     learned_rows: int

@@ -40,6 +40,12 @@ class LocalStatistics:
             return list(self.processor.on_control(event))
         return list(self.processor.on_slice(event))
 
+    def offer(self, event: RowSlice | QuestionBlock) -> list[Answers]:
+        """Take an event that has come ahead of its topic, unless earlier ones are still to come."""
+        return (
+            self.on_event(event) if self.processor and self.processor.leaves_no_gap(event) else []
+        )
+
     def snapshot(self) -> Arrays:
         """What a saved model needs of this slice. The names differ between slices."""
         return dict(self.processor.snapshot()) if self.processor else {}

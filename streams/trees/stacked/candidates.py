@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.arrays import Booleans, Floats, Int32s, Int64s, Records, UInt16s
+from streams.arrays import Booleans, Floats, Int32s, Int64s, Record, Records, UInt16s
 from streams.compiled import inlined
 from streams.trees.draws import mix, uniform_of
 from streams.trees.stacked.window import Window, row_at
@@ -43,6 +43,13 @@ def _bucket_of(column: int) -> np.uint32:
 
 
 @inlined
+def _column_at(window: Window, row: Record, cell: int) -> int:
+    if row.is_listed:
+        return int(window.cell_column[np.uint64(row.list_start + cell)])
+    return int(np.int64(cell))
+
+
+@inlined
 def draw_candidates(
     window: Window,
     is_text: Booleans,
@@ -58,7 +65,7 @@ def draw_candidates(
         row = row_at(window, end_row - ages[int(uniform_of(bits) * len(ages))])
         if row.cells == 0:
             continue
-        column = window.cell_column[row.start + int(uniform_of(mix(bits, 0)) * row.cells)]
+        column = _column_at(window, row, int(uniform_of(mix(bits, 0)) * row.cells))
         if not is_taken[_bucket_of(column)]:
             is_taken[_bucket_of(column)] = True
             candidates[count] = 2 * column + is_text[column]
@@ -80,22 +87,23 @@ def find_candidates(
     for turn in range(len(candidates)):
         found.turn_in_bucket[_bucket_of(candidates[turn] >> 1)], found.counts[turn] = turn, 0
     for place in range(len(rows)):
-        for cell in range(rows[place].start, rows[place].start + rows[place].cells):
-            column = window.cell_column[np.uint64(cell)] * slices + slice_index
+        row = rows[place]
+        for cell in range(row.cells):
+            column = _column_at(window, row, cell) * slices + slice_index
             turn = found.turn_in_bucket[_bucket_of(column)]
             if turn >= 0 and candidates[turn] >> 1 == column:
+                value = window.cell_value[np.uint64(row.start + cell)]
                 found.places[turn, found.counts[turn]] = place
-                found.values[turn, found.counts[turn]] = window.cell_value[np.uint64(cell)]
-                found.counts[turn] += 1
+                found.values[turn, found.counts[turn]] = value
+                found.counts[turn] += not math.isnan(value)
     for turn in range(len(candidates)):
         found.turn_in_bucket[_bucket_of(candidates[turn] >> 1)] = -1
 
 
 @inlined
-def spread_out(found: Found, turn: int, values: Floats) -> int:
-    """Write a candidate's value in each row of the sample. Returns how many rows have one."""
+def spread_out(found: Found, turn: int, values: Floats, lane: int) -> None:
+    """Write a candidate's value in each row of the sample."""
     for place in range(len(values)):
-        values[place] = math.nan
+        values[place, lane] = math.nan
     for at in range(found.counts[turn]):
-        values[found.places[turn, at]] = found.values[turn, at]
-    return int(found.counts[turn])
+        values[found.places[turn, at], lane] = found.values[turn, at]

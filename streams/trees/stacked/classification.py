@@ -2,64 +2,69 @@
 
 import math
 
-import numpy as np
-
 from streams.arrays import Floats
 from streams.compiled import inlined
+from streams.lane_math import exp, log
+from streams.lanes import larger, largest_by_half, load, store, total_by_half
 from streams.trees.stacked import kalman, mixing
-from streams.trees.stacked.mixing import MIXED
-from streams.trees.stacked.model import (
-    BOOSTED,
-    CURRENT,
-    LINEAR,
-    LONG_VOTE,
-    SHORT_VOTE,
-    UNKEPT,
-    Model,
-)
-from streams.trees.stacked.row import Row
-from streams.trees.stacked.votes import SHARE_FLOOR, count_class, judge_member, sum_shares
+from streams.trees.stacked.groups import GROUP, PAIR, TWO_PAIRS, all_of, of_classes, one_for
+from streams.trees.stacked.model import CURRENT, UNKEPT, Model
+from streams.trees.stacked.row import Row, Sums
+from streams.trees.stacked.votes import SHARE_FLOOR, count_class, sum_shares
 
 _LOWEST_SCORE = -9.0
+# It keeps every later product clear of subnormal numbers, which are very slow.
+_LOWEST_EXPONENT = -30.0
 
 
 @inlined
-def score(model: Model, row: Row, probabilities: Floats) -> int:
+def score(model: Model, row: Row, sums: Sums, probabilities: Floats) -> int:
     """Each head's score is a log probability. Returns the likeliest class."""
-    scores, lanes, classes = model.sent_scores, model.steps.shape[1] // 2, model.clock[0].classes
-    sum_shares(model, row)
-    for head in (LINEAR, BOOSTED):
-        divisor = kalman.softmax(row, head, classes)
-        for label in range(classes):
-            scores[CURRENT, head * lanes + label] = max(
-                row.sums[head, label] - divisor, _LOWEST_SCORE
-            )
-    for head in (LONG_VOTE, SHORT_VOTE):
-        for label in range(classes):
-            share = row.sums[head, label] + np.float32(SHARE_FLOOR)
-            scores[CURRENT, head * lanes + label] = math.log(share)
-    mixing.mix_classes(model, row, CURRENT)
+    classes, groups = model.clock[0].classes, model.steps.shape[1] // PAIR
+    sum_shares(model, row, sums)
+    highest, total = all_of(-math.inf), all_of(0.0)
+    for group in range(groups):
+        highest = larger(of_classes(load(sums.values, group, 0), group, classes, -1e30), highest)
+    highest = largest_by_half(highest)
+    for group in range(groups):
+        lead = of_classes(load(sums.values, group, 0) - highest, group, classes, 0.0)
+        chance = of_classes(exp(larger(lead, all_of(_LOWEST_EXPONENT))), group, classes, 0.0)
+        store(sums.chances, group, 0, chance)
+        total = total + chance
+    total = larger(total_by_half(total), all_of(1.0))
+    divisor, inverse = highest + log(total), all_of(1.0) / total
+    for group in range(groups):
+        store(sums.chances, group, 0, load(sums.chances, group, 0) * inverse)
+        summed = larger(load(sums.values, group, 0) - divisor, all_of(_LOWEST_SCORE))
+        voted = log(load(sums.votes, group, 0) + all_of(SHARE_FLOOR))
+        store(model.sent_scores, CURRENT, TWO_PAIRS * group, summed)
+        store(model.sent_scores, CURRENT, TWO_PAIRS * group + PAIR, voted)
+    mixing.mix_classes(model, sums, CURRENT)
     best = 0
     for label in range(classes):
-        probabilities[label] = row.probabilities[MIXED, label]
+        probabilities[label] = sums.mixed[label]
         best = label if probabilities[label] > probabilities[best] else best
     return best
 
 
 @inlined
-def learn(model: Model, row: Row, slot: int, label: int, weight: float, is_judged: bool) -> float:
+def learn(
+    model: Model, row: Row, sums: Sums, slot: int, label: int, weight: float, is_judged: bool
+) -> float:
     """Returns the error of the prediction that was sent: the probability of other classes."""
     error = 1.0
     if is_judged:
         if slot > CURRENT:
-            mixing.mix_classes(model, row, slot)
-        error = 1.0 - row.probabilities[MIXED, label]
+            mixing.mix_classes(model, sums, slot)
+        error = 1.0 - sums.mixed[label]
         if slot != UNKEPT:
-            mixing.fit_class(model, row, slot, label, weight)
-    kalman.set_class_gains(row, model.clock[0].classes, label, weight)
-    for at in range(len(model.members)):
-        index = np.uint32(row.leaves[at])
-        member = model.members[np.uint32(model.leaves[index].member)]
-        judge_member(member, 1.0 - model.shares[index, label], weight)
-        count_class(model, index, label, weight)
+            mixing.fit_class(model, sums, slot, label, weight)
+    count_class(model, row, label, weight)
+    for group in range(model.steps.shape[1] // PAIR):
+        chance, weights = load(sums.chances, group, 0), all_of(weight)
+        gradient = one_for(label) * all_of(label // GROUP == group) - chance
+        # A sure and wrong head has almost no curvature, and would leap too far.
+        least = all_of(0.25) * larger(gradient, all_of(0.0) - gradient)
+        curvature = larger(chance * (all_of(1.0) - chance), least)
+        kalman.take_step(model, row, sums, group, weights * gradient, weights * curvature)
     return error

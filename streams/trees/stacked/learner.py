@@ -1,6 +1,6 @@
 """The driver of the `stacked` preset: it makes room, runs the kernels, and ends rounds."""
 
-from collections import deque
+import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,38 +8,45 @@ import numpy as np
 from streams.arrays import Floats, Int32s, Records, UInt16s
 from streams.events.rounds import QUESTION, RANKING, QuestionBlock, RankingBlock, RowSlice
 from streams.events.rows import RowBlock
-from streams.lanes import FLOAT32_LANES
 from streams.state import Arrays, by_name, from_names
 from streams.trees.learner import Branch, Drift, ForEverySlice, ForOneSlice, Votes
 from streams.trees.settings import LearnerSettings
 from streams.trees.stacked.drift import FEWEST_ROWS
+from streams.trees.stacked.groups import GROUP, PAIR
 from streams.trees.stacked.growth import cut_back
+from streams.trees.stacked.inputs import Inputs, Scales
 from streams.trees.stacked.learning import add_class
 from streams.trees.stacked.loop import NEW_CLASS, ROUND_OVER, Schedule, run_rows
-from streams.trees.stacked.model import Model, Rules
+from streams.trees.stacked.model import Counts, Model, Rules
+from streams.trees.stacked.paths import Paths
+from streams.trees.stacked.preparer import Part, Preparer
 from streams.trees.stacked.reading_back import branch_at, newest_rows
 from streams.trees.stacked.rounds import Asked, Space, end_round, merge_rankings, plant
-from streams.trees.stacked.row import Cells, Row
+from streams.trees.stacked.row import Sums
 from streams.trees.stacked.sending import Sender
 from streams.trees.stacked.window import Window
 from streams.trees.vocabulary import Translation, Vocabulary
 
-_FEWEST_ROWS_PER_STEP = 256
 _EFFECTS_PER_ROW = 100
 _PARTS_OF_QUESTIONS = ("questions", "row_ages", "candidates")
 _NO_FLAGS, _NO_SLOTS = np.zeros(0, np.bool_), np.zeros(0, np.int32)
+_NO_PART = Part(0, 0, Inputs.sized(0, 0), (0, 0))
 
 
 class StackedLearner:
+    rows_per_step = sys.maxsize  # The end of a round ends a step.
+
     def __init__(self, settings: LearnerSettings, slices: int, vocabulary: Vocabulary) -> None:
         self.model = Model.empty(settings.members)
+        self._counts = Counts(self.model.clock)
         self.window = Window.empty(settings.members)
         self.answers_needed = 0
         self._rules = Rules.of(settings)
         self._vocabulary = vocabulary
         self._slices = slices
         self._sender = Sender(slices, 0)
-        self._row = Row.sized(0, 0, 0, 0)
+        self._preparer = Preparer(Scales.empty(), self._rules.is_regression)
+        self._sums = Sums.sized(0, 0)
         self._asked = self._unanswered(
             np.zeros(0, QUESTION), np.zeros(0, np.uint16), np.zeros(0, np.int32)
         )
@@ -51,33 +58,32 @@ class StackedLearner:
     def questions_asked(self) -> int:
         return self._sender.questions_sent
 
-    @property
-    def rows_per_step(self) -> int:
-        return max(_FEWEST_ROWS_PER_STEP, self.count("round_end_row") - self.count("learned_rows"))
-
     def count(self, name: str) -> int:
-        return int(self.model.clock[name][0])
+        return self._counts[name]
 
     def open(
         self, block: RowBlock, translation: Translation
     ) -> Iterator[ForOneSlice | ForEverySlice]:
         self._translation = translation
-        self._cells = Cells(block.row_starts, block.cell_feature, block.cell_number)
+        self._parts = self._preparer.parts(block, translation, len(self._vocabulary.column_names))
+        self._part = _NO_PART
         self._schedule = Schedule(
             _NO_FLAGS if block.learn_only is None else block.learn_only,
             _NO_SLOTS if block.slots is None else block.slots,
         )
         if block.slots is not None:
             self._slots = max(self._slots, int(block.slots.max()) + 1)
-        self._make_room(self.model.lanes)
+        self._make_room(self.model.groups)
         return iter(())
 
     def step(self, row: int, votes: Votes) -> tuple[int, list[ForOneSlice | ForEverySlice | Drift]]:
         if self.answers_needed:
             return 0, self._end_round()  # Alone, so that the statistics can start at once.
-        rows = len(votes.predicted)
-        cells = int(self._cells.row_starts[row + rows] - self._cells.row_starts[row])
-        self.window = self.window.with_room(self.count("oldest_row"), rows, cells)
+        if row == self._part.end_row:
+            self._part = part = next(self._parts)
+            rows = part.end_row - row
+            self.window = self.window.with_room(self.count("oldest_row"), rows, *part.sizes)
+        rows = min(len(votes.predicted), self._part.end_row - row)
         done, reason = self._run(row, rows, votes)
         if reason == NEW_CLASS:
             self._add_class()
@@ -104,6 +110,7 @@ class StackedLearner:
         """Open questions are saved without their answers, and asked again after a load."""
         return (
             by_name("model", self.model)
+            | by_name("scales", self._preparer.scales)
             | by_name("window", self.window.trimmed(self.count("oldest_row")))
             | {f"asked.{name}": getattr(self._asked, name) for name in _PARTS_OF_QUESTIONS}
         )
@@ -127,17 +134,20 @@ class StackedLearner:
 
     def outcome(self, node: int) -> tuple[float, Floats]:
         leaf, classes = self.model.leaves[node], self.count("classes")
-        outcome = [leaf["long_mean"]] if self._rules.is_regression else self.model.shares[node]
+        long_shares = self.model.shares[node].reshape(-1, PAIR)[:, :GROUP].ravel()
+        outcome = [leaf["long_mean"]] if self._rules.is_regression else long_shares
         return float(leaf["rows"]), np.array(outcome[:classes], np.float64)
 
     def importance(self) -> dict[str, float]:
         """The mean size of each column's effect on the newest rows, were they predicted now."""
         names = self._vocabulary.column_names
         block = newest_rows(self.window, self.count("oldest_row"), self._vocabulary)
-        deque(self.open(block, self._vocabulary.translate(block)))
+        self.open(block, self._vocabulary.translate(block))
         classes = max(1, self.count("classes"))
         votes = Votes.blank(block.rows, classes, min(len(names), _EFFECTS_PER_ROW))
-        self._run(0, block.rows, votes)
+        for part in self._parts:
+            self._part, first = part, part.first_row
+            self._run(first, part.end_row - first, votes.cut(first, part.end_row))
         is_used = votes.effect_columns >= 0
         sizes = np.bincount(votes.effect_columns[is_used], np.abs(votes.effects[is_used]))
         return {names[column]: float(sizes[column]) for column in sizes.nonzero()[0]}
@@ -147,6 +157,8 @@ class StackedLearner:
 
     def _load(self, arrays: Arrays) -> None:
         self.model = from_names("model", self.model, arrays)
+        self._counts = Counts(self.model.clock)
+        self._preparer.scales = from_names("scales", self._preparer.scales, arrays)
         self.window = from_names("window", self.window, arrays)
         self._asked = self._unanswered(*(arrays[f"asked.{name}"] for name in _PARTS_OF_QUESTIONS))
 
@@ -155,46 +167,47 @@ class StackedLearner:
             self.model,
             self._rules,
             self.window,
-            self._row,
-            self._cells,
+            self._paths,
+            self._sums,
+            self._part.inputs,
             self._translation,
             self._schedule,
-            (row, rows),
+            (row, row - self._part.first_row, rows),
             votes,
         )
 
-    def _make_room(self, lanes: int) -> None:
-        self.model = self.model.with_room(self._rules, self._vocabulary, self._slots, lanes)
-        columns = len(self.model.scalers)
-        if len(self._row.columns) <= columns or self._row.probabilities.shape[1] < lanes:
-            members = len(self.model.members)
-            self._row = Row.sized(members, self._rules.max_depth, columns, lanes)
+    def _make_room(self, groups: int) -> None:
+        features, columns = len(self._vocabulary.ids), len(self._vocabulary.is_text)
+        self.model = self.model.with_room(self._rules, features, self._slots, groups)
+        if len(self._sums.effect_of_column) < columns or len(self._sums.values) < groups:
+            self._sums = Sums.sized(groups, columns)
+            self._paths = Paths.sized(len(self.model.members), self._rules.max_depth, columns)
 
-    def _fit_nodes(self, lanes: int, new_nodes: int) -> int:
+    def _fit_nodes(self, groups: int, new_nodes: int) -> int:
         """Returns the most nodes that a member may have."""
-        model, most = self.model, self.model.most_nodes(self._rules, lanes)
-        largest = cut_back(model.nodes, model.leaves, model.members, most)
-        self.model = model.with_nodes(largest + new_nodes, most, lanes)
+        most = self.model.most_nodes(self._rules, groups)
+        if (largest := max(self.model.members["nodes"].tolist())) > most:
+            cut_back(self.model, most)
+        self.model = self.model.with_nodes(min(largest, most) + new_nodes, most, groups)
         return most
 
     def _add_class(self) -> None:
-        if self.count("classes") == (lanes := self.model.lanes):
+        if self.count("classes") == GROUP * (groups := self.model.groups):
             # By an eighth at least, so that thousands of classes do not copy the model each time.
-            lanes += FLOAT32_LANES * (1 + lanes // (8 * FLOAT32_LANES))
-            self._fit_nodes(lanes, 0)
-            self._make_room(lanes)
+            groups += 1 + groups // 8
+            self._fit_nodes(groups, 0)
+            self._make_room(groups)
         add_class(self.model)
 
     def _end_round(self) -> list[ForOneSlice | ForEverySlice | Drift]:
         self.answers_needed = 0
-        clock = self.model.clock[0]
+        clock, members = self._counts, len(self.model.members)
         events: list[Drift] = []
-        members = len(self.model.members)
         if clock["is_drifting"] or (clock["is_rescaled"] and clock["watched_rows"] > FEWEST_ROWS):
-            errors = float(clock["error_before"]), float(clock["error_now"])
+            errors = self.model.clock[["error_before", "error_now"]].item()
             replaced = members if clock["is_rescaled"] else (members + 1) // 2
-            events.append(Drift(int(clock["learned_rows"]), *errors, replaced))
-        most_nodes = self._fit_nodes(self.model.lanes, 2 * len(self._asked.questions))
+            events.append(Drift(clock["learned_rows"], errors[0], errors[1], replaced))
+        most_nodes = self._fit_nodes(self.model.groups, 2 * len(self._asked.questions))
         questions, ages, candidates = end_round(
             self.model,
             self._rules,
@@ -205,9 +218,9 @@ class StackedLearner:
             self._space,
         )
         self._asked = self._unanswered(
-            self._space.questions[:questions].copy(),
-            self._space.row_ages[:ages].copy(),
-            self._space.candidates[:candidates].copy(),
+            self._space.asked.questions[:questions].copy(),
+            self._space.asked.row_ages[:ages].copy(),
+            self._space.asked.candidates[:candidates].copy(),
         )
         return [*events, *self._send_round()]
 
@@ -217,4 +230,4 @@ class StackedLearner:
 
     def _send_round(self) -> Iterator[QuestionBlock | RowSlice]:
         is_text = self._vocabulary.is_text[: self.count("round_columns")]
-        return self._sender.send_round(self.model, self._rules, self.window, is_text, self._asked)
+        return self._sender.send_round(self._counts, self._rules, self.window, is_text, self._asked)

@@ -2,17 +2,16 @@
 
 import numpy as np
 
-from streams.arrays import Record
+from streams.arrays import Int32s, Record
 from streams.compiled import inlined, kernel
 from streams.trees.stacked import classification, kalman, regression
 from streams.trees.stacked.drift import watch
+from streams.trees.stacked.inputs import Inputs
 from streams.trees.stacked.model import CURRENT, Model, Rules
-from streams.trees.stacked.omitted_zeros import note_presence
 from streams.trees.stacked.rounds import stored_bytes
-from streams.trees.stacked.row import CELLS, Row, find_terms
-from streams.trees.stacked.scaling import track
-from streams.trees.stacked.window import END_CELL, FIRST_ROW, Window, close_row
-from streams.trees.vocabulary import NOT_A_CATEGORY, Translation
+from streams.trees.stacked.row import Row, Sums
+from streams.trees.stacked.window import FIRST_ROW, Window, close_row, copy
+from streams.trees.vocabulary import Translation
 
 _WEIGHT_MEMORY_ROWS = 10_000
 _LEAST_WEIGHT, _MOST_WEIGHT = 1e-9, 1e3
@@ -21,15 +20,9 @@ _ROWS_PER_CHECK, _MOST_MEAN_OVER_HEAVIEST = 256, 10.0
 
 @inlined
 def learn(
-    model: Model,
-    rules: Rules,
-    window: Window,
-    row: Row,
-    translation: Translation,
-    slot: int,
-    target: float,
-    weight: float,
-) -> None:
+    model: Model, rules: Rules, row: Row, sums: Sums, slot: int, target: float, weight: float
+) -> tuple[float, float, float]:
+    """Returns the target and the weight as learned, and the error of the prediction sent."""
     clock = model.clock[0]
     weight = _relative(clock, weight)
     # The prediction that was sent for the first row of a class could not have named it.
@@ -37,17 +30,13 @@ def learn(
     is_judged = not clock.is_half_done and (0 if rules.is_regression else target) < classes_then
     clock.is_half_done = False
 
-    if _meet_features(model, row, translation):
-        find_terms(model, rules, row, translation)
-        kalman.sum_values(model, row)
     if rules.is_regression:
-        target, error = regression.learn(model, row, slot, target, weight, is_judged)
+        target, error = regression.learn(model, row, sums, slot, target, weight, is_judged)
     else:
-        error = classification.learn(model, row, slot, int(target), weight, is_judged)
-    kalman.take_step(model, row)
+        error = classification.learn(model, row, sums, slot, int(target), weight, is_judged)
     if is_judged:
         watch(clock, error)
-    _keep(model, window, row, translation, target, weight, error)
+    return target, weight, error
 
 
 @inlined
@@ -66,69 +55,54 @@ def _relative(clock: Record, weight: float) -> float:
 
 
 @inlined
-def _meet_features(model: Model, row: Row, translation: Translation) -> bool:
-    """Ids go up in the order of learning, so the new ones are those past the clock's."""
-    clock, highest = model.clock[0], -1
-    for cell in range(row.counts[CELLS]):
-        highest = max(highest, row.feature_of_column[np.uint32(row.columns[cell])])
-    if highest < clock.features:
-        return False
-    for feature in range(clock.features, highest + 1):
+def meet_features(model: Model, translation: Translation, features: int) -> None:
+    """New terms start at zero, so they add nothing to the prediction for their first row."""
+    clock = model.clock[0]
+    for feature in range(clock.features, features):
         clock.columns = max(clock.columns, translation.features[feature].column + 1)
         category = translation.features[feature].category
         clock.most_categories = max(clock.most_categories, category + 1)
-        if feature + 1 < len(model.linear):
-            kalman.start_term(model, feature + 1, 0, clock.classes)
-    clock.features = highest + 1
-    return True
+        for label in range(clock.classes if feature + 1 < len(model.linear) else 0):
+            kalman.start_term(model, feature + 1, label)
+        clock.features = feature + 1
 
 
 @inlined
-def _keep(
+def keep(
     model: Model,
     window: Window,
-    row: Row,
-    translation: Translation,
-    target: float,
-    weight: float,
-    error: float,
+    inputs: Inputs,
+    given: Record,
+    leaves: Int32s,
+    lesson: tuple[float, float, float],
 ) -> None:
     """Put the row in the window, and on the list of each of its leaves."""
-    clock, start = model.clock[0], window.marks[END_CELL]
-    for cell in range(row.counts[CELLS]):
-        column = np.uint32(row.columns[cell])
-        window.cell_column[np.uint64(start + cell)] = column
-        window.cell_value[np.uint64(start + cell)] = row.numbers[column]
-        if (
-            translation.features[np.uint32(row.feature_of_column[column])].category
-            == NOT_A_CATEGORY
-        ):
-            note_presence(model.scalers[column], clock.learned_rows, row.numbers[column])
-            clock.has_zero |= row.numbers[column] == 0.0
-            track(model.scalers[column], row.numbers[column])
-    kept = close_row(window, row.counts[CELLS], target)
-    kept.weight, kept.error = weight, error
-    place = np.uint64(clock.learned_rows - window.marks[FIRST_ROW])
-    for at in range(len(model.members)):
-        leaf = model.leaves[np.uint32(row.leaves[at])]
-        is_linked = leaf.newest_row >= clock.oldest_row
-        window.links[np.uint32(leaf.member), place] = (
-            clock.learned_rows - leaf.newest_row
-        ) * is_linked
-        leaf.newest_row = clock.learned_rows
+    clock, kept = model.clock[0], close_row(window, given, lesson[0])
+    copy(window.cell_value[kept.start :], inputs.cell_value[given.start :], given.cells)
+    if given.is_listed:
+        copy(
+            window.cell_column[kept.list_start :],
+            inputs.cell_column[given.list_start :],
+            given.cells,
+        )
+    kept.weight, kept.error = lesson[1], lesson[2]
+    number, oldest_row = clock.learned_rows, clock.oldest_row
+    place = np.uint64(number - window.marks[FIRST_ROW])
+    for member in range(len(leaves)):
+        index = np.uint32(leaves[member])
+        leaf = model.leaves[index]
+        window.links[member, place] = (number - leaf.newest_row) * (leaf.newest_row >= oldest_row)
+        leaf.newest_row = number
         leaf.rows += 1.0
-        leaf.rows_until_try -= 1
-    clock.learned_rows += 1
-    clock.round_bytes += stored_bytes(model, row.counts[CELLS])
+        model.rows_until_try[index] = max(model.rows_until_try[index] - 1, 0)
+    clock.learned_rows, clock.is_sparse = number + 1, given.is_sparse
+    clock.round_bytes += stored_bytes(model, given.cells)
 
 
 @kernel
 def add_class(model: Model) -> None:
     """Called between predicting and learning the first row of a class, once there is room."""
     clock = model.clock[0]
-    for at in range(min(clock.features + 1, len(model.linear))):
-        kalman.start_term(model, at, clock.classes, clock.classes + 1)
-    for index in range(len(model.nodes)):
-        model.steps[index, model.steps.shape[1] // 2 + clock.classes] = kalman.NODE_VARIANCE
+    kalman.start_class(model, clock.classes)
     clock.classes += 1
     clock.is_half_done = True

@@ -7,10 +7,9 @@ fading sums. Fitting it to log loss is what calibrates the probabilities.
 import math
 
 from streams.compiled import inlined
+from streams.trees.stacked.groups import TWO_PAIRS, place_of
 from streams.trees.stacked.model import FIRST_MIX, HEADS, Model
-from streams.trees.stacked.row import Row
-
-MIXED = HEADS
+from streams.trees.stacked.row import Sums
 
 _KEPT_PER_ROW = 1.0 - 1.0 / 4_000
 _PULL_TO_FIRST_MIX = 2.0
@@ -22,80 +21,78 @@ _LEAST_LATE_WEIGHT = 0.02
 
 @inlined
 def mixed_score(model: Model, slot: int, label: int) -> float:
-    lanes, score = model.sent_scores.shape[1] // HEADS, 0.0
-    for head in range(HEADS):
-        score += model.sent[slot].mix[head] * model.sent_scores[slot, head * lanes + label]
-    return score
+    mix, scores = model.sent[slot].mix, _scores(model, slot, label)
+    return float(mix[0] * scores[0] + mix[1] * scores[1] + mix[2] * scores[2] + mix[3] * scores[3])
 
 
 @inlined
-def mix_classes(model: Model, row: Row, slot: int) -> None:
+def mix_classes(model: Model, sums: Sums, slot: int) -> None:
     classes, highest, total = model.sent[slot].classes, -math.inf, 0.0
     for label in range(classes):
-        row.probabilities[MIXED, label] = mixed_score(model, slot, label)
-        highest = max(highest, row.probabilities[MIXED, label])
+        sums.mixed[label] = mixed_score(model, slot, label)
+        highest = max(highest, sums.mixed[label])
     for label in range(classes):
-        row.probabilities[MIXED, label] = math.exp(row.probabilities[MIXED, label] - highest)
-        total += row.probabilities[MIXED, label]
+        sums.mixed[label] = math.exp(sums.mixed[label] - highest)
+        total += sums.mixed[label]
     for label in range(classes):
-        row.probabilities[MIXED, label] /= total
+        sums.mixed[label] /= total
 
 
 @inlined
 def _scores(model: Model, slot: int, label: int) -> tuple[float, float, float, float]:
-    lanes, scores = model.sent_scores.shape[1] // HEADS, model.sent_scores
+    scores = model.sent_scores[slot]
     return (
-        1.0 * scores[slot, label],
-        1.0 * scores[slot, lanes + label],
-        1.0 * scores[slot, 2 * lanes + label],
-        1.0 * scores[slot, 3 * lanes + label],
+        1.0 * scores[place_of(label, 0, TWO_PAIRS)],
+        1.0 * scores[place_of(label, 1, TWO_PAIRS)],
+        1.0 * scores[place_of(label, 2, TWO_PAIRS)],
+        1.0 * scores[place_of(label, 3, TWO_PAIRS)],
     )
 
 
 @inlined
-def fit_class(model: Model, row: Row, slot: int, actual: int, weight: float) -> None:
-    """`row.probabilities` must hold what `mix_classes` gives for the slot."""
-    sums = row.system  # the heads' second moments about the actual class, and last their means
+def fit_class(model: Model, sums: Sums, slot: int, actual: int, weight: float) -> None:
+    """`sums.mixed` must hold what `mix_classes` gives for the slot."""
+    moments = sums.system  # the heads' second ones about the actual class, and last their means
     for head in range(HEADS):
         for other in range(HEADS + 1):
-            sums[head, other] = 0.0
+            moments[head, other] = 0.0
     right = _scores(model, slot, actual)
     for label in range(model.sent[slot].classes):
-        probability = row.probabilities[MIXED, label]
+        probability = sums.mixed[label]
         if label == actual or probability < 1e-6:
             continue
         scores = _scores(model, slot, label)
         for head in range(HEADS):
             lead = probability * (right[head] - scores[head])
-            sums[head, HEADS] += lead
+            moments[head, HEADS] += lead
             for other in range(HEADS):
-                sums[head, other] += lead * (right[other] - scores[other])
+                moments[head, other] += lead * (right[other] - scores[other])
     for head in range(HEADS):
         for other in range(HEADS):
-            squared = sums[head, HEADS] * sums[other, HEADS]
-            variance = sums[head, other] - squared
-            sums[head, other] = variance + _SURPRISE_SHARE * (squared - variance)
-    _add_evidence(model, row, slot, weight)
+            squared = moments[head, HEADS] * moments[other, HEADS]
+            variance = moments[head, other] - squared
+            moments[head, other] = variance + _SURPRISE_SHARE * (squared - variance)
+    _add_evidence(model, sums, slot, weight)
 
 
 @inlined
-def fit_target(model: Model, row: Row, slot: int, miss: float, precision: float) -> None:
+def fit_target(model: Model, sums: Sums, slot: int, miss: float, precision: float) -> None:
     scores = _scores(model, slot, 0)
     for head in range(HEADS):
-        row.system[head, HEADS] = scores[head] * miss
+        sums.system[head, HEADS] = scores[head] * miss
         for other in range(HEADS):
-            row.system[head, other] = scores[head] * scores[other]
-    _add_evidence(model, row, slot, precision)
+            sums.system[head, other] = scores[head] * scores[other]
+    _add_evidence(model, sums, slot, precision)
 
 
 @inlined
-def _add_evidence(model: Model, row: Row, slot: int, weight: float) -> None:
-    """Add the curvature and gradient in `row.system`, which hold at the mix that was sent."""
+def _add_evidence(model: Model, sums: Sums, slot: int, weight: float) -> None:
+    """Add the curvature and gradient in `sums.system`, which hold at the mix that was sent."""
     evidence = model.mix_evidence
     for head in range(HEADS):
-        pull = row.system[head, HEADS]
+        pull = sums.system[head, HEADS]
         for other in range(HEADS):
-            curvature = row.system[head, other]
+            curvature = sums.system[head, other]
             evidence[head, other] = _KEPT_PER_ROW * evidence[head, other] + weight * curvature
             pull += curvature * model.sent[slot].mix[other]
         evidence[head, HEADS] = _KEPT_PER_ROW * evidence[head, HEADS] + weight * pull
@@ -104,15 +101,15 @@ def _add_evidence(model: Model, row: Row, slot: int, weight: float) -> None:
         # A negative weight bets that a head stays wrong. With late labels that head has long since
         # learned better, and the bet would stand for a whole delay.
         is_late = model.sent[slot].learned_rows < rows
-        _solve_above(model, row, _LEAST_LATE_WEIGHT if is_late else -math.inf)
+        _solve_above(model, sums, _LEAST_LATE_WEIGHT if is_late else -math.inf)
 
 
 @inlined
-def _solve_above(model: Model, row: Row, floor: float) -> None:
+def _solve_above(model: Model, sums: Sums, floor: float) -> None:
     """Holds the lowest weight at the floor and solves for the others, until none is below it."""
     held = 0
     while True:
-        _solve(model, row, held, floor)
+        _solve(model, sums, held, floor)
         lowest = 0
         for head in range(1, HEADS):
             lowest = head if model.mix[head] < model.mix[lowest] else lowest
@@ -122,9 +119,9 @@ def _solve_above(model: Model, row: Row, floor: float) -> None:
 
 
 @inlined
-def _solve(model: Model, row: Row, held: int, floor: float) -> None:
+def _solve(model: Model, sums: Sums, held: int, floor: float) -> None:
     """`held` has a bit for each head whose weight is the floor."""
-    system = row.system
+    system = sums.system
     for head in range(HEADS):
         for other in range(HEADS + 1):
             system[head, other] = model.mix_evidence[head, other]

@@ -5,19 +5,19 @@ So a tree grows, shrinks or starts again without moving any other.
 """
 
 import math
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from streams.arrays import Float32s, Floats, Record, Records, UInt64s, aligned_zeros, grown
+from streams.arrays import Float32s, Floats, Int32s, Record, Records, UInt64s, aligned_zeros
 from streams.compiled import inlined
-from streams.lanes import FLOAT32_LANES
 from streams.trees.settings import LearnerSettings
+from streams.trees.stacked.groups import PAIR, TWO_PAIRS
 from streams.trees.stacked.scaling import SCALER
-from streams.trees.vocabulary import Vocabulary
 
 IS_LEAF = 0
 NO_ROW = -1
+NEVER = 2**31 - 1  # rows until a node that has split tries again
 CURRENT = 0  # the slot of the row in hand
 UNKEPT = -1  # a prediction that no slot was free for
 
@@ -38,14 +38,13 @@ NODE = _record(threshold="f8", left="i4", test="u4")
 MISSING_LEFT, IS_TEXT, FLAG_BITS = 1, 2, 2
 LEAF = _record(
     newest_row="i8",  # the window links each row to the one before it at the same leaf
-    rows_until_try="i8",
     long_weight="f8",
     short_weight="f8",
     long_mean="f8",  # these two are for regression
     short_mean="f8",
     rows="f8",
-    depth="i4",
-    member="i4",
+    depth="i8",
+    member="i8",
 )
 MEMBER = _record(nodes="i8", born_at_row="i8", error="f8", rows="f8", say="f8")
 SENT = _record(learned_rows="i8", classes="i8", centre="f8", spread="f8", mix=f"{HEADS}f8")
@@ -62,9 +61,7 @@ CLOCK = _record(
     digest="u8",
     round_start_row="i8",
     round_columns="i8",  # as they were at that row
-    is_sparse="i8",  # at that row, the window's rows lacked most columns
-    omits_zeros="i8",  # and seemed to leave their zeros out
-    has_zero="i8",
+    is_sparse="i8",  # the newest rows lack most columns
     round_end_row="i8",
     round_bytes="i8",
     review_at_row="i8",
@@ -79,6 +76,20 @@ CLOCK = _record(
     is_rescaled="i8",  # the target has moved so far that no leaf or old row is of use
     is_half_done="i8",  # the next row is predicted, but not yet learned
 )
+_NODE_BYTES = NODE.itemsize + LEAF.itemsize + 4
+_GROUP_BYTES = 4 * TWO_PAIRS  # of a feature, a node or a slot
+
+
+class Counts:
+    """The whole numbers of a clock, for Python. NumPy takes ten times as long to find a field."""
+
+    _PLACES: ClassVar = {name: field[1] // 8 for name, field in (CLOCK.fields or {}).items()}
+
+    def __init__(self, clock: Records) -> None:
+        self._numbers = clock.view(np.uint64).data
+
+    def __getitem__(self, name: str) -> int:
+        return self._numbers[self._PLACES[name]]
 
 
 @inlined
@@ -117,17 +128,17 @@ class Rules(NamedTuple):
 
 
 class Model(NamedTuple):
-    """A float32 table has a few parts side by side, each with one lane for each class."""
+    """The float32 tables have their classes in groups, as `groups.py` lays them out."""
 
     clock: Records  # one record
     members: Records
     mix: Floats  # the weight of each head
     mix_evidence: Floats  # the normal equations that `mix` solves
     target_scaler: Records  # one record
-    scalers: Records  # by column
-    linear: Float32s  # by feature, after the bias: value and variance in two heads
+    linear: Float32s  # by feature, after the bias: two heads' values, then their variances
     nodes: Records
     leaves: Records
+    rows_until_try: Int32s  # by node. Each round reads all of it, so it stands apart.
     steps: Float32s  # by node: value and variance in the boosted head
     shares: Float32s  # by node: each class's share of its rows, with a long and a short memory
     category_bits: UInt64s  # by node: the categories that go left
@@ -142,59 +153,62 @@ class Model(NamedTuple):
             np.array(FIRST_MIX),
             np.zeros((HEADS, HEADS + 1)),
             np.zeros(1, SCALER),
-            np.zeros(0, SCALER),
-            np.zeros((1, 4 * FLOAT32_LANES), np.float32),
+            np.zeros((1, TWO_PAIRS), np.float32),
             np.zeros(members, NODE),
             np.zeros(members, LEAF),
-            np.zeros((members, 2 * FLOAT32_LANES), np.float32),
-            np.zeros((members, 2 * FLOAT32_LANES), np.float32),
+            np.zeros(members, np.int32),
+            np.zeros((members, PAIR), np.float32),
+            np.zeros((members, PAIR), np.float32),
             np.zeros((members, 0), np.uint64),
             np.zeros(1, SENT),
-            np.zeros((1, HEADS * FLOAT32_LANES), np.float32),
+            np.zeros((1, TWO_PAIRS), np.float32),
         )
 
     @property
-    def lanes(self) -> int:
-        return int(self.steps.shape[1] // 2)
+    def groups(self) -> int:
+        return int(self.steps.shape[1] // PAIR)
 
     @property
     def category_words(self) -> int:
-        return -(-int(self.clock["most_categories"][0]) // 64)
+        return -(-int(self.clock["most_categories"].item()) // 64)
 
-    def most_nodes(self, rules: Rules, lanes: int) -> int:
+    def most_nodes(self, rules: Rules, groups: int) -> int:
         """Of one member. Like every limit, it depends on the rows learned and not on the block."""
-        node_bytes = NODE.itemsize + LEAF.itemsize + 16 * lanes + 8 * self.category_words
+        node_bytes = _NODE_BYTES + _GROUP_BYTES * groups + 8 * self.category_words
         affordable = rules.node_bytes // (node_bytes * len(self.members))
         return 2 * max(1, min(rules.max_leaves, (affordable + 1) // 2)) - 1
 
-    def with_room(self, rules: Rules, vocabulary: Vocabulary, slots: int, lanes: int) -> "Model":
+    def with_room(self, rules: Rules, features: int, slots: int, groups: int) -> "Model":
         """Features and slots past their share of memory get no room, and kernels pass over them."""
-        linear_rows = _rows(
-            self.linear, 1 + len(vocabulary.ids), rules.linear_bytes // (16 * lanes)
-        )
-        sent_bytes = SENT.itemsize + 4 * HEADS * lanes
-        sent_rows = _rows(self.sent, 1 + slots, rules.sent_bytes // sent_bytes)
+        size = _GROUP_BYTES * groups
+        linear_rows = _rows(self.linear, 1 + features, rules.linear_bytes // size)
+        sent_rows = _rows(self.sent, 1 + slots, rules.sent_bytes // (SENT.itemsize + size))
+        if (linear_rows, sent_rows, groups * TWO_PAIRS) == (
+            len(self.linear),
+            *self.sent_scores.shape,
+        ):
+            return self
         return self._replace(
-            scalers=grown(self.scalers, len(vocabulary.column_names)),
-            linear=_resized(self.linear, linear_rows, 4, lanes),
-            sent=_with_rows(self.sent, sent_rows),
-            sent_scores=_resized(self.sent_scores, sent_rows, HEADS, lanes),
+            linear=_resized(self.linear, linear_rows, groups * TWO_PAIRS),
+            sent=_resized(self.sent, sent_rows),
+            sent_scores=_resized(self.sent_scores, sent_rows, groups * TWO_PAIRS),
         )
 
-    def with_nodes(self, needed: int, most: int, lanes: int) -> "Model":
+    def with_nodes(self, needed: int, most: int, groups: int) -> "Model":
         """Room for so many nodes in each member."""
-        members = len(self.members)
+        members, words = len(self.members), self.category_words
         rows = members * min(most, max(needed, len(self.nodes) // members))
         if rows > len(self.nodes):
             rows = members * min(most, 2 * needed)
-        if (rows, self.category_words, lanes) == (*self.category_bits.shape, self.lanes):
+        if (rows, words, groups) == (*self.category_bits.shape, self.groups):
             return self
         return self._replace(
-            nodes=_with_rows(self.nodes, rows),
-            leaves=_with_rows(self.leaves, rows),
-            steps=_resized(self.steps, rows, 2, lanes),
-            shares=_resized(self.shares, rows, 2, lanes),
-            category_bits=_resized(self.category_bits, rows, 1, self.category_words),
+            nodes=_resized(self.nodes, rows),
+            leaves=_resized(self.leaves, rows),
+            rows_until_try=_resized(self.rows_until_try, rows),
+            steps=_resized(self.steps, rows, groups * PAIR),
+            shares=_resized(self.shares, rows, groups * PAIR),
+            category_bits=_resized(self.category_bits, rows, words),
         )
 
 
@@ -203,18 +217,9 @@ def _rows(table: Records, needed: int, affordable: int) -> int:
     return max(1, min(wanted, affordable))
 
 
-def _with_rows(table: Records, rows: int) -> Records:
-    if rows == len(table):
+def _resized(table: Records, *shape: int) -> Records:
+    if table.shape == shape:
         return table
-    resized = aligned_zeros((rows,), table.dtype)
-    resized[: len(table)] = table[:rows]
+    resized, kept = aligned_zeros(shape, table.dtype), table[: shape[0]]
+    resized[tuple(map(slice, kept.shape))] = kept
     return resized
-
-
-def _resized(table: Records, rows: int, parts: int, width: int) -> Records:
-    if table.shape == (rows, parts * width):
-        return table
-    kept, old_width = table[:rows], table.shape[1] // parts
-    resized = aligned_zeros((rows, parts, width), table.dtype)
-    resized[: len(kept), :, :old_width] = kept.reshape(len(kept), parts, old_width)
-    return resized.reshape(rows, parts * width)

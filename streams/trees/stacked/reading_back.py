@@ -30,14 +30,16 @@ def newest_rows(window: Window, oldest_row: int, vocabulary: Vocabulary) -> RowB
     """With no labels."""
     window = window.trimmed(max(oldest_row, int(window.marks[END_ROW]) - _NEWEST_ROWS))
     features, rows = vocabulary.features[: len(vocabulary.ids)], len(window.rows)
+    counts, starts = window.rows["cells"].astype(np.int64), window.rows["start"].astype(np.int64)
+    columns = np.arange(len(window.cell_value)) - starts.repeat(counts)
+    columns[window.rows["is_listed"].repeat(counts) == 1] = window.cell_column
+    present = np.flatnonzero(~np.isnan(window.cell_value))
+    columns, values = columns[present], window.cell_value[present]
     per_column = MAX_CATEGORIES_PER_COLUMN + 1
     keys = features["column"].astype(np.int64) * per_column + features["category"]
-    is_text = vocabulary.is_text[window.cell_column]
-    category = np.where(is_text, window.cell_value, NOT_A_CATEGORY).astype(np.int32)
+    category = np.where(vocabulary.is_text[columns], values, NOT_A_CATEGORY).astype(np.int32)
     order = keys.argsort()
-    places = keys.searchsorted(
-        window.cell_column.astype(np.int64) * per_column + category, sorter=order
-    )
+    places = keys.searchsorted(columns * per_column + category, sorter=order)
     return RowBlock(
         np.arange(rows),
         list(range(rows)),
@@ -45,7 +47,7 @@ def newest_rows(window: Window, oldest_row: int, vocabulary: Vocabulary) -> RowB
         np.full(rows, NO_LABEL, np.int32),
         [name for name, _ in vocabulary.ids],
         [text for _, text in vocabulary.ids],
-        np.append(window.rows["start"], len(window.cell_value)),
+        np.append(present.searchsorted(starts), len(present)),
         order[places].astype(np.int32),
-        window.cell_value,
+        values,
     )

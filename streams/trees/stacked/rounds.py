@@ -9,16 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.arrays import Booleans, Floats, Int32s, Record, Records, UInt16s, UInt64s
+from streams.arrays import Booleans, Int32s, Records, UInt16s, UInt64s
 from streams.compiled import inlined, kernel
-from streams.events.rounds import QUESTION
-from streams.trees.draws import mix, uniform_of
-from streams.trees.stacked.candidates import BUCKETS, MOST_CANDIDATES, draw_candidates
-from streams.trees.stacked.growth import list_rows, split, start_member
-from streams.trees.stacked.model import FLAG_BITS, IS_LEAF, IS_TEXT, MISSING_LEFT, Model, Rules
-from streams.trees.stacked.window import CELL_BYTES, FIRST_ROW, MAX_ROWS, ROW, Window, row_at
-
-MAX_SAMPLE = 512
+from streams.trees.stacked.growth import branch, hand_down_rows, start_member
+from streams.trees.stacked.lists import Lists
+from streams.trees.stacked.model import FLAG_BITS, IS_TEXT, MISSING_LEFT, Model, Rules
+from streams.trees.stacked.questions import MOST_QUESTIONS, Questions, ask, find_ripe
+from streams.trees.stacked.window import CELL_BYTES, MAX_ROWS, ROW, Window, row_at
 
 # Rounds are short while the trees are young, at the start and after a drift.
 _ROUND_ROWS, _ROUND_ROWS_AFTER_DRIFT, _ROWS_PER_ROW_OF_ROUND = 32, 128, 24
@@ -32,12 +29,6 @@ _FIRST_REVIEW_ROW, _ROWS_PER_ROW_OF_REVIEW, _ROUNDS_PER_REVIEW = 200, 5, 4
 _MOST_ROWS_PER_REVIEW_AT_LEAST = 8_000
 _REVIEWS_OF_GRACE = 3
 _SAY_PER_ERROR = 10.0
-_TRY_GROWTH = 0.5
-_TRIES_PER_ROOT = 2.5  # of the number of columns
-_FEWEST_ROWS_TO_SPLIT = 4
-# Shares of the window's cells that have a value. A row has a limit to its cells, so the first also
-# bounds a ring's list of text columns.
-_SPARSE_BELOW, _GAPPY_BELOW = 1 / 3, 0.75
 
 
 class Asked(NamedTuple):
@@ -51,24 +42,20 @@ class Asked(NamedTuple):
 
 
 class Space(NamedTuple):
-    """Working space. Leaves that find no room for their question ask in the next round."""
+    """Working space."""
 
-    questions: Records
-    row_ages: UInt16s
-    candidates: Int32s
-    is_bucket_taken: Booleans  # all false between questions
+    asked: Questions
+    lists: Lists
+    leaves: Int32s  # that split, and then those that ask
     places: Int32s
-    values: Floats
 
     @classmethod
     def empty(cls) -> "Space":
         return cls(
-            np.empty(1 << 14, QUESTION),
-            np.empty(1 << 19, np.uint16),
-            np.empty(1 << 18, np.int32),
-            np.zeros(BUCKETS, np.bool_),
-            np.empty(4 * MAX_ROWS + 1, np.int32),
-            np.empty(2 * MAX_ROWS),
+            Questions.empty(),
+            Lists.empty(),
+            np.empty(MOST_QUESTIONS, np.int32),
+            np.empty(MAX_ROWS + 1, np.int32),
         )
 
 
@@ -89,10 +76,6 @@ def round_is_over(model: Model, rules: Rules) -> bool:
     )
 
 
-def columns_to_try(columns: int) -> int:
-    return min(columns, math.ceil(_TRIES_PER_ROOT * math.sqrt(columns)))
-
-
 @kernel
 def end_round(
     model: Model,
@@ -107,19 +90,8 @@ def end_round(
     clock = model.clock[0]
     _drop_old_rows(model, rules, window)
     _replace_members(model, rules, window, space.places)
-    for at in range(len(answered.questions)):
-        index, best = answered.questions[at].node, answered.best[at]
-        member = model.members[index % len(model.members)]
-        is_still_there = (
-            member.born_at_row < clock.learned_rows and index // len(model.members) < member.nodes
-        )
-        if best.gain > rules.least_gain and is_still_there and member.nodes + 2 <= most_nodes:
-            node = model.nodes[index]
-            flags = IS_TEXT * is_text[best.column] + MISSING_LEFT * (best.missing_left != 0)
-            node.threshold, node.test = best.threshold, (best.column << FLAG_BITS) + flags
-            split(
-                model, rules, window, index, answered.category_bits[at], space.places, space.values
-            )
+    count = _take_answers(model, rules, is_text, most_nodes, answered, space.leaves)
+    hand_down_rows(model, rules, window, space.leaves[:count], space.lists, space.places)
     _share_out_say(model)
 
     calm_rows = clock.learned_rows - clock.drift_at_row
@@ -128,18 +100,29 @@ def end_round(
     rows = min(rows, _FIRST_ROUND_ROWS + clock.learned_rows // _ROWS_PER_ROW_OF_EARLY_ROUND)
     clock.round_start_row, clock.round_columns = clock.learned_rows, clock.columns
     clock.round_end_row, clock.round_bytes = clock.learned_rows + rows, 0
-    filled = _share_filled(clock, window)
-    clock.is_sparse = filled < _SPARSE_BELOW
-    clock.omits_zeros = clock.is_sparse or (filled < _GAPPY_BELOW and not clock.has_zero)
-    return _ask(model, rules, window, is_text, most_nodes, space)
+    count = find_ripe(model, most_nodes, space.leaves)
+    return ask(model, rules, window, is_text, space.leaves[:count], space.lists, space.asked)
 
 
 @inlined
-def _share_filled(clock: Record, window: Window) -> float:
-    newest = row_at(window, clock.learned_rows - 1)
-    cells = newest.start + newest.cells - row_at(window, clock.oldest_row).start
-    rows = clock.learned_rows - clock.oldest_row
-    return float(cells / (rows * clock.columns)) if clock.columns else 1.0
+def _take_answers(
+    model: Model, rules: Rules, is_text: Booleans, most_nodes: int, answered: Asked, split: Int32s
+) -> int:
+    """Returns how many leaves have split, and writes which."""
+    count, members = 0, len(model.members)
+    for at in range(len(answered.questions)):
+        index, best = answered.questions[at].node, answered.best[at]
+        member = model.members[index % members]
+        is_still_there = (
+            member.born_at_row < model.clock[0].learned_rows and index // members < member.nodes
+        )
+        if best.gain > rules.least_gain and is_still_there and member.nodes + 2 <= most_nodes:
+            node = model.nodes[index]
+            flags = IS_TEXT * is_text[best.column] + MISSING_LEFT * (best.missing_left != 0)
+            node.threshold, node.test = best.threshold, (best.column << FLAG_BITS) + flags
+            branch(model, index, answered.category_bits[at])
+            split[count], count = index, count + 1
+    return count
 
 
 @inlined
@@ -194,100 +177,6 @@ def _share_out_say(model: Model) -> None:
         total += model.members[index].say
     for index in range(len(model.members)):
         model.members[index].say /= total
-
-
-@inlined
-def _ask(
-    model: Model,
-    rules: Rules,
-    window: Window,
-    is_text: Booleans,
-    most_nodes: int,
-    space: Space,
-) -> tuple[int, int, int]:
-    clock, members = model.clock[0], len(model.members)
-    questions, row_ages, candidates, is_bucket_taken, places, _ = space
-    tries = (
-        min(math.ceil(_TRIES_PER_ROOT * math.sqrt(clock.columns)), MOST_CANDIDATES)
-        if clock.is_sparse
-        else 0
-    )
-    asked = ages = listed = 0
-    for member in range(members if clock.columns else 0):
-        nodes = model.members[member].nodes
-        splits_left = (most_nodes - nodes) // 2
-        for index in range(member, nodes * members if splits_left > 0 else 0, members):
-            leaf = model.leaves[index]
-            if leaf.rows_until_try > 0 or model.nodes[index].left != IS_LEAF:
-                continue
-            is_full = ages + 2 * MAX_SAMPLE > len(row_ages) or listed + tries > len(candidates)
-            if splits_left == 0 or asked == len(questions) or is_full:
-                break
-            leaf.rows_until_try = max(1, int(_TRY_GROWTH * leaf.rows))
-            if leaf.depth >= rules.max_depth:
-                continue
-            rows = _draw_rows(model, rules, window, index, row_ages[ages:], places)
-            if rows:
-                question, sample = (
-                    questions[asked],
-                    (clock.learned_rows, row_ages[ages : ages + rows]),
-                )
-                draws = _write_question(model, rules, question, index, rows), tries
-                question.candidates = draw_candidates(
-                    window, is_text, sample, draws, is_bucket_taken, candidates[listed:]
-                )
-                listed += question.candidates
-                asked, ages, splits_left = asked + 1, ages + rows, splits_left - 1
-    return asked, ages, listed
-
-
-@inlined
-def _draw_rows(
-    model: Model, rules: Rules, window: Window, index: int, row_ages: UInt16s, places: Int32s
-) -> int:
-    """Sample a leaf's newest rows. None are drawn if all would have the same target.
-
-    This is the boosting of the splits: a row that was predicted badly is twice as likely to be
-    drawn as one that was predicted well. A heavy row may be drawn several times.
-    """
-    clock, leaf = model.clock[0], model.leaves[index]
-    count, total_weight = list_rows(model, window, index, places, MAX_SAMPLE), 0.0
-    for at in range(count):
-        total_weight += window.rows[np.uint32(places[at])].weight
-
-    born_at_row = model.members[leaf.member].born_at_row
-    salt = mix(mix(mix(np.uint64(0), rules.seed), leaf.member), born_at_row)
-    drawn, scale = 0, 0.5 * count / total_weight
-    for at in range(count):
-        row, kept = window.marks[FIRST_ROW] + places[at], window.rows[np.uint32(places[at])]
-        times = int(scale * kept.weight * (1.0 + kept.error) + uniform_of(mix(salt, row)))
-        row_ages[np.uint64(drawn)] = clock.learned_rows - row
-        while times > 1:
-            drawn, times = drawn + 1, times - 1
-            row_ages[drawn] = clock.learned_rows - row
-        drawn += times
-    first = row_at(window, clock.learned_rows - row_ages[0]).target if drawn else 0.0
-    for at in range(drawn if drawn >= _FEWEST_ROWS_TO_SPLIT else 0):
-        if row_at(window, clock.learned_rows - row_ages[at]).target != first:
-            return drawn
-    return 0
-
-
-@inlined
-def _write_question(
-    model: Model, rules: Rules, question: Record, index: int, rows: int
-) -> np.uint64:
-    """Returns random bits for its other draws."""
-    clock = model.clock[0]
-    clock.digest = mix(mix(mix(clock.digest, clock.learned_rows), index), rows)
-    bits = mix(mix(mix(np.uint64(1), rules.seed), clock.learned_rows), index)
-    step = 1 + int(uniform_of(mix(bits, 0)) * clock.columns)
-    while math.gcd(step, clock.columns) != 1:
-        step += 1
-    step %= clock.columns
-    question.digest, question.rows, question.node = clock.digest, rows, index
-    question.first_column, question.column_step = int(uniform_of(bits) * clock.columns), step
-    return mix(bits, 1)
 
 
 @kernel

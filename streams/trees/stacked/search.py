@@ -11,11 +11,22 @@ from streams.arrays import Booleans, Int32s, Record, Records, UInt16s, UInt64s
 from streams.compiled import inlined, kernel
 from streams.trees.stacked.candidates import Found, find_candidates, spread_out
 from streams.trees.stacked.cuts import best_cut, move_half_way_up, refine_cut
-from streams.trees.stacked.sample import CUTS, MISSING, Scope, Search, take_rows, take_values
+from streams.trees.stacked.sample import (
+    COLUMNS_AT_ONCE,
+    CUTS,
+    MISSING,
+    Scope,
+    Search,
+    fetch_rows,
+    find_ranges,
+    take_rows,
+    take_values,
+)
 from streams.trees.stacked.window import Window
 
 # A rarer candidate is left to the linear terms: it would use up a level of the tree on few rows.
 _MOST_ROWS_PER_CELL = 64
+_ROWS_AHEAD = 64
 _LEAN_PRIOR_ROWS = 3.0
 # The gain that a category brings by chance, and the more that it brings with few rows. The first
 # three are free, as a numeric column also gains by chance from its choice of cuts.
@@ -40,87 +51,126 @@ def rank_splits(
     for at in range(len(questions)):
         question, answer = questions[at], answers[at]
         answer.digest, rows = question.digest, question.rows
-        groups = take_rows(window, search, scope, row_ages[start : start + rows])
+        soon, later = row_ages[start + _ROWS_AHEAD :], row_ages[start + 2 * _ROWS_AHEAD :]
+        fetch_rows(window, scope, soon[:rows], later[:rows])
+        sizes = rows, take_rows(window, search, scope, row_ages[start : start + rows])
         own = candidates[listed : listed + question.candidates]
         start, listed = start + rows, listed + question.candidates
         if len(own):
             find_candidates(window, search.rows[:rows], (scope.slice, scope.slices), own, found)
-        whole_columns, next_column, won_on_text = scope.columns, question.first_column, False
-        for place in range(rows):
-            row = search.rows[place]
-            whole_columns = min(whole_columns, 0 if row.gaps else row.cells)
-        for turn in range(scope.columns_to_try + len(own)):
+        turn, won_on_text = 0, False
+        while turn < scope.columns_to_try + len(own):
             if len(own):
-                if found.counts[turn] < max(2, rows // _MOST_ROWS_PER_CELL):
-                    continue
-                column, holds_texts = own[turn] >> 1, own[turn] & 1 == 1
-                present = spread_out(found, turn, search.values[:rows])
+                turn, lanes = _next_candidates(search, found, own, rows, turn)
             else:
-                column = next_column
-                next_column += question.column_step
-                next_column -= scope.columns if next_column >= scope.columns else 0
-                if column % scope.slices != scope.slice:
-                    continue
-                holds_texts = is_text[column]
-                present = take_values(window, search, rows, column // scope.slices, whole_columns)
-            chance = 0.0
-            if holds_texts:
-                chance, present = _order_categories(search, rows), rows
-            # A little lower, so that the test below decides alone, whatever was best so far.
-            to_beat = 0.999 * (answer.gain + chance)
-            gain, cut, missing_left = best_cut(search, scope, (rows, present, groups), to_beat)
-            if gain - chance > answer.gain:
-                answer.gain, answer.column, answer.turn = gain - chance, column, turn
-                won_on_text = holds_texts
-                if holds_texts:
-                    _choose_categories(search, rows, cut, answer, category_bits[at])
-                else:
-                    answer.threshold, answer.missing_left = cut, missing_left
-        if answer.gain > 0.0 and not won_on_text:
-            present = take_values(
-                window, search, rows, answer.column // scope.slices, whole_columns
-            )
+                turn, lanes = _next_in_ring(search, scope, is_text, question, turn)
+                take_values(window, search, rows, lanes)
+            won_on_text = _try_columns(search, scope, sizes, lanes, answer, won_on_text)
+        if answer.gain > 0.0:
+            search.tried[0].own_column = answer.column // scope.slices
+            take_values(window, search, rows, 1)
+            if won_on_text:
+                _order_categories(search, rows, 0)
+                _choose_categories(search, rows, answer, category_bits[at])
+                continue
             if rows > CUTS and answer.threshold < math.inf:
-                refine_cut(search, scope, (rows, present, groups), answer)
+                refine_cut(search, scope, sizes, answer)
             move_half_way_up(search, rows, answer)
 
 
 @inlined
-def _order_categories(search: Search, rows: int) -> float:
+def _next_in_ring(
+    search: Search, scope: Scope, is_text: Booleans, question: Record, turn: int
+) -> tuple[int, int]:
+    """Take this slice's next columns in hand. Returns the turn after them, and how many."""
+    lanes, column = 0, (question.first_column + turn * question.column_step) % scope.columns
+    while turn < scope.columns_to_try and lanes < COLUMNS_AT_ONCE:
+        tried = search.tried[lanes]
+        tried.column, tried.turn, tried.is_text = column, turn, is_text[column]
+        tried.own_column = own = np.uint32(column) // np.uint32(scope.slices)
+        lanes += column - np.int64(own) * scope.slices == scope.slice
+        column, turn = column + question.column_step, turn + 1
+        column -= scope.columns * (column >= scope.columns)
+    return turn, lanes
+
+
+@inlined
+def _next_candidates(
+    search: Search, found: Found, candidates: Int32s, rows: int, turn: int
+) -> tuple[int, int]:
+    """Likewise, and with their values."""
+    lanes = 0
+    while turn < len(candidates) and lanes < COLUMNS_AT_ONCE:
+        if found.counts[turn] >= max(2, rows // _MOST_ROWS_PER_CELL):
+            tried = search.tried[lanes]
+            tried.column, tried.turn, tried.is_text = (
+                candidates[turn] >> 1,
+                turn,
+                candidates[turn] & 1,
+            )
+            spread_out(found, turn, search.values[:rows], lanes)
+            lanes += 1
+        turn += 1
+    return turn, lanes
+
+
+@inlined
+def _try_columns(
+    search: Search,
+    scope: Scope,
+    sizes: tuple[int, int],
+    lanes: int,
+    answer: Record,
+    won_on_text: bool,
+) -> bool:
+    """Returns whether the best column so far holds texts."""
+    for lane in range(lanes):
+        tried = search.tried[lane]
+        tried.chance = _order_categories(search, sizes[0], lane) if tried.is_text else 0.0
+    find_ranges(search, sizes[0])
+    for lane in range(lanes):
+        tried = search.tried[lane]
+        # A little lower, so that the test below decides alone, whatever was best so far.
+        to_beat = 0.999 * (answer.gain + tried.chance)
+        gain, cut, missing_left = best_cut(search, scope, sizes, lane, to_beat)
+        if gain - tried.chance > answer.gain:
+            answer.gain, answer.column, answer.turn = gain - tried.chance, tried.column, tried.turn
+            answer.threshold, answer.missing_left = cut, missing_left
+            won_on_text = tried.is_text == 1
+    return won_on_text
+
+
+@inlined
+def _order_categories(search: Search, rows: int, lane: int) -> float:
     """Replace each row's category by its lean. Returns the gain to expect by chance."""
+    sums, distinct, chance = search.category_sums, 0, 0.0
     for place in range(rows):
-        value = search.values[place]
-        search.categories[place] = category = MISSING if math.isnan(value) else int(value)
-        search.category_sums[category, 0] += 1.0
-        search.category_sums[category, 1] += search.leans[place]
-    chance = 0.0
+        value = search.values[place, np.uint64(lane)]
+        category = np.uint32(value if value < MISSING else MISSING)
+        search.categories[place] = search.distinct[np.uint64(distinct)] = category
+        distinct += sums[category, 0] == 0.0
+        sums[category, 0] += 1.0
+        sums[category, 1] += search.leans[place]
+    for each in search.distinct[:distinct]:
+        sums[each, 1] /= sums[each, 0] + _LEAN_PRIOR_ROWS
+        chance += _CHANCE_GAIN + _SMALL_CATEGORY_GAIN / sums[each, 0]
     for place in range(rows):
-        count = search.category_sums[search.categories[place], 0]
-        lean = search.category_sums[search.categories[place], 1]
-        search.values[place] = lean / (count + _LEAN_PRIOR_ROWS)
-    for place in range(rows):
-        count = search.category_sums[search.categories[place], 0]
-        if count > 0.0:
-            chance += _CHANCE_GAIN + _SMALL_CATEGORY_GAIN / count
-            search.category_sums[search.categories[place], 0] = 0.0
-            search.category_sums[search.categories[place], 1] = 0.0
+        search.values[place, np.uint64(lane)] = sums[np.uint32(search.categories[place]), 1]
+    for each in search.distinct[:distinct]:
+        sums[each, 0] = sums[each, 1] = 0.0
     return max(0.0, chance - _FREE_GAIN)
 
 
 @inlined
-def _choose_categories(
-    search: Search, rows: int, cut: float, answer: Record, category_bits: UInt64s
-) -> None:
+def _choose_categories(search: Search, rows: int, answer: Record, category_bits: UInt64s) -> None:
     """The smaller side goes left, so that categories outside the sample join the larger."""
-    low_rows = 0
+    low_rows, cut = 0, answer.threshold
     for place in range(rows):
-        low_rows += search.values[place] <= cut
+        low_rows += search.values[place, 0] <= cut
     answer.threshold, answer.missing_left = -1.0, False
-    for word in range(len(category_bits)):
-        category_bits[word] = 0
     for place in range(rows):
         category = search.categories[place]
-        if (search.values[place] <= cut) != (2 * low_rows <= rows):
+        if (search.values[place, 0] <= cut) != (2 * low_rows <= rows):
             continue
         if category == MISSING:
             answer.missing_left = True

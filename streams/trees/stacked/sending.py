@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streams.arrays import Booleans, Floats, Int32s
+from streams.arrays import Booleans, Floats, Int32s, Int64s, Records
 from streams.compiled import kernel
-from streams.events.rounds import RANKING, QuestionBlock, RowSlice
+from streams.events.rounds import RANKING, SLICED_ROW, QuestionBlock, RowSlice
 from streams.limits import MAX_BLOCK_BYTES
-from streams.trees.stacked.model import Model, Rules
-from streams.trees.stacked.rounds import Asked, columns_to_try
-from streams.trees.stacked.window import CELL_BYTES, FIRST_ROW, Window, row_at
+from streams.trees.stacked.model import Counts, Rules
+from streams.trees.stacked.questions import columns_to_try
+from streams.trees.stacked.rounds import Asked
+from streams.trees.stacked.window import CELL_BYTES, Window, row_at
 
-_ROW_BYTES = 12
+_ROW_BYTES, _VALUE_BYTES = SLICED_ROW.itemsize, 8
 
 
 class Sender:
@@ -32,18 +33,18 @@ class Sender:
         self.questions_sent, self._blocks_sent, self._origin, self.next_row = counts
 
     def send_round(
-        self, model: Model, rules: Rules, window: Window, is_text: Booleans, asked: Asked
+        self, clock: Counts, rules: Rules, window: Window, is_text: Booleans, asked: Asked
     ) -> Iterator[QuestionBlock | RowSlice]:
         """Send the questions of the round that has started, and the rows before it."""
-        row = int(model.clock["round_start_row"][0])
-        yield from self._question_blocks(model, rules, is_text, asked, row)
+        row = clock["round_start_row"]
+        yield from self._question_blocks(clock, rules, is_text, asked, row)
         while self.next_row < row:
             yield from self._row_slices(window, len(is_text), row)
 
     def _question_blocks(
-        self, model: Model, rules: Rules, is_text: Booleans, asked: Asked, row: int
+        self, clock: Counts, rules: Rules, is_text: Booleans, asked: Asked, row: int
     ) -> Iterator[QuestionBlock]:
-        clock, words = model.clock[0], asked.category_bits.shape[1]
+        words = asked.category_bits.shape[1]
         questions, row_ages, candidates = asked.questions, asked.row_ages, asked.candidates
         ring = is_text[:0] if clock["is_sparse"] else is_text
         text_columns = ring.nonzero()[0].astype(np.int32)
@@ -61,10 +62,10 @@ class Sender:
             yield QuestionBlock(
                 self._blocks_sent,
                 self.questions_sent,
-                int(clock["digest"]),
-                int(clock["oldest_row"]) - self._origin,
+                clock["digest"],
+                clock["oldest_row"] - self._origin,
                 row - self._origin,
-                0 if rules.is_regression else int(clock["classes"]),
+                0 if rules.is_regression else clock["classes"],
                 len(ring),
                 columns_to_try(len(ring)),
                 words,
@@ -84,25 +85,24 @@ class Sender:
                 return
 
     def _row_slices(self, window: Window, columns: int, end_row: int) -> Iterator[RowSlice]:
-        rows, widest = end_row - self.next_row, -(-columns // self._slices)
-        capacity = min(rows * widest, MAX_BLOCK_BYTES // CELL_BYTES)
-        starts = np.empty((self._slices, rows + 1), np.int32)
+        count, widest = end_row - self.next_row, -(-columns // self._slices)
+        capacity = min(count * widest, MAX_BLOCK_BYTES // _VALUE_BYTES)
+        rows, sizes = (
+            np.empty((self._slices, count), SLICED_ROW),
+            np.zeros((self._slices, 2), np.int64),
+        )
         cell_column = np.empty((self._slices, capacity), np.int32)
         cell_value = np.empty((self._slices, capacity))
-        rows = _deal(window, self.next_row, widest, starts, cell_column, cell_value)
-        first = self.next_row - int(window.marks[FIRST_ROW])
-        targets = window.rows["target"][first : first + rows].copy()
-        for index in range(self._slices):
-            cells = starts[index, rows]
+        count = _deal(window, self.next_row, widest, rows, sizes, cell_column, cell_value)
+        for index, (cells, listed) in enumerate(sizes.tolist()):
             yield RowSlice(
                 index,
                 self.next_row - self._origin,
-                targets,
-                starts[index, : rows + 1],
-                cell_column[index, :cells],
+                rows[index, :count],
+                cell_column[index, :listed],
                 cell_value[index, :cells],
             )
-        self.next_row += rows
+        self.next_row += count
 
 
 @kernel
@@ -110,33 +110,38 @@ def _deal(
     window: Window,
     first_row: int,
     widest: int,
-    starts: Int32s,
+    rows: Records,
+    sizes: Int64s,
     cell_column: Int32s,
     cell_value: Floats,
 ) -> int:
-    """Deal rows' cells out to the slices until one is full. Returns how many rows fit."""
-    slices, fullest = len(starts), 0
-    for index in range(slices):
-        starts[index, 0] = 0
-    for count in range(starts.shape[1] - 1):
+    """Deal rows' cells out to the slices until one is full. Returns how many rows fit.
+
+    `sizes` counts each slice's cells and listed columns.
+    """
+    slices, fullest = len(rows), 0
+    for count in range(rows.shape[1]):
         row = row_at(window, first_row + count)
-        most_cells = fullest + min(row.cells, widest)
-        if (count + 1) * _ROW_BYTES + most_cells * CELL_BYTES > MAX_BLOCK_BYTES:
+        values, cells = window.cell_value[row.start :], row.cells
+        if (count + 1) * _ROW_BYTES + fullest + min(cells, widest) * CELL_BYTES > MAX_BLOCK_BYTES:
             return count
         for index in range(slices):
-            filled = starts[index, count]
-            if row.gaps == 0:
-                # A cell's place is its column, so there is nothing to divide.
-                for own, cell in enumerate(range(row.start + index, row.start + row.cells, slices)):
-                    cell_column[index, np.uint64(filled)] = own
-                    cell_value[index, np.uint64(filled)] = window.cell_value[np.uint64(cell)]
-                    filled += 1
-            starts[index, count + 1] = filled
-        for cell in range(row.start, row.start + (row.cells if row.gaps else 0)):
-            own, index = divmod(window.cell_column[cell], slices)
-            filled = starts[index, count + 1]
-            cell_column[index, filled], cell_value[index, filled] = own, window.cell_value[cell]
-            starts[index, count + 1] = filled + 1
+            own = rows[index, count]
+            own.cells, own.is_listed, own.target = 0, row.is_listed, row.target
+            if not row.is_listed:
+                own.cells = share = (cells - index + slices - 1) // slices
+                target = cell_value[index, sizes[index, 0] :]
+                for cell in range(share):
+                    target[np.uint64(cell)] = values[np.uint64(index + cell * slices)]
+                sizes[index, 0] += share
+        for cell in range(cells if row.is_listed else 0):
+            column, index = divmod(window.cell_column[row.list_start + cell], slices)
+            cell_value[index, sizes[index, 0]] = values[cell]
+            cell_column[index, sizes[index, 1]] = column
+            sizes[index, 0] += 1
+            sizes[index, 1] += 1
+            rows[index, count].cells += 1
         for index in range(slices):
-            fullest = max(fullest, starts[index, count + 1])
-    return int(starts.shape[1] - 1)
+            size = _VALUE_BYTES * sizes[index, 0] + (CELL_BYTES - _VALUE_BYTES) * sizes[index, 1]
+            fullest = max(fullest, size)
+    return int(rows.shape[1])

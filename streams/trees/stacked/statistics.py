@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from streams.arrays import Floats, Int32s
+from streams.arrays import Floats, Int32s, Records
 from streams.compiled import kernel
 from streams.errors import BrokenLogError
 from streams.events.rounds import RANKING, QuestionBlock, RankingBlock, RowSlice
@@ -13,7 +13,7 @@ from streams.trees.sequence import DIVERGED, repeated_items
 from streams.trees.stacked.candidates import Found
 from streams.trees.stacked.sample import MOST_ROWS, Scope, Search
 from streams.trees.stacked.search import rank_splits
-from streams.trees.stacked.window import END_CELL, END_ROW, Window, close_row
+from streams.trees.stacked.window import END_CELL, END_LIST, END_ROW, Window, close_row, copy
 
 _COUNTS = ("rows_received", "controls_received", "oldest_row", "last_digest")
 
@@ -34,7 +34,7 @@ class StackedStatistics:
 
     def on_slice(self, block: RowSlice) -> list[RankingBlock]:
         if not repeated_items("Slice rows", block.first_row, self._rows_received):
-            self._rows_received += len(block.row_target)
+            self._rows_received += len(block.rows)
             self.slice_blocks.append(block)
         return self._advance()
 
@@ -46,6 +46,11 @@ class StackedStatistics:
             self._controls_received, self._last_digest = block.number + 1, block.digest
             self.control_blocks.append(block)
         return self._advance()
+
+    def leaves_no_gap(self, block: RowSlice | QuestionBlock) -> bool:
+        if isinstance(block, RowSlice):
+            return block.first_row <= self._rows_received
+        return block.number <= self._controls_received
 
     def snapshot(self) -> Arrays:
         """Nothing: the aggregator has every row that a slice has."""
@@ -75,11 +80,9 @@ class StackedStatistics:
         return answers
 
     def _add_rows(self, block: RowSlice) -> None:
-        rows, cells = len(block.row_target), len(block.cell_value)
-        self._window = self._window.with_room(self._oldest_row, rows, cells)
-        _append(
-            self._window, block.row_target, block.row_starts, block.cell_column, block.cell_value
-        )
+        sizes = len(block.rows), len(block.cell_value), len(block.cell_column)
+        self._window = self._window.with_room(self._oldest_row, *sizes)
+        _append(self._window, block.rows, block.cell_column, block.cell_value)
 
     def _answer(self, block: QuestionBlock) -> RankingBlock:
         scope = Scope(
@@ -110,12 +113,8 @@ class StackedStatistics:
 
 
 @kernel
-def _append(
-    window: Window, row_target: Floats, row_starts: Int32s, cell_column: Int32s, cell_value: Floats
-) -> None:
-    start = window.marks[END_CELL]
-    for cell in range(len(cell_value)):
-        window.cell_column[np.uint64(start + cell)] = cell_column[cell]
-        window.cell_value[np.uint64(start + cell)] = cell_value[cell]
-    for row in range(len(row_target)):
-        close_row(window, row_starts[row + 1] - row_starts[row], row_target[row])
+def _append(window: Window, rows: Records, cell_column: Int32s, cell_value: Floats) -> None:
+    copy(window.cell_value[window.marks[END_CELL] :], cell_value, len(cell_value))
+    copy(window.cell_column[window.marks[END_LIST] :], cell_column, len(cell_column))
+    for row in rows:
+        close_row(window, row, row.target)

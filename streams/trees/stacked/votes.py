@@ -5,11 +5,12 @@ One remembers about a thousand of a leaf's rows, and the other about five.
 
 import numpy as np
 
-from streams.arrays import Index, Record
+from streams.arrays import Record
 from streams.compiled import inlined
-from streams.lanes import FLOAT32_LANES, load, spread, store
-from streams.trees.stacked.model import LONG_VOTE, SHORT_VOTE, Model
-from streams.trees.stacked.row import Row
+from streams.lanes import load, store
+from streams.trees.stacked.groups import GROUP, PAIR, all_of, one_for, pair_of, place_of
+from streams.trees.stacked.model import Model
+from streams.trees.stacked.row import Row, Sums
 
 LONG_DECAY, SHORT_DECAY = 0.999, 0.8
 SHARE_FLOOR = 0.01  # is added before the logarithm: a few leaves cannot rule a class out
@@ -19,43 +20,40 @@ _MEMBER_MEMORY_ROWS = 333.0
 
 
 @inlined
-def sum_shares(model: Model, row: Row) -> None:
-    lanes = model.shares.shape[1] // 2
-    for lane in range(0, lanes, FLOAT32_LANES):
-        long = short = spread(np.float32(0.0))
-        for at in range(len(model.members)):
-            index = np.uint32(row.leaves[at])
-            say = spread(np.float32(model.members[np.uint32(model.leaves[index].member)].say))
-            long = long + say * load(model.shares, index, lane)
-            short = short + say * load(model.shares, index, lanes + lane)
-        store(row.sums, LONG_VOTE, lane, long)
-        store(row.sums, SHORT_VOTE, lane, short)
+def sum_shares(model: Model, row: Row, sums: Sums) -> None:
+    for group in range(model.shares.shape[1] // PAIR):
+        votes = all_of(0.0)
+        for member in range(len(row.leaves)):
+            shares = load(model.shares, row.leaves[member], PAIR * group)
+            votes = votes + all_of(model.members[member].say) * shares
+        store(sums.votes, group, 0, votes)
 
 
 @inlined
 def mean_targets(model: Model, row: Row, centre: float) -> tuple[float, float]:
     """Both heads' estimates. Summing distances from a centre keeps their precision."""
     long = short = 0.0
-    for at in range(len(model.members)):
-        leaf = model.leaves[row.leaves[at]]
-        say = model.members[leaf.member].say if leaf.long_weight > 0.0 else 0.0
+    for member in range(len(row.leaves)):
+        leaf = model.leaves[row.leaves[member]]
+        say = model.members[member].say if leaf.long_weight > 0.0 else 0.0
         long += say * (leaf.long_mean - centre)
         short += say * (leaf.short_mean - centre)
     return centre + long, centre + short
 
 
 @inlined
-def count_class(model: Model, index: Index, label: int, weight: float) -> None:
-    lanes = model.shares.shape[1] // 2
-    long_rate, short_rate = _add_weight(model.leaves[index], weight)
-    long_kept, short_kept = spread(np.float32(1 - long_rate)), spread(np.float32(1 - short_rate))
-    least = spread(np.float32(_LEAST_SHARE))
-    for lane in range(0, lanes, FLOAT32_LANES):
-        long, short = load(model.shares, index, lane), load(model.shares, index, lanes + lane)
-        store(model.shares, index, lane, long * long_kept + least)
-        store(model.shares, index, lanes + lane, short * short_kept + least)
-    model.shares[index, label] += long_rate
-    model.shares[index, lanes + label] += short_rate
+def count_class(model: Model, row: Row, label: int, weight: float) -> None:
+    own, place = PAIR * (label // GROUP), place_of(label, 0, PAIR)
+    for member in range(len(row.leaves)):
+        index = np.uint32(row.leaves[member])
+        judge_member(model.members[member], 1.0 - model.shares[index, place], weight)
+        long_rate, short_rate = _add_weight(model.leaves[index], weight)
+        kept = pair_of(1.0 - long_rate, 1.0 - short_rate)
+        for lane in range(0, model.shares.shape[1], PAIR):
+            shares = load(model.shares, index, lane) * kept + all_of(_LEAST_SHARE)
+            store(model.shares, index, lane, shares)
+        added = one_for(label) * pair_of(long_rate, short_rate)
+        store(model.shares, index, own, load(model.shares, index, own) + added)
 
 
 @inlined

@@ -6,85 +6,92 @@ thousands of rows to grow from at once.
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from streams.arrays import Floats, Int32s, Int64s, Record, Records, UInt16s
+from streams.arrays import Floats, Index, Int32s, Int64s, Record, Records, UInt16s
 from streams.compiled import inlined
+from streams.lanes import either
 
 # Twice this, the window and a round after it, must fit the 16 bits of a link or an age.
 MAX_ROWS = 16_384
 
+# A row has a cell for each of the first columns, with NaN where it lacks one, or else it lists the
+# columns that it has.
 ROW = np.dtype(
     [
-        ("start", "i8"),
+        ("start", "u4"),
+        ("list_start", "u4"),
+        ("cells", "u4"),
+        ("is_listed", "u4"),
         ("target", "f8"),
         ("weight", "f4"),
         ("error", "f4"),  # of the prediction that was sent for it, from 0 to 1
-        ("cells", "i4"),
-        ("gaps", "i4"),  # the columns that it lacks, below the last that it has
     ]
 )
-CELL_BYTES = 12
-FIRST_ROW, END_ROW, END_CELL = range(3)
+CELL_BYTES = 12  # at most
+FIRST_ROW, END_ROW, END_CELL, END_LIST = range(4)
 
 _GROWTH = 4
-_Move = Callable[[Records, slice], Records]
+_ROW_AS_BYTES = np.dtype(f"V{ROW.itemsize}")  # NumPy would copy a record field by field.
+_Move = Callable[[int, Records, slice], Records]
 
 
 class Window(NamedTuple):
-    marks: Int64s  # the numbers of its first row and of the next, and the cells in use
+    marks: Int64s  # the numbers of its first row and of the next, and the cells and columns in use
     rows: Records
     links: UInt16s  # by member and row: how far back its leaf's previous row is, or 0
-    cell_column: Int32s  # ascending within a row
+    cell_column: Int32s  # of listed rows, ascending within each
     cell_value: Floats  # a number, or a category's place in its column
 
     @classmethod
     def empty(cls, members: int) -> "Window":
         return cls(
-            np.zeros(3, np.int64),
+            np.zeros(4, np.int64),
             np.zeros(0, ROW),
             np.zeros((members, 0), np.uint16),
             np.zeros(0, np.int32),
             np.zeros(0),
         )
 
-    def with_room(self, oldest_row: int, rows: int, cells: int) -> "Window":
-        """Make room for so many more rows and cells. Those before `oldest_row` may go."""
-        first_row, end_row, end_cell = self.marks.tolist()
-        fits = end_row - first_row + rows <= len(self.rows) and end_cell + cells <= len(
-            self.cell_value
+    def with_room(self, oldest_row: int, rows: int, cells: int, listed: int) -> "Window":
+        """Make room for so many more rows, cells and columns. Those before `oldest_row` may go."""
+        first_row, end_row, end_cell, end_list = self.marks.tolist()
+        fits = (
+            end_row - first_row + rows <= len(self.rows)
+            and end_cell + cells <= len(self.cell_value)
+            and end_list + listed <= len(self.cell_column)
         )
-        if fits and (oldest_row == first_row or 3 * self._start_of(oldest_row) <= end_cell):
+        if fits and (oldest_row == first_row or 3 * self._starts_of(oldest_row)[0] <= end_cell):
             return self
-        return self._from_row(oldest_row, partial(_with_room, rows), partial(_with_room, cells))
+        return self._from_row(oldest_row, _with_room, (rows, cells, listed))
 
     def trimmed(self, oldest_row: int) -> "Window":
         """A copy with no spare room."""
-        return self._from_row(oldest_row, _copied, _copied)
+        return self._from_row(oldest_row, _copied, (0, 0, 0))
 
-    def _start_of(self, row: int) -> int:
-        first_row, end_row, end_cell = self.marks.tolist()
-        return int(self.rows["start"][row - first_row] if row < end_row else end_cell)
+    def _starts_of(self, row: int) -> tuple[int, ...]:
+        first_row, end_row, *ends = self.marks.tolist()
+        return tuple(self.rows[row - first_row].item()[:2] if row < end_row else ends)
 
-    def _from_row(self, oldest_row: int, move_rows: _Move, move_cells: _Move) -> "Window":
-        first_row, end_row, end_cell = self.marks.tolist()
+    def _from_row(self, oldest_row: int, move: _Move, more: tuple[int, int, int]) -> "Window":
+        first_row, end_row, end_cell, end_list = self.marks.tolist()
+        start, list_start = self._starts_of(oldest_row)
         rows = slice(oldest_row - first_row, end_row - first_row)
-        cells = slice(self._start_of(oldest_row), end_cell)
         window = Window(
-            np.array([oldest_row, end_row, end_cell - cells.start], np.int64),
-            move_rows(self.rows, rows),
-            move_rows(self.links, rows),
-            move_cells(self.cell_column, cells),
-            move_cells(self.cell_value, cells),
+            np.array([oldest_row, end_row, end_cell - start, end_list - list_start], np.int64),
+            move(more[0], self.rows.view(_ROW_AS_BYTES), rows).view(ROW),
+            move(more[0], self.links, rows),
+            move(more[2], self.cell_column, slice(list_start, end_list)),
+            move(more[1], self.cell_value, slice(start, end_cell)),
         )
-        window.rows["start"][: end_row - oldest_row] -= cells.start
+        window.rows["start"][: end_row - oldest_row] -= start
+        window.rows["list_start"][: end_row - oldest_row] -= list_start
         return window
 
 
-def _copied(array: Records, kept: slice) -> Records:
+def _copied(more: int, array: Records, kept: slice) -> Records:
     return array[..., kept].copy()
 
 
@@ -104,31 +111,34 @@ def row_at(window: Window, row: int) -> Record:
 
 
 @inlined
-def close_row(window: Window, cells: int, target: float) -> Record:
+def close_row(window: Window, given: Record, target: float) -> Record:
     """Add the row whose cells have been written after the last."""
-    row = row_at(window, window.marks[END_ROW])
-    row.start = window.marks[END_CELL]
-    row.cells = cells
-    row.gaps = window.cell_column[row.start + cells - 1] + 1 - cells if cells else 0
-    row.target = target
-    window.marks[END_ROW] += 1
-    window.marks[END_CELL] += cells
+    row, marks = row_at(window, window.marks[END_ROW]), window.marks
+    row.start, row.list_start = marks[END_CELL], marks[END_LIST]
+    row.cells, row.is_listed, row.target = given.cells, given.is_listed, target
+    marks[END_ROW] += 1
+    marks[END_CELL] += np.int64(given.cells)
+    marks[END_LIST] += np.int64(given.cells * given.is_listed)
     return row
 
 
 @inlined
-def value_in(window: Window, row: Record, column: int) -> float:
-    """NaN if the row lacks the column. In a row with no gaps there is one place to look."""
-    low, high = max(0, column - row.gaps), min(column, row.cells - 1)
-    if row.gaps == 0:
-        return window.cell_value[np.uint64(row.start + column)] if high == column else math.nan
-    if low > high:
-        return math.nan
+def copy(target: Records, source: Records, count: int) -> None:
+    for at in range(count):
+        target[np.uint64(at)] = source[np.uint64(at)]
+
+
+@inlined
+def value_in(window: Window, row: Record, column: Index) -> float:
+    """NaN if the row lacks the column."""
+    if not row.is_listed:
+        return window.cell_value[np.uint64(row.start + column)] if column < row.cells else math.nan
     # With no branch on what it finds, the CPU can search several rows at once.
-    cell, span = row.start + low, high - low + 1
+    first, wanted = np.int64(row.list_start), np.int64(column)
+    cell, span = first, np.int64(row.cells)
     while span > 1:
         half = span >> 1
-        cell += half & ((window.cell_column[np.uint64(cell + half)] - column - 1) >> 63)
+        cell = either(window.cell_column[np.uint64(cell + half)] <= wanted, cell + half, cell)
         span -= half
-    is_there = window.cell_column[np.uint64(cell)] == column
-    return float(window.cell_value[np.uint64(cell)]) if is_there else math.nan
+    is_there = span and window.cell_column[np.uint64(cell)] == wanted
+    return float(window.cell_value[np.uint64(row.start + cell - first)]) if is_there else math.nan

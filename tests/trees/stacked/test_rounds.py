@@ -3,19 +3,20 @@
 import math
 import random
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 import pytest
 
 from streams.errors import BrokenLogError
 from streams.events.codec import encode
-from streams.events.rounds import QUESTION, QuestionBlock, RowSlice
+from streams.events.rounds import QUESTION, SLICED_ROW, QuestionBlock, RowSlice
 from streams.limits import MAX_BLOCK_BYTES
 from streams.trees.aggregator import Aggregator
 from streams.trees.presets import LocalStatistics
 from streams.trees.settings import LearnerSettings
 from tests.support.data import drifting_stream, mixed_stream
-from tests.support.runs import Transcript, blocks_of, lines_of
+from tests.support.runs import Transcript, blocks_of, lines_of, prediction_lines
 
 STREAM, SETTINGS = mixed_stream(2_000, unlabelled=0), LearnerSettings()
 
@@ -26,12 +27,20 @@ def of_kind(kind, events):
 
 def answer_for(rows, targets, classes, text_columns=()):
     """One question about all the rows. Each is a list of cells, with None for a missing one."""
-    cells = [[(at, cell) for at, cell in enumerate(row) if cell is not None] for row in rows]
-    columns, values = zip(*(cell for row in cells for cell in row), strict=True)
-    starts = np.cumsum([0, *map(len, cells)], dtype=np.int32)
     statistics, count, width = LocalStatistics(0, 1), len(rows), len(rows[0])
-    arrays = np.array(targets, float), starts, np.array(columns, np.int32), np.array(values, float)
-    statistics.on_event(RowSlice(0, 0, *arrays))
+    # Every other row lists its columns.
+    listed = [[at for at, cell in enumerate(row) if cell is not None] for row in rows]
+    listed[::2] = [None] * len(listed[::2])
+    cells = [
+        [row[at] for at in own] if own is not None else row
+        for row, own in zip(rows, listed, strict=True)
+    ]
+    sliced = [(len(cells[at]), at % 2, targets[at]) for at in range(count)]
+    columns, values = (
+        np.array(list(chain(*listed[1::2])), np.int32),
+        np.array(list(chain(*cells)), float),
+    )
+    statistics.on_event(RowSlice(0, 0, np.array(sliced, SLICED_ROW), columns, values))
     question = np.array([(0, count, 0, 1, 0, 0)], QUESTION)
     ages, texts = np.arange(1, count + 1, dtype=np.uint16), np.array(text_columns, np.int32)
     block = QuestionBlock(
@@ -119,6 +128,41 @@ def test_answers_that_arrive_before_their_questions_are_kept():
 def test_a_replay_sends_the_same_events_however_its_rows_are_cut():
     one, other = (Transcript(blocks_of(STREAM, size), SETTINGS, 2) for size in (13, 4096))
     assert list(map(encode, one.inputs[1])) == list(map(encode, other.inputs[1]))
+
+
+def test_a_block_that_is_prepared_in_parts_gives_what_small_ones_give():
+    rng = np.random.default_rng(0)
+    table = np.where(rng.random((1_500, 1)) < rng.random((1_500, 1_500)), rng.random(1_500), np.nan)
+    table += rng.random(table.shape)
+    rows = [dict(zip(map(str, range(1_500)), row, strict=True)) for row in table.tolist()]
+    stream = [(row, None if at % 7 == 0 else row["3"] > 1) for at, row in enumerate(rows)]
+    assert len(blocks_of(stream)[0].cell_feature) > 4 << 18
+    assert prediction_lines(stream, members=2) == prediction_lines(stream, 2, 100, members=2)
+
+
+def test_events_that_come_ahead_of_their_topics_change_nothing():
+    """Any of them may miss the shortcut, and all come again the long way."""
+    rng, expected = random.Random(0), Transcript(blocks_of(STREAM), SETTINGS, 1)
+    aggregator, statistics = Aggregator(SETTINGS, 1), LocalStatistics(0, 1)
+    outputs, events, results, trips = [], [], [], 0
+
+    def route(stream):
+        for output in stream:
+            outputs.append(output)
+            if isinstance(output, RowSlice | QuestionBlock):
+                events.append(output)
+                for answers in statistics.offer(output) if rng.random() < 0.9 else ():
+                    results.append(answers)
+                    aggregator.offer(answers)
+
+    route(aggregator.on_input(blocks_of(STREAM)[0]))
+    while aggregator.awaited_slices:
+        while events:
+            results += statistics.on_event(events.pop(0))
+        route(chain(*[aggregator.on_answers(results.pop(0)) for _ in range(len(results))]))
+        trips += 1
+    assert lines_of(outputs) == lines_of(expected.outputs)
+    assert 1 < trips < len(expected.answers) / 2
 
 
 def test_a_gap_or_a_replay_that_goes_another_way_is_noticed():

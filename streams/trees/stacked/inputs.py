@@ -1,0 +1,220 @@
+"""Rows as the model takes them: cells in order of column for the trees, and linear terms.
+
+This depends on the rows before, but not on the trees, so it can run ahead of them.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streams.arrays import Float32s, Floats, Int32s, Int64s, Record, Records
+from streams.compiled import inlined, kernel
+from streams.events.predictions import NO_CLASS
+from streams.limits import MAX_MAGNITUDE
+from streams.trees.stacked.omitted_zeros import (
+    FILL,
+    counts_from_zero,
+    from_zero,
+    note_presence,
+    note_row,
+)
+from streams.trees.stacked.scaling import SCALER, standardised, track
+from streams.trees.vocabulary import NOT_A_CATEGORY, UNKNOWN, Translation
+
+INPUT = np.dtype(
+    [(name, "i4") for name in ("start", "list_start", "cells", "is_listed")]  # as in the window
+    + [(name, "i4") for name in ("first_term", "end_term")]
+    + [(name, "i4") for name in ("features", "is_sparse")]  # of the rows learned, with this one
+)
+
+# In standard deviations. An estimate may have to follow a long tail; a class need not.
+_CLASS_INPUT_LIMIT, _REGRESSION_INPUT_LIMIT = 3.0, 20.0
+# A row has a cell for every column if it lacks at most this many, and half as many as it has.
+_FREE_GAPS = 8
+
+
+class Cells(NamedTuple):
+    """The last fields of a `RowBlock`."""
+
+    row_starts: Int64s
+    feature: Int32s
+    number: Floats
+
+
+class Scales(NamedTuple):
+    """What the learned rows have shown of their columns."""
+
+    fill: Records  # one record
+    scalers: Records  # by column
+
+    @classmethod
+    def empty(cls) -> "Scales":
+        return cls(np.zeros(1, FILL), np.zeros(0, SCALER))
+
+
+class Sorting(NamedTuple):
+    """Working space, by column. Between rows, every feature is UNKNOWN."""
+
+    feature: Int32s
+    number: Floats
+    columns: Int32s
+
+    @classmethod
+    def sized(cls, columns: int) -> "Sorting":
+        return cls(
+            np.full(columns, UNKNOWN, np.int32), np.zeros(columns), np.zeros(columns + 1, np.int32)
+        )
+
+
+class Inputs(NamedTuple):
+    rows: Records
+    cell_column: Int32s  # these two as in the window
+    cell_value: Floats
+    term_row: Int32s  # in the model's `linear`
+    term_input: Float32s
+
+    @classmethod
+    def sized(cls, rows: int, cells: int) -> "Inputs":
+        return cls(
+            np.empty(rows, INPUT),
+            np.empty(cells, np.int32),
+            np.empty(3 * cells // 2 + rows * _FREE_GAPS + 1),
+            np.empty(rows + cells + 1, np.int32),
+            np.empty(rows + cells + 1, np.float32),
+        )
+
+
+@kernel
+def prepare(
+    scales: Scales,
+    sorting: Sorting,
+    cells: Cells,
+    translation: Translation,
+    span: tuple[int, int],
+    is_regression: bool,
+    inputs: Inputs,
+) -> tuple[int, int]:
+    """Fill `inputs` with a block's rows from one place to another.
+
+    Returns how many cells they have, and how many columns they list.
+    """
+    limit = _REGRESSION_INPUT_LIMIT if is_regression else _CLASS_INPUT_LIMIT
+    fill, start, list_start, terms = scales.fill[0], 0, 0, 0
+    for at in range(span[0], span[1]):
+        row, is_learned = inputs.rows[at - span[0]], translation.row_class[at] != NO_CLASS
+        known = fill.features
+        count = _take_cells(fill, sorting, cells, translation, at, is_learned)
+        row.is_listed = fill.columns - count > _FREE_GAPS + count // 2
+        row.start, row.list_start, row.first_term = start, list_start, terms
+        row.cells = count if row.is_listed else fill.columns
+        _put_in_order(sorting, count, fill.columns)
+        for cell in range(row.cells if count < fill.columns else 0):
+            if row.is_listed:
+                inputs.cell_column[list_start + cell] = sorting.columns[cell]
+            else:
+                inputs.cell_value[start + cell] = math.nan
+        _write_values(scales, sorting, translation, (count, known, is_learned), limit, inputs, row)
+        if is_learned:
+            note_row(fill, count)
+        row.features, row.is_sparse = fill.features, fill.is_sparse
+        start, terms = start + row.cells, row.end_term
+        list_start += row.cells * row.is_listed
+    return start, list_start
+
+
+@inlined
+def _take_cells(
+    fill: Record,
+    sorting: Sorting,
+    cells: Cells,
+    translation: Translation,
+    at: int,
+    is_learned: bool,
+) -> int:
+    """Ids go up in the order of learning. A row that is not learned sees only those before it."""
+    count, features, columns = 0, fill.features, fill.columns
+    end_feature = np.uint32(len(translation.features) if is_learned else features)
+    for cell in range(cells.row_starts[at], cells.row_starts[at + 1]):
+        feature = translation.id_of_feature[np.uint32(cells.feature[np.uint64(cell)])]
+        if np.uint32(feature) < end_feature:
+            column = translation.features[np.uint32(feature)].column
+            sorting.feature[np.uint32(column)] = feature
+            sorting.number[np.uint32(column)] = cells.number[np.uint64(cell)]
+            sorting.columns[np.uint64(count)] = column
+            count, features, columns = (
+                count + 1,
+                max(features, feature + 1),
+                max(columns, column + 1),
+            )
+    fill.features, fill.columns = features, columns
+    return count
+
+
+@inlined
+def _put_in_order(sorting: Sorting, count: int, columns: int) -> None:
+    """Sums run in order of column, so that the order of a record's fields changes no bit."""
+    if count == columns:
+        for column in range(columns):
+            sorting.columns[np.uint64(column)] = column
+    elif columns > 16 * (count + 4):
+        _sort(sorting.columns, count)
+    else:
+        count = 0
+        for column in range(columns):
+            sorting.columns[np.uint64(count)] = column
+            count += sorting.feature[np.uint64(column)] != UNKNOWN
+
+
+@inlined
+def _sort(columns: Int32s, count: int) -> None:
+    """Shell's sort, which needs no memory."""
+    gap = count
+    while gap > 1:
+        gap = max(1, gap * 5 // 11)
+        for at in range(gap, count):
+            column, place = columns[at], at
+            while place >= gap and columns[place - gap] > column:
+                columns[place] = columns[place - gap]
+                place -= gap
+            columns[place] = column
+
+
+@inlined
+def _write_values(
+    scales: Scales,
+    sorting: Sorting,
+    translation: Translation,
+    facts: tuple[int, int, bool],
+    limit: float,
+    inputs: Inputs,
+    row: Record,
+) -> None:
+    """The first term is the bias. To the trees, a category is missing until it has been learned."""
+    (count, known, is_learned), fill = facts, scales.fill[0]
+    learned_rows, omits_zeros, has_zero = fill.rows, fill.omits_zeros, False
+    start, is_listed, terms = row.start, row.is_listed, row.first_term + 1
+    inputs.term_row[terms - 1], inputs.term_input[terms - 1] = 0, 1.0
+    for cell in range(count):
+        column = np.uint32(sorting.columns[np.uint64(cell)])
+        feature, sorting.feature[column] = sorting.feature[column], UNKNOWN
+        category = translation.features[np.uint32(feature)].category
+        if category == NOT_A_CATEGORY:
+            value = min(max(sorting.number[column], -MAX_MAGNITUDE), MAX_MAGNITUDE)
+            scaler = scales.scalers[column]
+            if counts_from_zero(scaler, omits_zeros):
+                term = from_zero(scaler, value, limit)
+            else:
+                term = standardised(scaler, value, limit)
+            if is_learned:
+                note_presence(scaler, learned_rows, value)
+                track(scaler, value)
+                has_zero |= value == 0.0
+        else:
+            value, term = float(category) if feature < known else math.nan, 1.0
+        inputs.cell_value[np.uint64(start + (cell if is_listed else np.int64(column)))] = value
+        inputs.term_row[np.uint64(terms)] = feature + 1
+        inputs.term_input[np.uint64(terms)] = term
+        terms += term != 0.0
+    row.end_term = terms
+    fill.has_zero |= has_zero

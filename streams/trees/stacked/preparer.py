@@ -1,0 +1,79 @@
+"""Preparing a block's rows in parts. Those of a large block are prepared on a second thread."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from streams.arrays import grown
+from streams.events.rows import RowBlock
+from streams.trees.stacked.inputs import Cells, Inputs, Scales, Sorting, prepare
+from streams.trees.vocabulary import Translation
+
+# Enough to be worth a hand-over, and a few megabytes.
+_CELLS_PER_PART = 1 << 18
+_PARTS_AHEAD = 2
+
+
+class Part(NamedTuple):
+    first_row: int  # in the block
+    end_row: int
+    inputs: Inputs
+    sizes: tuple[int, int]  # its cells, and the columns that it lists
+
+
+class Preparer:
+    def __init__(self, scales: Scales, is_regression: bool) -> None:
+        self.scales = scales
+        self._is_regression = is_regression
+        self._sorting = Sorting.sized(0)
+        self._buffers = [Inputs.sized(0, 0)] * (_PARTS_AHEAD + 1)
+
+    def parts(self, block: RowBlock, translation: Translation, columns: int) -> Iterator[Part]:
+        """Each is overwritten once the next is taken. `scales` is whole after the last."""
+        if len(self._sorting.feature) < columns:
+            self.scales = self.scales._replace(scalers=grown(self.scales.scalers, columns))
+            self._sorting = Sorting.sized(len(self.scales.scalers))
+        cells = Cells(block.row_starts, block.cell_feature, block.cell_number)
+        if len(cells.feature) <= _CELLS_PER_PART:
+            yield self._prepared(cells, translation, 0, (0, block.rows))
+            return
+        marks = np.arange(0, len(cells.feature), _CELLS_PER_PART)
+        first, *others = pairwise(sorted({*cells.row_starts.searchsorted(marks), block.rows}))
+        ready, coming = self._prepared(cells, translation, 0, first), deque[Future[Part]]()
+        # A thread for each block, since one that lived on would be dead in a forked process.
+        thread = ThreadPoolExecutor(1, "inputs")
+        for number, span in enumerate(others, 1):
+            coming.append(thread.submit(self._prepared, cells, translation, number, span))
+            if len(coming) == _PARTS_AHEAD:
+                yield ready
+                ready = coming.popleft().result()
+        thread.shutdown(wait=False)
+        yield ready
+        for part in coming:
+            yield part.result()
+
+    def _prepared(
+        self, cells: Cells, translation: Translation, number: int, span: tuple[int, int]
+    ) -> Part:
+        first, end = map(int, span)
+        count, turn = (
+            int(cells.row_starts[end] - cells.row_starts[first]),
+            number % len(self._buffers),
+        )
+        inputs = self._buffers[turn]
+        if len(inputs.rows) < end - first or len(inputs.cell_column) < count:
+            inputs = self._buffers[turn] = Inputs.sized(2 * (end - first), 2 * count)
+        sizes = prepare(
+            self.scales,
+            self._sorting,
+            cells,
+            translation,
+            (first, end),
+            self._is_regression,
+            inputs,
+        )
+        return Part(first, end, inputs, sizes)

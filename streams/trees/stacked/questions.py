@@ -1,0 +1,141 @@
+"""Ripe leaves ask for their best split, each with a sample of its rows and some columns."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streams.arrays import Booleans, Int32s, Record, Records, UInt16s
+from streams.compiled import inlined
+from streams.events.rounds import QUESTION
+from streams.trees.draws import mix, uniform_of
+from streams.trees.stacked.candidates import BUCKETS, MOST_CANDIDATES, draw_candidates
+from streams.trees.stacked.lists import Lists, list_rows, span_of
+from streams.trees.stacked.model import IS_LEAF, NEVER, Model, Rules
+from streams.trees.stacked.window import FIRST_ROW, Window, row_at
+
+MAX_SAMPLE = 512
+MOST_QUESTIONS = 1 << 14  # in a round
+
+_TRY_GROWTH = 0.5
+_TRIES_PER_ROOT = 2.5  # of the number of columns
+_FEWEST_ROWS_TO_SPLIT = 4
+
+
+class Questions(NamedTuple):
+    """Working space. Leaves that find no room for their question ask in the next round."""
+
+    questions: Records
+    row_ages: UInt16s
+    candidates: Int32s
+    is_bucket_taken: Booleans  # all false between questions
+
+    @classmethod
+    def empty(cls) -> "Questions":
+        return cls(
+            np.empty(MOST_QUESTIONS, QUESTION),
+            np.empty(1 << 19, np.uint16),
+            np.empty(1 << 18, np.int32),
+            np.zeros(BUCKETS, np.bool_),
+        )
+
+
+def columns_to_try(columns: int) -> int:
+    return min(columns, math.ceil(_TRIES_PER_ROOT * math.sqrt(columns)))
+
+
+@inlined
+def find_ripe(model: Model, most_nodes: int, ripe: Int32s) -> int:
+    """No more of a member's leaves than it has room to split. Returns how many it has written."""
+    count, members = 0, len(model.members)
+    for member in range(members if model.clock[0].columns else 0):
+        nodes, index = model.members[member].nodes, member
+        end = min(count + (most_nodes - nodes) // 2, len(ripe))
+        while count < end and index < nodes * members:
+            ripe[np.uint64(count)] = index
+            count += model.rows_until_try[np.uint64(index)] <= 0
+            index += members
+    return count
+
+
+@inlined
+def ask(
+    model: Model,
+    rules: Rules,
+    window: Window,
+    is_text: Booleans,
+    ripe: Int32s,
+    lists: Lists,
+    space: Questions,
+) -> tuple[int, int, int]:
+    """Returns how many questions, row ages and candidates it has written."""
+    clock, (questions, row_ages, candidates, is_bucket_taken) = model.clock[0], space
+    tries = min(math.ceil(_TRIES_PER_ROOT * math.sqrt(clock.columns)), MOST_CANDIDATES)
+    tries *= clock.is_sparse
+    asked = ages = listed = turn = found = 0
+    for at in range(len(ripe)):
+        if ages + 2 * MAX_SAMPLE > len(row_ages) or listed + tries > len(candidates):
+            break
+        if turn == found:
+            turn, found = 0, list_rows(model, window, ripe[at:], MAX_SAMPLE, lists)
+        index, places, turn = ripe[at], lists.places[span_of(lists, turn)], turn + 1
+        leaf = model.leaves[index]
+        model.rows_until_try[index] = min(max(1, int(_TRY_GROWTH * leaf.rows)), NEVER)
+        if leaf.depth >= rules.max_depth or model.nodes[index].left != IS_LEAF:
+            continue
+        rows = _draw_rows(model, rules, window, leaf.member, places, row_ages[ages:])
+        if rows:
+            question, sample = questions[asked], (clock.learned_rows, row_ages[ages : ages + rows])
+            draws = _write_question(model, rules, question, index, rows), tries
+            question.candidates = draw_candidates(
+                window, is_text, sample, draws, is_bucket_taken, candidates[listed:]
+            )
+            asked, ages, listed = asked + 1, ages + rows, listed + question.candidates
+    return asked, ages, listed
+
+
+@inlined
+def _draw_rows(
+    model: Model, rules: Rules, window: Window, member: int, places: Int32s, row_ages: UInt16s
+) -> int:
+    """Sample a leaf's newest rows. None are drawn if all would have the same target.
+
+    This is the boosting of the splits: a row that was predicted badly is twice as likely to be
+    drawn as one that was predicted well. A heavy row may be drawn several times.
+    """
+    end_row, first_row, total_weight = model.clock[0].learned_rows, window.marks[FIRST_ROW], 0.0
+    for place in places:
+        total_weight += window.rows[np.uint32(place)].weight
+
+    salt = mix(mix(mix(np.uint64(0), rules.seed), member), model.members[member].born_at_row)
+    drawn, scale = 0, 0.5 * len(places) / total_weight
+    for place in places:
+        row, kept = first_row + place, window.rows[np.uint32(place)]
+        times = int(scale * kept.weight * (1.0 + kept.error) + uniform_of(mix(salt, row)))
+        row_ages[np.uint64(drawn)] = end_row - row
+        while times > 1:
+            drawn, times = drawn + 1, times - 1
+            row_ages[drawn] = end_row - row
+        drawn += times
+    first = row_at(window, end_row - row_ages[0]).target if drawn else 0.0
+    for at in range(drawn if drawn >= _FEWEST_ROWS_TO_SPLIT else 0):
+        if row_at(window, end_row - row_ages[at]).target != first:
+            return drawn
+    return 0
+
+
+@inlined
+def _write_question(
+    model: Model, rules: Rules, question: Record, index: int, rows: int
+) -> np.uint64:
+    """Returns random bits for its other draws."""
+    clock = model.clock[0]
+    clock.digest = mix(mix(mix(clock.digest, clock.learned_rows), index), rows)
+    bits = mix(mix(mix(np.uint64(1), rules.seed), clock.learned_rows), index)
+    step = 1 + int(uniform_of(mix(bits, 0)) * clock.columns)
+    while math.gcd(step, clock.columns) != 1:
+        step += 1
+    step %= clock.columns
+    question.digest, question.rows, question.node = clock.digest, rows, index
+    question.first_column, question.column_step = int(uniform_of(bits) * clock.columns), step
+    return mix(bits, 1)
