@@ -17,6 +17,7 @@ from streams.state import State
 from streams.trees.aggregator import Aggregator, Input, Metric, Output
 from streams.trees.learner import Answers, ForEverySlice, ForOneSlice
 from topologies.boosted_vht.progress import Progress
+from topologies.boosted_vht.shortcut import Shortcut
 from topologies.boosted_vht.stored_model import download
 from topologies.boosted_vht.stored_settings import StoredSettings
 from topologies.boosted_vht.ticker import Ticker
@@ -32,7 +33,8 @@ log = logging.getLogger("riparian")
 
 
 class AggregatorRole(SoleRole):
-    stored: StoredSettings  # is set before the worker joins
+    stored: StoredSettings  # These two are set before the worker joins.
+    shortcut: Shortcut
 
     def __init__(self, connection: Connection, topics: Topics, settings: Settings) -> None:
         home, outputs = topics.home_of_aggregator(), topics.output_specs()
@@ -117,10 +119,12 @@ class AggregatorRole(SoleRole):
         for output in outputs:
             if isinstance(output, ForOneSlice):
                 await self.outbox.send(self._topics.slices, output.slice, encode(output))
+                await self.shortcut.carry(output.slice, output, self._aggregator)
             elif isinstance(output, ForEverySlice):
                 encoded = encode(output)
                 for index in range(self._settings.slices):
                     await self.outbox.send(self._topics.control, index, encoded)
+                    await self.shortcut.carry(index, output, self._aggregator)
             elif isinstance(output, PredictionBlock):
                 if not self._main_output.has_all_before(output.first_seq + len(output.ids)):
                     keys = keys_of(output.ids)

@@ -3,9 +3,10 @@
 from faust.types import TP
 
 from streams.events.codec import encode
+from streams.events.rounds import QuestionBlock, RowSlice
 from streams.ingest import SourceRecord
 from streams.limits import MAX_QUEUED_BLOCKS
-from streams.trees.learner import ForEverySlice, ForOneSlice
+from streams.trees.learner import Answers, ForEverySlice, ForOneSlice
 from streams.trees.presets import LocalStatistics
 from topologies.kafka.connection import Connection
 from topologies.kafka.role import events_of
@@ -24,8 +25,16 @@ class StatisticsRole(SharedRole[LocalStatistics]):
         with own.checkpointer.working():
             for event in events_of(partition, records, self.next_offsets[partition]):
                 if isinstance(event, ForOneSlice | ForEverySlice):
-                    for answers in own.processor.on_event(event):
-                        await self.outbox.send(self._topics.results, 0, encode(answers))
+                    await self._send(own.processor.on_event(event))
+
+    async def offer(self, index: int, event: RowSlice | QuestionBlock) -> list[Answers]:
+        """Returns the answers, which it has also sent. It must be this role's turn."""
+        own = self._shares.get(index)
+        if not (own and self._consumer.is_reading and self.next_offsets.keys() >= set(own.inputs)):
+            return []
+        with own.checkpointer.working():
+            await self._send(answers := own.processor.offer(event))
+        return answers
 
     def is_full(self, partition: TP) -> bool:
         statistics = self._shares[partition.partition].processor
@@ -35,3 +44,7 @@ class StatisticsRole(SharedRole[LocalStatistics]):
 
     def _new_processor(self, index: int) -> LocalStatistics:
         return LocalStatistics(index, self._slices)
+
+    async def _send(self, blocks: list[Answers]) -> None:
+        for answers in blocks:
+            await self.outbox.send(self._topics.results, 0, encode(answers))

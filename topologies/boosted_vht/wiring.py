@@ -7,6 +7,7 @@ from streams.trees.model_file import load_model
 from streams.trees.settings import LearnerSettings
 from topologies.boosted_vht.aggregator_role import AggregatorRole
 from topologies.boosted_vht.model_metrics import ModelMetrics
+from topologies.boosted_vht.shortcut import Shortcut
 from topologies.boosted_vht.statistics_role import StatisticsRole
 from topologies.boosted_vht.stored_settings import (
     check_expired_label,
@@ -29,11 +30,8 @@ def build_app(settings: Settings) -> RoleApp:
     topics, connection = Topics.of(settings.model, settings), Connection(settings.broker, settings)
     ingest = IngestRole(connection, topics, settings)
     aggregator = AggregatorRole(connection, topics, settings)
-    roles: dict[str, Role] = {
-        "ingest": ingest,
-        "aggregator": aggregator,
-        "statistics": StatisticsRole(connection, topics, settings),
-    }
+    statistics = StatisticsRole(connection, topics, settings)
+    roles: dict[str, Role] = {"ingest": ingest, "aggregator": aggregator, "statistics": statistics}
 
     chosen = settings.roles_among(list(roles))
 
@@ -62,6 +60,7 @@ def build_app(settings: Settings) -> RoleApp:
 
     own = [roles[name] for name in chosen]
     app = RoleApp(topics.group, connection, own, prepare, settings.patience_seconds)
+    aggregator.shortcut = Shortcut(statistics, app.turn_of(statistics))
     app.metrics.registry.register(ModelMetrics(settings.model, aggregator))
     add_page(app.site, connection, settings)
     return app

@@ -6,7 +6,7 @@ import gc
 import logging
 import sys
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
@@ -71,7 +71,7 @@ class RoleApp(BatchApp):
         self._roles = roles
         self._prepare = prepare
         self._patience_seconds = patience_seconds
-        self._locks = {role: asyncio.Lock() for role in roles}
+        self._locks: dict[Role, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._committed: Bookmarks = {}
         self._fresh_starts: deque[float] = deque(maxlen=_MOST_FRESH_STARTS)
         self._unread: dict[TP, tuple[int, int]] = {}
@@ -80,6 +80,10 @@ class RoleApp(BatchApp):
         for role in roles:
             for topic in role.input_topics:
                 self._add_agent(role, topic)
+
+    def turn_of(self, role: Role) -> asyncio.Lock:
+        """It is held while any of the role's coroutines runs."""
+        return self._locks[role]
 
     async def on_first_start(self) -> None:
         try:
