@@ -5,9 +5,12 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from streams.events.public import ProgressReport, RegressionScore
 from topologies.page.axes import axis_over
 from topologies.page.charts import Line, score_chart
 from topologies.page.markup import MAX_TEXT_CHARACTERS, name
+from topologies.page.model_curves import MAX_POINTS, model_curves
+from topologies.status.history import MOST_REPORTS, History, Timed
 
 
 @pytest.mark.parametrize(
@@ -40,3 +43,19 @@ def test_a_curve_is_drawn_where_its_axes_say_and_has_gaps_where_it_has_no_score(
     assert 'd="M50.0 0V100"' in chart
     ticks = re.findall(r'y="([0-9.]+)%" dy="4" class="up">([^<]+)', chart)
     assert (ticks[0], ticks[-1]) == (("100.0", "50%"), ("0.0", "100%"))
+
+
+@pytest.mark.parametrize(("idle_seconds", "rate"), [(2, "200"), (60, "0")])
+def test_a_long_history_is_thinned_and_ends_on_its_latest_figures(idle_seconds, rate):
+    history, counts = History(), {"learned_rows": 0, "dead_letters": 0, "drifts": 0}
+    for at in range(MOST_REPORTS):
+        score = RegressionScore.of(1_000, at, 7.5, 9) if at > 100 else None
+        report = ProgressReport(seq=at, rows_predicted=1_000 * at, recent=score, **counts)
+        history.progress.append(Timed(5_000 * at, report))
+    now = 5 * (MOST_REPORTS - 1) + idle_seconds
+    charts = model_curves({"old": history, "new": History()}, True, now)
+    recent, overall, speed = (each.source for each in charts)
+    assert re.findall("<b>(.*?)</b>", recent) == ["1,999", "\N{EN DASH}", "7.5", "9"]
+    assert MAX_POINTS < recent.count("L") <= 3 * MAX_POINTS  # in three lines
+    assert "No prediction has met its label" in overall
+    assert re.findall("<b>(.*?)</b>", speed)[0] == rate

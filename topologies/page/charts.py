@@ -88,7 +88,7 @@ def sparkline(values: Floats) -> Html:
 
 def key(style: int | str) -> Html:
     """A short piece of a line, for a legend."""
-    piece = path("M1 5H21", f"line {_class_of(style)}")
+    piece = path("M1 5H17", f"line {_class_of(style)}")
     return tag("svg", piece, class_="key", aria_hidden="true")
 
 
@@ -99,7 +99,7 @@ def _chart(across: Axis, up: Axis, lines: Sequence[Line], drifts: Floats, is_sha
         for line in lines
     ]
     if places:
-        sample = tag("svg", path("M11 0V10", "drift"), class_="key")
+        sample = tag("svg", path("M2 0V10", "drift"), class_="key narrow")
         legend.append(tag("li", sample, "drift"))
     drawing = [
         path("".join(f"M{x} 0V100" for x in places), "drift faint"),

@@ -34,7 +34,7 @@ def live_content(
     problems = (notice(name(each.name), ": ", text) for each in models for text in each.problems)
     pictures = figures(
         model_curves(histories, own.task == "regression", now),
-        importance_chart(("to ", name(model)), histories[model].importance),
+        importance_chart(("in ", name(model)), histories[model].importance),
         comparison_table(comparison, models, len(histories)) if comparison else None,
         roles_table(own, is_wide=not comparison),
         tables,

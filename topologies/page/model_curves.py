@@ -17,6 +17,7 @@ MAX_POINTS = 300
 
 # A model that has rows reports every few seconds, so a longer silence means that it has none.
 _IDLE_SECONDS = 15
+_LEAST_RATE_SECONDS = 4
 _UNITS = ((86_400, "days"), (3_600, "hours"), (60, "minutes"), (1, "seconds"))
 
 
@@ -76,5 +77,7 @@ def _speed_of(trace: _Trace) -> tuple[Floats, Floats]:
     ages, rows = trace.ages, trace.rows
     if len(ages) and ages[-1] > _IDLE_SECONDS:
         ages, rows = np.append(ages, 0), np.append(rows, rows[-1])
-    rates = np.diff(rows).clip(0) / (-np.diff(ages)).clip(1)
+    # Two reports may come close together, and the rate between those is mostly chance.
+    earlier = (np.searchsorted(-ages, -ages[1:] - _LEAST_RATE_SECONDS) - 1).clip(0)
+    rates = (rows[1:] - rows[earlier]).clip(0) / (ages[earlier] - ages[1:]).clip(1)
     return ages.repeat(2)[1:-1], rates.repeat(2)

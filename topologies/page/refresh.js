@@ -1,5 +1,5 @@
 // The worker draws the page. This only fetches it again, while somebody can see it.
-const REFRESH_MS = 3000;
+const REFRESH_MS = 4000;
 const PATIENCE_MS = 12000;
 
 async function refresh() {

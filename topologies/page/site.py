@@ -19,7 +19,7 @@ from topologies.settings import Settings
 from topologies.status.models import Status
 from topologies.status.monitor import Monitor
 
-_FRESH_SECONDS, _ANSWER_SECONDS, _SEARCH_SECONDS = 2.5, 5, 15
+_FRESH_SECONDS, _ANSWER_SECONDS, _SEARCH_SECONDS, _OLD_SECONDS = 3.5, 5, 15, 30
 _HEADERS = {
     "Content-Security-Policy": f"{policy(is_live=True)}; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -49,11 +49,13 @@ class _Page:
         is_due = time.monotonic() > self._looked_at + _FRESH_SECONDS
         if not self._look or (self._look.done() and is_due):
             self._look = asyncio.create_task(self._look_and_draw())
+        trouble = None
         if (await asyncio.wait([self._look], timeout=_ANSWER_SECONDS))[0]:
             self._look.result()
-            page = self._page(self._trouble)
-        else:
-            page = self._page(self._trouble or "Kafka has yet to answer.")
+        # A far broker may always take this long, which is no trouble while the figures are new.
+        elif not self._drawn or time.time() > self._drawn[0] + _OLD_SECONDS:
+            trouble = "Kafka has yet to answer."
+        page = self._page(self._trouble or trouble)
         return web.Response(text=page, content_type="text/html", headers=_HEADERS)
 
     async def close(self, _: web.Application) -> None:
@@ -68,7 +70,10 @@ class _Page:
             content = live_content(self._model, status, self._monitor.history, self._work, now)
             self._drawn, self._trouble = (now, tag("div", content, id="figures")), None
         except RiparianError as error:
-            self._trouble, self._compared = str(error), []  # One of them may have been deleted.
+            self._trouble, self._compared = (
+                f"Kafka cannot be read. {error}",
+                [],
+            )  # A model may be gone.
         finally:
             self._looked_at = time.monotonic()
 
@@ -88,9 +93,7 @@ class _Page:
             "main",
             banner(name(self._model), when or None),
             tag("div", notice(lost), id="lost", hidden=""),
-            tag("div", notice("The broker cannot be read. ", trouble, age), id="trouble")
-            if trouble
-            else None,
+            tag("div", notice(trouble, age), id="trouble") if trouble else None,
             content,
         )
         return document(f"{self._model} · Riparian", main, is_live=True)
