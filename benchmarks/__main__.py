@@ -7,6 +7,7 @@ import sys
 from benchmarks import (
     accuracy,
     cache,
+    cores,
     endurance,
     kmeans,
     over_kafka,
@@ -17,7 +18,9 @@ from benchmarks import (
     reading,
     recovery,
     regression,
+    roles,
     slices,
+    soak,
     sparse,
     speed,
     startup,
@@ -32,6 +35,7 @@ BENCHMARKS = {
     "rare": rare_class.run,
     "regression": regression.run,
     "speed": speed.run,
+    "cores": cores.run,
     "endurance": endurance.run,
     "sparse": sparse.run,
     "reading": reading.run,
@@ -40,6 +44,8 @@ BENCHMARKS = {
     "oza-speed": oza_speed.run,
     "kafka": over_kafka.run_throughput,
     "delay": over_kafka.run_delay,
+    "soak": soak.run,
+    "roles": roles.run,
     "snapshots": recovery.run_snapshots,
     "restarts": recovery.run_restarts,
     "waiting": recovery.run_waiting,
@@ -54,7 +60,7 @@ BENCHMARKS = {
     "profile-streams": profiling.run_streams,
 }
 NEED_NO_DATA = {"generators", "endurance", "sparse", "waiting", "slices", "startup"}
-NEED_NO_DATA |= {"cache", "profile-speed", "profile-drops"}
+NEED_NO_DATA |= {"cores", "roles", "cache", "profile-speed", "profile-drops"}
 NEED_NO_DATA |= {name for name in BENCHMARKS if name.startswith("kmeans")}
 
 

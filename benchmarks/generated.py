@@ -1,7 +1,8 @@
-"""Streams from river's generators, as (features, label) pairs."""
+"""Generated streams, as (features, label) pairs."""
 
 from itertools import chain, islice
 
+import numpy as np
 from river.datasets import synth
 
 ROWS = 100_000
@@ -40,6 +41,19 @@ def friedman_drift(seed=1):
     return [
         ({str(name): value for name, value in features.items()}, target)
         for features, target in islice(generator, 20_000)
+    ]
+
+
+def wide_stream(rows, attributes):
+    """Normal numbers of six digits. The class is the sign of a noisy rule over ten of them."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(rows, attributes)).round(5)
+    used = values[:, rng.choice(attributes, 10, replace=False)]
+    rule = used[:, 2:] @ rng.normal(size=8) + 2 * used[:, 0] * used[:, 1] + rng.normal(size=rows)
+    names = [f"a{column}" for column in range(attributes)]
+    return [
+        (dict(zip(names, row, strict=True)), "yes" if is_above else "no")
+        for row, is_above in zip(values.tolist(), rule > 0, strict=True)
     ]
 
 

@@ -1,9 +1,11 @@
 """Test-then-train by Riparian, MOA and river, on rows that are already in memory."""
 
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import mean, median
 from typing import NamedTuple
@@ -38,6 +40,22 @@ def read_blocks(path):
 
 def name_of(path):
     return path.name.removesuffix(".csv.gz")
+
+
+@contextmanager
+def on_cores(count):
+    """Holds this thread, and those that it starts, to so many cores."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def on_one_core(blocks, **settings):
+    with on_cores(1):
+        return run_riparian(blocks, threads=False, **settings)
 
 
 def run_riparian(blocks, threads=True, **settings):

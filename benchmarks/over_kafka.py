@@ -2,12 +2,7 @@
 
 import asyncio
 import json
-import sys
-import tempfile
 import time
-from contextlib import contextmanager
-from itertools import cycle, islice
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -15,29 +10,30 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 
 from benchmarks.learners import river_ada_boost, run_river
 from benchmarks.tables import Result, at_least, print_header, print_row
-from tests.support.broker import real_broker
-from tests.support.cluster import Model, instance_records
-from tests.support.data import STREAMS, read_stream
-from topologies.kafka.admin import ensure_topics
-from topologies.topics import Topics
-
-ROWS, ROUNDS = 500_000, 3
-EVENTS_PER_SECOND, DELAY_SECONDS = 100, 60
-BARE, ONE_WORKER = "bare aiokafka loop", "`oza`, one worker"
-ROLES_TOGETHER, ROLES_APART = (
-    ["ingest,aggregator,statistics"],
-    ["ingest", "aggregator", "statistics"],
+from benchmarks.workers import (
+    ROLES_APART,
+    ROLES_TOGETHER,
+    repeated_elec,
+    rows_per_second,
+    running,
 )
+from tests.support.broker import real_broker
+from tests.support.cluster import instance_records
+from tests.support.data import STREAMS, read_stream
+
+ROUNDS = 3
+EVENTS_PER_SECOND, DELAY_SECONDS = 100, 60
+BARE, DEFAULT, OZA = "bare aiokafka loop", "`stacked`, one worker", "`oza`, one worker"
 LAYOUTS = {
-    "`stacked`, one worker": ("stacked", ROLES_TOGETHER),
+    DEFAULT: ("stacked", ROLES_TOGETHER),
     "`stacked`, three workers": ("stacked", ROLES_APART),
-    ONE_WORKER: ("oza", ROLES_TOGETHER),
+    OZA: ("oza", ROLES_TOGETHER),
     "`oza`, three workers": ("oza", ROLES_APART),
 }
 
 
 def run_throughput():
-    stream = list(islice(cycle(read_stream(STREAMS / "elec.csv.gz")), ROWS))
+    stream = repeated_elec()
     records = instance_records(stream)
     speeds = {layout: [] for layout in (BARE, *LAYOUTS)}
     with real_broker() as broker:
@@ -51,10 +47,11 @@ def run_throughput():
         print_row(layout, median(rounds), min(rounds), max(rounds))
     river = run_river(stream, river_ada_boost).rows_per_second
     print_row("river, in process", river, "", "")
-    ours, bare = median(speeds[ONE_WORKER][1:]), median(speeds[BARE][1:])
+    bare, default, oza = (median(speeds[layout][1:]) for layout in (BARE, DEFAULT, OZA))
     return [
-        at_least("`oza`: Kafka speed, against river in process", ours / river, 3),
-        at_least("`oza`: Kafka speed, against a bare aiokafka loop", ours / bare, 0.5),
+        at_least("Kafka speed, against a bare aiokafka loop", default / bare, 0.7),
+        at_least("`oza`: Kafka speed, against river in process", oza / river, 3),
+        at_least("`oza`: Kafka speed, against a bare aiokafka loop", oza / bare, 0.5),
     ]
 
 
@@ -76,40 +73,9 @@ def run_delay():
     return results
 
 
-@contextmanager
 def _running(broker, layout):
-    with tempfile.TemporaryDirectory() as directory, Model(broker, Path(directory)) as model:
-        topics = Topics.of(model.name)
-        asyncio.run(ensure_topics(model.connection, topics.input_specs() + topics.output_specs()))
-        if layout == BARE:
-            model.start([sys.executable, Path(__file__).with_name("bare_loop.py")])
-        else:
-            preset, workers = LAYOUTS[layout]
-            for roles in workers:
-                model.start_worker(preset=preset, roles=roles)
-        for worker in model.workers:
-            worker.wait_for_log("Worker ready")
-        time.sleep(2)  # for the rebalance that the last worker set off
-        yield model
-
-
-async def rows_per_second(model, records):
-    """The input is one transaction, so it appears at once and producing it is not timed."""
-    output = TopicPartition(f"{model.name}.predictions", 0)
-    producer = AIOKafkaProducer(
-        bootstrap_servers=model.broker, transactional_id=model.name, max_batch_size=1 << 18
-    )
-    async with producer, model.consumer() as watcher:
-        async with producer.transaction():
-            for _, value in records:
-                await producer.send(f"{model.name}.instances", value)
-            await producer.flush()
-            started = time.perf_counter()
-        while (written := (await watcher.end_offsets([output]))[output]) < len(records):
-            assert time.perf_counter() < started + 300, [each.log for each in model.workers]
-            await asyncio.sleep(0.02)
-        assert written == len(records)
-        return len(records) / (time.perf_counter() - started)
+    preset, workers = LAYOUTS.get(layout, (None, []))
+    return running(broker, workers, preset=preset)
 
 
 async def delays(model, records, first_offset=0):

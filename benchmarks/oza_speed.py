@@ -7,6 +7,7 @@ from benchmarks.learners import (
     OZA_BOOST_MC,
     median_speed,
     name_of,
+    on_one_core,
     read_blocks,
     river_ada_boost,
     run_moa,
@@ -21,7 +22,7 @@ PASSES = 3
 
 def run():
     print_header(
-        "rows/s", "Riparian", "on one thread", "MOA", "MOA-MC", "river", "x MOA", "x river"
+        "rows/s", "Riparian", "on one core", "MOA", "MOA-MC", "river", "x MOA", "x river"
     )
     speeds = []
     for path in sorted(STREAMS.glob("*.csv.gz")):
@@ -30,9 +31,7 @@ def run():
         speeds.append(
             (
                 median_speed(run_riparian(blocks, preset="oza") for _ in range(PASSES)),
-                median_speed(
-                    run_riparian(blocks, preset="oza", threads=False) for _ in range(PASSES)
-                ),
+                median_speed(on_one_core(blocks, preset="oza") for _ in range(PASSES)),
                 median_speed(run_moa(stream, OZA_BOOST, PASSES)),
                 median_speed(run_moa(stream, OZA_BOOST_MC, PASSES)),
                 run_river(stream, river_ada_boost).rows_per_second,
@@ -48,5 +47,5 @@ def run():
     ]
 
 
-def _print_speeds(name, ours, one_thread, moa, moa_mc, river):
-    print_row(name, ours, one_thread, moa, moa_mc, river, f"{ours / moa:.1f}", ours / river)
+def _print_speeds(name, ours, one_core, moa, moa_mc, river):
+    print_row(name, ours, one_core, moa, moa_mc, river, f"{ours / moa:.1f}", ours / river)

@@ -13,8 +13,9 @@ from statistics import median
 import numpy as np
 
 from benchmarks.endurance import memory_mb
-from benchmarks.over_kafka import delays, rows_per_second
+from benchmarks.over_kafka import delays
 from benchmarks.tables import Result, print_header, print_row
+from benchmarks.workers import rows_per_second
 from streams.events.rows import ARRIVAL, NO_LABEL, RowBlock
 from streams.hashing import hashes_of
 from streams.state import packed

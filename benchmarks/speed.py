@@ -7,6 +7,7 @@ from benchmarks.learners import (
     MEMBERS,
     median_speed,
     name_of,
+    on_one_core,
     read_blocks,
     river_forest,
     run_moa,
@@ -22,7 +23,7 @@ PASSES = 3
 
 def run():
     print_header(
-        "rows/s", "Riparian", "on one thread", "row by row", "MOA", "river", "x MOA", "x river"
+        "rows/s", "Riparian", "on one core", "row by row", "MOA", "river", "x MOA", "x river"
     )
     speeds = []
     for path in sorted(STREAMS.glob("*.csv.gz")):
@@ -31,7 +32,7 @@ def run():
         speeds.append(
             (
                 median_speed(run_riparian(blocks) for _ in range(PASSES)),
-                median_speed(run_riparian(blocks, threads=False) for _ in range(PASSES)),
+                median_speed(on_one_core(blocks) for _ in range(PASSES)),
                 run_river(stream, lambda: BoostedVHTClassifier(members=MEMBERS)).rows_per_second,
                 median_speed(run_moa(stream, ARF, 2)),
                 run_river(stream, river_forest).rows_per_second,
@@ -41,8 +42,8 @@ def run():
     means = list(map(geometric_mean, zip(*speeds, strict=True)))
     _print_speeds("geometric mean", *means)
     return [
-        at_least("embedded speed, against river ARF", means[0] / means[-1], 15),
-        at_least("embedded speed, against MOA ARF", means[0] / means[-2], 20),
+        at_least("embedded speed, against river ARF", means[0] / means[-1], 30),
+        at_least("embedded speed, against MOA ARF", means[0] / means[-2], 40),
     ]
 
 

@@ -14,6 +14,10 @@ def at_least(measure, ratio, target):
     return Result(measure, f"{ratio:.2f}x", f"at least {target}x", ratio >= target)
 
 
+def at_most(measure, ratio, target):
+    return Result(measure, f"{ratio:.2f}x", f"at most {target}x", ratio <= target)
+
+
 def points_at_least(measure, points, target):
     return Result(measure, f"{points:+.2f} points", f"at least {target:g}", points >= target)
 

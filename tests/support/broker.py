@@ -6,7 +6,8 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from tests.support.data import ROOT
 
@@ -25,6 +26,15 @@ class LocalBroker:
     def __exit__(self, *_):
         self.run("stop")
         self._directory.cleanup()
+
+    def stored_bytes(self, topics):
+        """Of the records on its disk."""
+        total, data = 0, Path(self._directory.name, "broker", "data")
+        for topic in topics:
+            for segment in data.glob(f"{topic}-*/*.log"):
+                with suppress(FileNotFoundError):  # It has just been trimmed.
+                    total += segment.stat().st_size
+        return total
 
     def run(self, *command):
         script = [sys.executable, ROOT / "scripts" / "kafka", *command]
