@@ -26,6 +26,7 @@ EVENTS_PER_SECOND, DELAY_SECONDS = 100, 60
 BARE, DEFAULT, OZA = "bare aiokafka loop", "`stacked`, one worker", "`oza`, one worker"
 LAYOUTS = {
     DEFAULT: ("stacked", ROLES_TOGETHER),
+    "`stacked`, two workers": ("stacked", ["ingest", "aggregator,statistics"]),
     "`stacked`, three workers": ("stacked", ROLES_APART),
     OZA: ("oza", ROLES_TOGETHER),
     "`oza`, three workers": ("oza", ROLES_APART),

@@ -21,9 +21,7 @@ PASSES = 3
 
 
 def run():
-    print_header(
-        "rows/s", "Riparian", "on one core", "MOA", "MOA-MC", "river", "x MOA", "x river"
-    )
+    print_header("rows/s", "Riparian", "on one core", "MOA", "MOA-MC", "river", "x MOA", "x river")
     speeds = []
     for path in sorted(STREAMS.glob("*.csv.gz")):
         blocks, stream = read_blocks(path), read_stream(path)

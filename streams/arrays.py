@@ -33,6 +33,11 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Scalar]) -> NDArray[Sc
     return buffer[start : start + size].view(dtype).reshape(shape)
 
 
+def as_opaque(array: Records) -> Records:
+    """A view to copy from or to. NumPy would copy a record field by field."""
+    return array.view(f"V{array.itemsize}") if array.dtype.names else array
+
+
 def grown(array: NDArray[Scalar], *shape: int) -> NDArray[Scalar]:
     """Return the array, or a zero-padded copy whose leading axes are at least `shape`."""
     needed = shape + array.shape[len(shape) :]

@@ -26,7 +26,7 @@ class Lane:
 
     def finish(self) -> list[Answers]:
         """Wait until all that was sent is done, and return the answers not returned yet."""
-        return []
+        return self.statistics.finish()
 
     def wait(self) -> list[Answers]:
         """Wait for some more answers."""

@@ -143,6 +143,17 @@ def touch(typing: Any, vector: Any, place: Any) -> Any:
 
 
 @_intrinsic
+def add_at_once(typing: Any, vector: Any, place: Any, amount: Any) -> Any:
+    """Add to an int64 that threads share, and return what it was. It orders their other writes."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments, ir.IntType(64))
+        return builder.atomic_rmw("add", address, arguments[2], "seq_cst")
+
+    return types.int64(vector, place, types.int64), build
+
+
+@_intrinsic
 def either(typing: Any, condition: Any, then: Any, otherwise: Any) -> Any:
     """A choice of two integers that the compiler will not make into a branch."""
 

@@ -1,11 +1,10 @@
-"""The same processors and events in one process, with a thread for each statistics processor."""
+"""The same processors and events in one process, with threads for the statistics."""
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from streams.events.rounds import QuestionBlock
 from streams.events.rows import ARRIVAL, LABEL, Tick
 from streams.events.splits import StatePart
 from streams.hashing import hashes_of
@@ -23,7 +22,7 @@ _MAX_BLOCKS_IN_FLIGHT = 16
 
 
 class _ThreadedLane(Lane):
-    """Large blocks go to a thread, which ends when the lane is collected."""
+    """For `oza`. Large blocks go to a thread, which ends when the lane is collected."""
 
     def __init__(self, statistics: LocalStatistics) -> None:
         super().__init__(statistics)
@@ -57,9 +56,6 @@ class _ThreadedLane(Lane):
 
 
 def _cells_to_visit(event: ForOneSlice | ForEverySlice) -> int:
-    if isinstance(event, QuestionBlock):
-        tries = event.columns_to_try + len(event.candidates) // max(1, len(event.questions))
-        return len(event.row_ages) * tries // 8
     return 0 if isinstance(event, ForEverySlice | StatePart) else len(event.cell_value)
 
 
@@ -74,8 +70,8 @@ class EmbeddedModel(InProcessModel):
         saved, settings = (
             (start, start.settings) if isinstance(start, SavedModel) else (None, start)
         )
-        kind = _ThreadedLane if threads else Lane
-        lanes = [kind(LocalStatistics(index, slices)) for index in range(slices)]
+        kind = _ThreadedLane if threads and settings.preset == "oza" else Lane
+        lanes = [kind(LocalStatistics(index, slices, threads)) for index in range(slices)]
         super().__init__(Aggregator(settings, slices, explain), lanes, saved)
 
 

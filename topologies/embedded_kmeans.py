@@ -1,6 +1,5 @@
 """The k-means processors in one process, with partitions on as many threads as there are cores."""
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
@@ -16,6 +15,7 @@ from streams.kmeans.controller import Controller, Output
 from streams.kmeans.partition import PartitionWorker
 from streams.kmeans.run import RunError
 from streams.kmeans.settings import MAX_WINDOW, ControllerSettings, RunSettings
+from streams.second_thread import usable_cores
 
 
 class EmbeddedKMeans:
@@ -68,10 +68,6 @@ class EmbeddedKMeans:
             elif isinstance(output, RunEvent):
                 events.append(output)
         return events
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def compile_kmeans_kernels() -> None:

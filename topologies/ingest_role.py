@@ -4,11 +4,13 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from functools import partial
 
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 from faust.types import TP
 
+from streams.arrays import Int32s
 from streams.errors import printable
 from streams.events.rows import source_of
 from streams.ingest import Ingest, SourceRecord
@@ -27,6 +29,8 @@ from topologies.topics import Topics
 # Workers learn of each other's progress about once a second, so each may run a little ahead.
 _LEAST_SLACK_SECONDS, _SLACK_SHARE_OF_WAIT = 30, 0.01
 _LOOK_ELSEWHERE_SECONDS, _LOG_SECONDS = 0.25, 10
+# Arrow's parser needs no lock, so the worker's other roles can go on beside it.
+_RECORDS_WORTH_A_THREAD = 1_000
 
 log = logging.getLogger("riparian")
 
@@ -136,8 +140,13 @@ class IngestRole:
             sources, records = self._merger.release(self._behind(), self._times_elsewhere(), now_ms)
             if not records:
                 return
-            for encoded in self._ingest.on_records(sources, records):
+            read = partial(self._read, sources, records)
+            is_many = len(records) >= _RECORDS_WORTH_A_THREAD
+            for encoded in await asyncio.to_thread(read) if is_many else read():
                 await self.outbox.send(self._topics.sequenced, 0, encoded)
+
+    def _read(self, sources: Int32s, records: list[SourceRecord]) -> list[bytes]:
+        return list(self._ingest.on_records(sources, records))
 
     def _times_elsewhere(self) -> dict[int, int | None]:
         return {self._source(each): time_ms for each, time_ms in self._elsewhere.items()}

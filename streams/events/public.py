@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+import orjson
 from pydantic import BaseModel, Field
 
 from streams.limits import MAX_WEIGHT
@@ -12,6 +13,8 @@ Features = dict[str, Any] | list[Any]
 
 
 def keys_of(ids: list[Id]) -> list[bytes]:
+    if set(map(type, ids)) == {int}:
+        return orjson.dumps(ids)[1:-1].split(b",")
     return list(map(str.encode, map(str, ids)))
 
 

@@ -37,7 +37,7 @@ class Votes(NamedTuple):
         )
 
     def cut(self, start: int, stop: int) -> "Votes":
-        return self._make([each[start:stop] for each in self])
+        return Votes(*[each[start:stop] for each in self])
 
 
 class Drift(NamedTuple):

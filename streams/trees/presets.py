@@ -21,8 +21,8 @@ def new_learner(settings: LearnerSettings, slices: int, vocabulary: Vocabulary) 
 class LocalStatistics:
     """One slice's processor. Its first event says which preset it serves, so it has no settings."""
 
-    def __init__(self, slice_index: int, slices: int) -> None:
-        self._place = (slice_index, slices)
+    def __init__(self, slice_index: int, slices: int, answers_later: bool = False) -> None:
+        self._place, self._answers_later = (slice_index, slices), answers_later
         self.processor: Any = None
 
     @property
@@ -46,6 +46,10 @@ class LocalStatistics:
             self.on_event(event) if self.processor and self.processor.leaves_no_gap(event) else []
         )
 
+    def finish(self) -> list[Answers]:
+        """The answers that it has left for later. Only `stacked` leaves any."""
+        return [*self.processor.finish()] if isinstance(self.processor, StackedStatistics) else []
+
     def snapshot(self) -> Arrays:
         """What a saved model needs of this slice. The names differ between slices."""
         return dict(self.processor.snapshot()) if self.processor else {}
@@ -68,4 +72,7 @@ class LocalStatistics:
 
     def _serve(self, preset: str) -> None:
         self._preset = preset
-        self.processor = (OzaStatistics if preset == "oza" else StackedStatistics)(*self._place)
+        if preset == "oza":
+            self.processor = OzaStatistics(*self._place)
+        else:
+            self.processor = StackedStatistics(*self._place, self._answers_later)

@@ -9,6 +9,7 @@ from rich.progress import Progress
 from streams.errors import RiparianError
 from streams.kmeans.clustering import Clustering
 from streams.output_file import replacing
+from streams.second_thread import usable_cores
 from streams.sources.file_bytes import repeatable
 from streams.sources.point_file import PointFile
 from streams.sources.reading import Reading
@@ -16,7 +17,7 @@ from topologies.commands.assignments import CSV_HEADER, csv_lines, json_lines
 from topologies.commands.cluster_plot import Plot
 from topologies.commands.cluster_report import status_of
 from topologies.commands.terminal import progress_bar, warn
-from topologies.embedded_kmeans import EmbeddedKMeans, usable_cores
+from topologies.embedded_kmeans import EmbeddedKMeans
 from topologies.settings import Settings
 
 

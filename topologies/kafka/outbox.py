@@ -68,14 +68,19 @@ class Outbox:
     ) -> None:
         """Fills batches directly, which is several times faster than a `send` for each record."""
         now_ms, last = int(time.time() * 1000), list(last_headers)
+        none: list[tuple[str, bytes]] = []
         while rows:
             self.raise_failure()
             batch = self._producer.create_batch()
+            # The public `append` adds two Python calls to each record.
+            append, count, last_row = batch._builder.append, 0, rows[-1]
             for row in rows:
-                key, value, headers = keys[row], values[row], last if row == rows[-1] else []
-                if batch.append(timestamp=now_ms, key=key, value=value, headers=headers) is None:
+                headers = last if row == last_row else none
+                if append(count, now_ms, keys[row], values[row], headers) is None:
                     break
-            rows = rows[batch.record_count() :]
+                count += 1
+            batch._relative_offset = count
+            rows = rows[count:]
             await self._track(topic, self._producer.send_batch(batch, topic, partition=partition))
 
     async def flush(self, patience_seconds: float | None = None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streams.arrays import Floats, Int32s, Records, UInt16s
+from streams.arrays import Floats, Int32s, Records, UInt16s, as_opaque
 from streams.events.rounds import QUESTION, RANKING, QuestionBlock, RankingBlock, RowSlice
 from streams.events.rows import RowBlock
 from streams.state import Arrays, by_name, from_names
@@ -218,7 +218,7 @@ class StackedLearner:
             self._space,
         )
         self._asked = self._unanswered(
-            self._space.asked.questions[:questions].copy(),
+            as_opaque(self._space.asked.questions[:questions]).copy().view(QUESTION),
             self._space.asked.row_ages[:ages].copy(),
             self._space.asked.candidates[:candidates].copy(),
         )

@@ -9,7 +9,16 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from streams.arrays import Float32s, Floats, Int32s, Record, Records, UInt64s, aligned_zeros
+from streams.arrays import (
+    Float32s,
+    Floats,
+    Int32s,
+    Record,
+    Records,
+    UInt64s,
+    aligned_zeros,
+    as_opaque,
+)
 from streams.compiled import inlined
 from streams.trees.settings import LearnerSettings
 from streams.trees.stacked.groups import PAIR, TWO_PAIRS
@@ -221,5 +230,5 @@ def _resized(table: Records, *shape: int) -> Records:
     if table.shape == shape:
         return table
     resized, kept = aligned_zeros(shape, table.dtype), table[: shape[0]]
-    resized[tuple(map(slice, kept.shape))] = kept
+    as_opaque(resized)[tuple(map(slice, kept.shape))] = as_opaque(kept)
     return resized

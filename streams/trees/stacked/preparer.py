@@ -1,8 +1,8 @@
-"""Preparing a block's rows in parts. Those of a large block are prepared on a second thread."""
+"""Preparing a block's rows in parts. Those of a large block are prepared on the second thread."""
 
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,11 +10,12 @@ import numpy as np
 
 from streams.arrays import grown
 from streams.events.rows import RowBlock
+from streams.second_thread import on_second_thread
 from streams.trees.stacked.inputs import Cells, Inputs, Scales, Sorting, prepare
 from streams.trees.vocabulary import Translation
 
-# Enough to be worth a hand-over, and a few megabytes.
-_CELLS_PER_PART = 1 << 18
+# Enough to be worth a hand-over, and at most a few megabytes.
+_FEWEST_CELLS_PER_PART, _ROWS_PER_PART, _MOST_CELLS_PER_PART = 1 << 15, 512, 1 << 19
 _PARTS_AHEAD = 2
 
 
@@ -38,20 +39,19 @@ class Preparer:
             self.scales = self.scales._replace(scalers=grown(self.scales.scalers, columns))
             self._sorting = Sorting.sized(len(self.scales.scalers))
         cells = Cells(block.row_starts, block.cell_feature, block.cell_number)
-        if len(cells.feature) <= _CELLS_PER_PART:
+        size = _ROWS_PER_PART * len(cells.feature) // max(1, block.rows)
+        size = min(max(size, _FEWEST_CELLS_PER_PART), _MOST_CELLS_PER_PART)
+        if len(cells.feature) <= size:
             yield self._prepared(cells, translation, 0, (0, block.rows))
             return
-        marks = np.arange(0, len(cells.feature), _CELLS_PER_PART)
+        marks = np.arange(0, len(cells.feature), size)
         first, *others = pairwise(sorted({*cells.row_starts.searchsorted(marks), block.rows}))
         ready, coming = self._prepared(cells, translation, 0, first), deque[Future[Part]]()
-        # A thread for each block, since one that lived on would be dead in a forked process.
-        thread = ThreadPoolExecutor(1, "inputs")
         for number, span in enumerate(others, 1):
-            coming.append(thread.submit(self._prepared, cells, translation, number, span))
+            coming.append(on_second_thread(self._prepared, cells, translation, number, span))
             if len(coming) == _PARTS_AHEAD:
                 yield ready
                 ready = coming.popleft().result()
-        thread.shutdown(wait=False)
         yield ready
         for part in coming:
             yield part.result()

@@ -7,8 +7,9 @@ import math
 
 import numpy as np
 
-from streams.arrays import Booleans, Int32s, Record, Records, UInt16s, UInt64s
+from streams.arrays import Booleans, Int32s, Int64s, Record, Records, UInt16s, UInt64s
 from streams.compiled import inlined, kernel
+from streams.lanes import add_at_once
 from streams.trees.stacked.candidates import Found, find_candidates, spread_out
 from streams.trees.stacked.cuts import best_cut, move_half_way_up, refine_cut
 from streams.trees.stacked.sample import (
@@ -27,6 +28,8 @@ from streams.trees.stacked.window import Window
 # A rarer candidate is left to the linear terms: it would use up a level of the tree on few rows.
 _MOST_ROWS_PER_CELL = 64
 _ROWS_AHEAD = 64
+_TAKEN, _ANSWERED = range(2)
+_QUESTIONS_PER_TURN, _MOST_LOOKS = 3, 20_000
 _LEAN_PRIOR_ROWS = 3.0
 # The gain that a category brings by chance, and the more that it brings with few rows. The first
 # three are free, as a numeric column also gains by chance from its choice of cuts.
@@ -35,9 +38,9 @@ _CHANCE_GAIN, _SMALL_CATEGORY_GAIN, _FREE_GAIN = 0.32, 0.4, 1.1
 
 @kernel
 def rank_splits(
-    window: Window,
     search: Search,
     found: Found,
+    window: Window,
     scope: Scope,
     is_text: Booleans,
     questions: Records,
@@ -45,37 +48,74 @@ def rank_splits(
     candidates: Int32s,
     answers: Records,
     category_bits: UInt64s,
+    tally: Int64s,
 ) -> None:
-    """Fill in `answers` and `category_bits`, which start as zeros."""
-    start = listed = 0
-    for at in range(len(questions)):
-        question, answer = questions[at], answers[at]
-        answer.digest, rows = question.digest, question.rows
-        soon, later = row_ages[start + _ROWS_AHEAD :], row_ages[start + 2 * _ROWS_AHEAD :]
-        fetch_rows(window, scope, soon[:rows], later[:rows])
-        sizes = rows, take_rows(window, search, scope, row_ages[start : start + rows])
-        own = candidates[listed : listed + question.candidates]
-        start, listed = start + rows, listed + question.candidates
+    """Fill in `answers` and `category_bits`, which start as zeros.
+
+    Threads with the same `tally` share the questions out. An answer is the same whoever finds it.
+    """
+    start = listed = passed = 0
+    first = add_at_once(tally, _TAKEN, _QUESTIONS_PER_TURN)
+    while first < len(questions):
+        end = min(first + _QUESTIONS_PER_TURN, len(questions))
+        for at in range(passed, end):
+            question = questions[at]
+            ages, own = row_ages[start:], candidates[listed : listed + question.candidates]
+            start, listed = start + question.rows, listed + question.candidates
+            if at >= first:
+                soon, later = ages[_ROWS_AHEAD:], ages[2 * _ROWS_AHEAD :]
+                fetch_rows(window, scope, soon[: question.rows], later[: question.rows])
+                asked = (question, ages[: question.rows], own)
+                _answer(
+                    search, found, window, scope, is_text, asked, answers[at], category_bits[at]
+                )
+        add_at_once(tally, _ANSWERED, end - first)
+        passed, first = end, add_at_once(tally, _TAKEN, _QUESTIONS_PER_TURN)
+
+
+@kernel
+def is_answered_soon(tally: Int64s, questions: int) -> bool:
+    """Waits without sleeping, as the other thread is usually some microseconds from its end."""
+    looks = 0
+    while looks < _MOST_LOOKS and add_at_once(tally, _ANSWERED, 0) < questions:
+        looks += 1
+    return looks < _MOST_LOOKS
+
+
+@inlined
+def _answer(
+    search: Search,
+    found: Found,
+    window: Window,
+    scope: Scope,
+    is_text: Booleans,
+    asked: tuple[Record, UInt16s, Int32s],
+    answer: Record,
+    category_bits: UInt64s,
+) -> None:
+    question, ages, own = asked
+    answer.digest, rows = question.digest, len(ages)
+    sizes = rows, take_rows(window, search, scope, ages)
+    if len(own):
+        find_candidates(window, search.rows[:rows], (scope.slice, scope.slices), own, found)
+    turn, won_on_text = 0, False
+    while turn < scope.columns_to_try + len(own):
         if len(own):
-            find_candidates(window, search.rows[:rows], (scope.slice, scope.slices), own, found)
-        turn, won_on_text = 0, False
-        while turn < scope.columns_to_try + len(own):
-            if len(own):
-                turn, lanes = _next_candidates(search, found, own, rows, turn)
-            else:
-                turn, lanes = _next_in_ring(search, scope, is_text, question, turn)
-                take_values(window, search, rows, lanes)
-            won_on_text = _try_columns(search, scope, sizes, lanes, answer, won_on_text)
-        if answer.gain > 0.0:
-            search.tried[0].own_column = answer.column // scope.slices
-            take_values(window, search, rows, 1)
-            if won_on_text:
-                _order_categories(search, rows, 0)
-                _choose_categories(search, rows, answer, category_bits[at])
-                continue
-            if rows > CUTS and answer.threshold < math.inf:
-                refine_cut(search, scope, sizes, answer)
-            move_half_way_up(search, rows, answer)
+            turn, lanes = _next_candidates(search, found, own, rows, turn)
+        else:
+            turn, lanes = _next_in_ring(search, scope, is_text, question, turn)
+            take_values(window, search, rows, lanes)
+        won_on_text = _try_columns(search, scope, sizes, lanes, answer, won_on_text)
+    if answer.gain > 0.0:
+        search.tried[0].own_column = answer.column // scope.slices
+        take_values(window, search, rows, 1)
+        if won_on_text:
+            _order_categories(search, rows, 0)
+            _choose_categories(search, rows, answer, category_bits)
+            return
+        if rows > CUTS and answer.threshold < math.inf:
+            refine_cut(search, scope, sizes, answer)
+        move_half_way_up(search, rows, answer)
 
 
 @inlined

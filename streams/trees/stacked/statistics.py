@@ -2,17 +2,13 @@
 
 from collections import deque
 
-import numpy as np
-
 from streams.arrays import Floats, Int32s, Records
 from streams.compiled import kernel
 from streams.errors import BrokenLogError
-from streams.events.rounds import RANKING, QuestionBlock, RankingBlock, RowSlice
+from streams.events.rounds import QuestionBlock, RankingBlock, RowSlice
 from streams.state import Arrays, State, by_name, from_names
 from streams.trees.sequence import DIVERGED, repeated_items
-from streams.trees.stacked.candidates import Found
-from streams.trees.stacked.sample import MOST_ROWS, Scope, Search
-from streams.trees.stacked.search import rank_splits
+from streams.trees.stacked.searcher import Searcher
 from streams.trees.stacked.window import END_CELL, END_LIST, END_ROW, Window, close_row, copy
 
 _COUNTS = ("rows_received", "controls_received", "oldest_row", "last_digest")
@@ -21,14 +17,13 @@ _COUNTS = ("rows_received", "controls_received", "oldest_row", "last_digest")
 class StackedStatistics:
     """Blocks of each kind must arrive in order, but may be repeated."""
 
-    def __init__(self, slice_index: int, slices: int) -> None:
+    def __init__(self, slice_index: int, slices: int, answers_later: bool = False) -> None:
+        """If it answers later, the second thread searches until `finish` is called."""
         self.slice_blocks: deque[RowSlice] = deque()
         self.control_blocks: deque[QuestionBlock] = deque()
-        self._slice = slice_index
-        self._slices = slices
+        self._answers_later = answers_later
         self._window = Window.empty(members=0)
-        self._search = Search.empty()
-        self._found = Found.empty(MOST_ROWS)
+        self._searcher = Searcher(slice_index, slices)
         self._rows_received = self._controls_received = 0
         self._oldest_row = self._last_digest = 0
 
@@ -65,10 +60,14 @@ class StackedStatistics:
         for name in _COUNTS:
             setattr(self, f"_{name}", state.facts[name])
 
+    def finish(self) -> list[RankingBlock]:
+        return self._searcher.finish()
+
     def _advance(self) -> list[RankingBlock]:
         answers: list[RankingBlock] = []
         while self.control_blocks:
             block = self.control_blocks[0]
+            answers += self.finish()
             while self._window.marks[END_ROW] < block.end_row:
                 if not self.slice_blocks:
                     return answers
@@ -76,40 +75,13 @@ class StackedStatistics:
             self.control_blocks.popleft()
             self._oldest_row = block.oldest_row
             if len(block.questions):
-                answers.append(self._answer(block))
-        return answers
+                self._searcher.begin(self._window, block, self._answers_later)
+        return answers if self._answers_later else answers + self.finish()
 
     def _add_rows(self, block: RowSlice) -> None:
         sizes = len(block.rows), len(block.cell_value), len(block.cell_column)
         self._window = self._window.with_room(self._oldest_row, *sizes)
         _append(self._window, block.rows, block.cell_column, block.cell_value)
-
-    def _answer(self, block: QuestionBlock) -> RankingBlock:
-        scope = Scope(
-            self._slice,
-            self._slices,
-            block.end_row,
-            block.classes == 0,
-            block.columns,
-            block.columns_to_try,
-        )
-        is_text = np.zeros(block.columns, np.bool_)
-        is_text[block.text_columns] = True
-        answers = np.zeros(len(block.questions), RANKING)
-        bits = np.zeros((len(answers), block.category_words), np.uint64)
-        rank_splits(
-            self._window,
-            self._search,
-            self._found,
-            scope,
-            is_text,
-            block.questions,
-            block.row_ages,
-            block.candidates,
-            answers,
-            bits,
-        )
-        return RankingBlock(self._slice, block.first_split, answers, bits)
 
 
 @kernel

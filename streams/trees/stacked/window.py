@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.arrays import Floats, Index, Int32s, Int64s, Record, Records, UInt16s
+from streams.arrays import Floats, Index, Int32s, Int64s, Record, Records, UInt16s, as_opaque
 from streams.compiled import inlined
 from streams.lanes import either
 
@@ -34,7 +34,6 @@ CELL_BYTES = 12  # at most
 FIRST_ROW, END_ROW, END_CELL, END_LIST = range(4)
 
 _GROWTH = 4
-_ROW_AS_BYTES = np.dtype(f"V{ROW.itemsize}")  # NumPy would copy a record field by field.
 _Move = Callable[[int, Records, slice], Records]
 
 
@@ -81,7 +80,7 @@ class Window(NamedTuple):
         rows = slice(oldest_row - first_row, end_row - first_row)
         window = Window(
             np.array([oldest_row, end_row, end_cell - start, end_list - list_start], np.int64),
-            move(more[0], self.rows.view(_ROW_AS_BYTES), rows).view(ROW),
+            move(more[0], as_opaque(self.rows), rows).view(ROW),
             move(more[0], self.links, rows),
             move(more[2], self.cell_column, slice(list_start, end_list)),
             move(more[1], self.cell_value, slice(start, end_cell)),
