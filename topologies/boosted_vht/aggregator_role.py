@@ -135,10 +135,8 @@ class AggregatorRole(SoleRole):
                 value = output.model_dump_json(exclude_none=True).encode()
                 await self._reports.write(output.seq, [output.kind.encode()], [value])
             elif isinstance(output, State):
-                assert self._checkpointer
                 # Each record of `.sequenced` is one input, so their count is an offset.
-                offsets = [self._aggregator.inputs_taken, self._answers_offset]
-                self._checkpointer.save(output, offsets, self.outbox)
+                self._save(output, [self._aggregator.inputs_taken, self._answers_offset])
                 self._awaits_state = False
             else:
                 log.warning(printable(output.message))

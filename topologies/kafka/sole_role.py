@@ -2,10 +2,12 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 from faust.types import TP
 
 from streams.events.public import DeadLetter
+from streams.state import State
 from topologies.kafka.admin import TopicSpec
 from topologies.kafka.batch_transport import BatchConsumer
 from topologies.kafka.checkpointer import Checkpointer
@@ -53,6 +55,9 @@ class SoleRole(ABC):
             await self._start_processor(start)
             self.next_offsets = start.next_offsets
 
+    def is_full(self, partition: TP) -> bool:
+        return False
+
     def bookmarks(self) -> Bookmarks:
         return {partition: (offset, "") for partition, offset in self.next_offsets.items()}
 
@@ -63,6 +68,17 @@ class SoleRole(ABC):
                 await self._ask_for_state()
             await self.outbox.flush()
             await self._checkpointer.finish()
+
+    async def _snapshot_if_due(self) -> None:
+        """It also raises what has failed in the background."""
+        assert self._checkpointer
+        self.outbox.raise_failure()
+        if self._checkpointer.is_due():
+            await self._ask_for_state()
+
+    def _save(self, state: State, next_offsets: Iterable[int]) -> None:
+        assert self._checkpointer
+        self._checkpointer.save(state, list(next_offsets), self.outbox)
 
     async def _send_dead_letter(self, letter: DeadLetter) -> None:
         key = f"{letter.partition}:{letter.offset}".encode()

@@ -49,17 +49,12 @@ class ControllerRole(SoleRole):
                 await self._send(output)
 
     async def on_time(self) -> None:
-        if not (self.next_offsets and self._checkpointer):
+        if not self.next_offsets:
             return
-        self.outbox.raise_failure()
-        if self._checkpointer.is_due():
-            await self._ask_for_state()
+        await self._snapshot_if_due()
         if self._logged_at < self._asked_at and (problem := self.problem()):
             self._logged_at = time.monotonic()
             log.warning(problem)
-
-    def is_full(self, partition: TP) -> bool:
-        return False
 
     def problem(self) -> str | None:
         patience = self._settings.patience_seconds
@@ -86,9 +81,7 @@ class ControllerRole(SoleRole):
         vars(self).pop("_controller", None)
 
     async def _ask_for_state(self) -> None:
-        assert self._checkpointer
-        offsets = list(self.next_offsets.values())
-        self._checkpointer.save(self._controller.checkpoint(), offsets, self.outbox)
+        self._save(self._controller.checkpoint(), self.next_offsets.values())
 
     def _log_dead_letter(self, letter: DeadLetter) -> None:
         now = time.monotonic()

@@ -46,11 +46,9 @@ class SchedulerRole(SoleRole):
                 await self._send(output)
 
     async def on_time(self) -> None:
-        if not (self.next_offsets and self._checkpointer):
+        if not self.next_offsets:
             return
-        self.outbox.raise_failure()
-        if self._checkpointer.is_due():
-            await self._ask_for_state()
+        await self._snapshot_if_due()
         now, runners = time.monotonic(), self._scheduler.runners
         self._heard_at = {name: self._heard_at.get(name, now) for name in runners}
         for name, last in runners.items():
@@ -58,9 +56,6 @@ class SchedulerRole(SoleRole):
                 self._heard_at[name] = now
                 gone = Gone(runner=name, silent_since=last.beat)
                 await self.outbox.send(self._topics.log.name, 0, encode_job_event(gone))
-
-    def is_full(self, partition: TP) -> bool:
-        return False
 
     def problem(self) -> str | None:
         return None
@@ -73,9 +68,7 @@ class SchedulerRole(SoleRole):
         self._scheduler, self._heard_at = Scheduler(), {}
 
     async def _ask_for_state(self) -> None:
-        assert self._checkpointer
-        offsets = list(self.next_offsets.values())
-        self._checkpointer.save(self._scheduler.checkpoint(), offsets, self.outbox)
+        self._save(self._scheduler.checkpoint(), self.next_offsets.values())
 
     async def _send(self, output: Output) -> None:
         if isinstance(output, Orders):
