@@ -53,11 +53,11 @@ def wait_for_broker(connection):
 
 
 class Worker:
-    def __init__(self, command, environment, directory):
+    def __init__(self, command, environment, directory, **options):
         self._log_path = directory / f"worker-{uuid.uuid4().hex[:6]}.log"
         with self._log_path.open("w") as log:
             self.process = subprocess.Popen(
-                command, env=environment, cwd=directory, stdout=log, stderr=log
+                command, env=environment, cwd=directory, stdout=log, stderr=log, **options
             )
 
     @property

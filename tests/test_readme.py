@@ -1,0 +1,91 @@
+"""The README's commands, as they are written."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from tests.support.cluster import BIN, WAIT_SECONDS, Model, Worker, environment_with
+from tests.support.data import ROOT
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+# A new block fails here until it has a test.
+TWO_COMMANDS, OVER_KAFKA, OWN_TOPIC, ON_A_FILE = re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
+
+
+@contextmanager
+def typed(commands, directory, **variables):
+    """In a directory that looks like the checkout. All that the commands start ends with them."""
+    for name in ("scripts", "examples"):
+        (directory / name).symlink_to(ROOT / name)
+    (directory / ".venv").symlink_to(BIN.parent)
+    environment = environment_with() | {"PATH": f"{BIN}:{os.environ['PATH']}"} | variables
+    shell = Worker(["bash", "-ec", commands], environment, directory, start_new_session=True)
+    try:
+        yield shell
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(shell.process.pid, signal.SIGKILL)
+        shell.process.wait()
+
+
+def test_the_two_commands():
+    demo, tests = (line.split()[0] for line in TWO_COMMANDS.splitlines())
+    assert "49,097" in subprocess.check_output([demo], cwd=ROOT, text=True)
+    # Only listed, since this is one of them.
+    listed = subprocess.check_output([tests, "--collect-only", __file__], cwd=ROOT, text=True)
+    assert "test_the_two_commands" in listed
+
+
+@pytest.mark.kafka
+def test_orders_go_in_and_predictions_come_out(tmp_path):
+    stop_worker, stop_broker = re.search(r"`(kill.*?)`.*?`(.*?)`", README, re.DOTALL).groups()
+    commands = f"trap '{stop_broker}' EXIT\n{OVER_KAFKA}{stop_worker}\nwait %1"
+    with typed(commands, tmp_path, KAFKA_DIR=str(tmp_path)) as shell:
+        try:
+            assert shell.process.wait(3 * WAIT_SECONDS) == 0, shell.log
+        finally:
+            shell.stop()
+    predictions = [json.loads(line) for line in shell.log.splitlines() if line.startswith('{"id"')]
+    shown = json.loads(re.search(r"riparian.predictions +(.*)", README)[1])
+    assert [each["seq"] for each in predictions] == list(range(3_000))
+    assert predictions[-1].keys() == shown.keys()
+    assert predictions[-1]["probabilities"].keys() == shown["probabilities"].keys()
+    assert "riparian: classification, stacked preset" in shell.log
+
+
+def test_a_topic_that_exists(broker, tmp_path):
+    model = Model(broker, tmp_path)
+    model.create_topics(orders=1)
+    model.produce([(None, b'{"order_id": "a1", "amount": 12.5, "status": "ok"}')], "orders")
+    # Tests share the broker, so the two names are made their own.
+    commands = OWN_TOPIC.replace("=shop", f"={model.name}")
+    commands = commands.replace("=orders", f"={model.name}.orders")
+    with typed(commands, tmp_path, RIPARIAN_BROKER=broker) as shell:
+        model.workers.append(shell)
+        [prediction] = model.consume(1)
+    assert json.loads(prediction.value)["id"] == "a1"
+
+
+def test_a_file_with_no_broker(tmp_path):
+    with typed(ON_A_FILE, tmp_path) as shell:
+        assert shell.process.wait(WAIT_SECONDS) == 0, shell.log
+    assert "card_age_days" in (tmp_path / "orders.html").read_text(encoding="utf-8")
+    assert "inertia" in shell.log.lower()
+
+
+@pytest.mark.own_kernels
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.stem
+)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
