@@ -5,10 +5,10 @@ An executor would do, but it refuses work once the main thread has ended, and di
 
 import os
 from collections.abc import Callable
-from concurrent.futures import Future
-from functools import cache, partial
+from concurrent.futures import Future, wait
+from functools import partial
 from queue import SimpleQueue
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -22,23 +22,42 @@ def usable_cores() -> int:
 def on_second_thread(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
     """Jobs run in the order given. With one core, they run here and now."""
     job: _Job = (Future(), partial(function, *arguments))
-    if usable_cores() == 1:
+    if usable_cores() == 1 and _thread.is_idle:
         _run(*job)
     else:
-        _jobs().put(job)
+        _thread.add(job)
     return job[0]
 
 
-@cache
-def _jobs() -> SimpleQueue[_Job]:
-    jobs: SimpleQueue[_Job] = SimpleQueue()
-    Thread(target=_serve, args=[jobs], name="riparian", daemon=True).start()
-    return jobs
+class _SecondThread:
+    """It starts with its first job."""
 
+    def __init__(self) -> None:
+        self.forget()
 
-def _serve(jobs: SimpleQueue[_Job]) -> None:
-    while True:
-        _run(*jobs.get())
+    def forget(self) -> None:
+        self._jobs: SimpleQueue[_Job] = SimpleQueue()
+        self._adding = Lock()
+        self._last: Future[Any] | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return self._last is None or self._last.done()
+
+    def add(self, job: _Job) -> None:
+        with self._adding:
+            if self._last is None:
+                Thread(target=self._serve, name="riparian", daemon=True).start()
+            self._last = job[0]
+            self._jobs.put(job)
+
+    def finish(self) -> None:
+        if self._last:
+            wait([self._last])
+
+    def _serve(self) -> None:
+        while True:
+            _run(*self._jobs.get())
 
 
 def _run(future: Future[Any], work: Callable[[], Any]) -> None:
@@ -48,10 +67,5 @@ def _run(future: Future[Any], work: Callable[[], Any]) -> None:
         future.set_exception(error)
 
 
-def _finish_jobs() -> None:
-    if _jobs.cache_info().currsize:
-        _jobs().put((last := Future[None](), lambda: None))
-        last.result()
-
-
-os.register_at_fork(before=_finish_jobs, after_in_child=_jobs.cache_clear)
+_thread = _SecondThread()
+os.register_at_fork(before=_thread.finish, after_in_child=_thread.forget)

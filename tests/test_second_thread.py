@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from streams.second_thread import on_second_thread
+from streams.second_thread import on_second_thread, usable_cores
 
 pytestmark = pytest.mark.own_kernels
 
@@ -45,3 +45,22 @@ on_second_thread(str).result()
 threading.Thread(target=late).start()
 """
     assert output_of(program) == ["late"]
+
+
+def test_callers_that_come_at_once_share_one_thread():
+    program = """
+import os, threading
+def call():
+    gate.wait()
+    on_second_thread(str).result()
+for _ in range(20):
+    if os.fork() == 0:
+        gate = threading.Barrier(4)
+        callers = [threading.Thread(target=call) for _ in range(4)]
+        [each.start() for each in callers]
+        [each.join() for each in callers]
+        print(threading.active_count(), flush=True)
+        os._exit(0)
+    os.wait()
+"""
+    assert output_of(program) == [str(min(2, usable_cores()))] * 20

@@ -161,8 +161,7 @@ class IngestRole:
     async def _first_offset(self, partition: TP) -> int:
         earliest = (await self._consumer.earliest_offsets(partition))[partition]
         wanted, note = await self._consumer.bookmark(partition) or (None, "")
-        # An offset with no note was set by hand, and stands.
-        if wanted is None or (note and not note.startswith(self._stored.mark)):
+        if wanted is None or self._stored.is_from_earlier_model(note):
             wanted = await self._beginning(partition)
         if wanted is not None and wanted < earliest:
             log.warning(

@@ -38,6 +38,10 @@ class StoredInputs(BaseModel):
     # Beside each committed offset. An earlier model of this name may have left its own.
     mark: str
 
+    def is_from_earlier_model(self, note: str) -> bool:
+        """Of a committed offset. One with no note was set by hand, and stands."""
+        return bool(note) and not note.startswith(self.mark)
+
     def first_offset(self, partition: TP, topic_id: str) -> int:
         """A partition or topic that is newer than the model is read whole."""
         beginning = self.beginnings.get(partition.topic)

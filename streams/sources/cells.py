@@ -114,6 +114,6 @@ def _keep_present(
         for cell in range(row_starts[row], row_starts[row + 1]):
             if np.isfinite(numbers[cell]):
                 kept_keys[kept] = (np.int64(text_codes[cell]) << 32) + cell_name[cell]
-                kept_numbers[kept] = numbers[cell]
+                kept_numbers[kept] = numbers[cell] + 0.0  # Parsers differ on the sign of -0.
                 kept += 1
         kept_starts[row + 1] = kept

@@ -83,4 +83,4 @@ def checked_weight(value: object) -> float:
         raise UnusableRecordError(
             f"the weight is not a number from 0 to {MAX_WEIGHT:g}", "bad_weight"
         )
-    return float(number)
+    return number + 0.0

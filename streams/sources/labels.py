@@ -72,7 +72,7 @@ def number_of(label: Label) -> float:
 def numbers_of(labels: list[Label]) -> Floats:
     """A table of regression labels as numbers. It ends in NaN, which is where NO_LABEL points."""
     numbers = map(number_of, labels) if str in map(type, labels) else labels
-    return np.array([*numbers, np.nan], np.float64).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
+    return np.array([*numbers, np.nan], np.float64).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE) + 0.0
 
 
 def class_name(label: Label) -> str:

@@ -44,7 +44,7 @@ def _pack_few(rows: Sequence[Features]) -> Cells:
             number, text = (value, None) if type(value) is float else _tag_value(value)
             if math.isfinite(number):
                 codes.append(features.setdefault((name, text), len(features)))
-                numbers.append(number)
+                numbers.append(number + 0.0)
         row_starts.append(len(codes))
     return Cells(
         [name for name, _ in features],

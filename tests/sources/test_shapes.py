@@ -18,6 +18,7 @@ ROWS = 40
 FLAT = {"id_field": "order.id", "target": "status", "weight_field": "w", "ignore": "note"}
 ODD_VALUES = [
     *("null", "true", "0", "-1", "1.0", "1e999", "NaN", str(2**63), str(2**70), "[1]", "{}"),
+    *("Inf", "-Inf", "-NaN", "-0", "-0.0", "9" * 400, '"caf\udce9"'),
     *('""', '"n/a"', '" 7 "', '"e\\u0301"', '"\\ud800"', json.dumps("x" * 1_001), '{"a": 1}'),
 ]
 ODD_RECORDS = [None, b"", b"{}", b"{}{}", b"[]", b'{"features": {}', b'{"features": null}', b"\0{}"]
@@ -58,7 +59,9 @@ def meanings(ingest, sources, records):
             continue
         for row, line in enumerate(block.to_json()):
             label = None if (code := block.row_label[row]) == NO_LABEL else block.labels[code]
-            kinds = type(block.ids[row]), ingest.reader.is_regression or type(label)
+            numbers = block.cell_number[block.row_starts[row] : block.row_starts[row + 1]]
+            signs = np.signbit(numbers).sum()
+            kinds = type(block.ids[row]), ingest.reader.is_regression or type(label), signs
             found.append((block.offsets[row], json.loads(line), kinds, block.arrivals[row].item()))
     return found
 
@@ -87,11 +90,14 @@ def test_an_odd_value_in_any_field_reads_as_it_does_alone(make, fields, is_regre
     odd = list(ODD_RECORDS)
     for parent, name in [(record, name) for name in record] + inner:
         kept, parent[name] = parent[name], "@"
-        odd += [json.dumps(record).replace('"@"', value).encode() for value in ODD_VALUES]
+        odd += [json.dumps(record).replace('"@"', value) for value in ODD_VALUES]
         parent[name] = kept
     for value in odd:
         # First against a shape that is known, and then as part of the one that is learned.
-        mixed = [*usual[:-1], value]
+        mixed = [
+            *usual[:-1],
+            value.encode(errors="surrogateescape") if type(value) is str else value,
+        ]
         assert_read_alike([usual, mixed, mixed], [source] * ROWS, fields, is_regression)
 
 

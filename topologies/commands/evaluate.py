@@ -12,8 +12,8 @@ from streams.trees.explanation import explain
 from streams.trees.model_file import write_model
 from topologies.commands.evaluation import Evaluation, History
 from topologies.commands.report import Report
+from topologies.commands.report_page import report_page
 from topologies.embedded import EmbeddedModel
-from topologies.page.file_report import report_page
 
 
 def evaluate_file(

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from streams.errors import RiparianError
 from streams.events.jobs_public import Cancel, Job, JobEvent
 from streams.jobs.life_cycle import ENDS
+from streams.jobs.wording import state_of
 from topologies.commands.job_client import JobClient, job_client
 from topologies.commands.job_options import checked_id
-from topologies.commands.job_report import follow, last_word, state_of, table_of
+from topologies.commands.job_report import follow, last_word, table_of
 from topologies.commands.terminal import warn
 from topologies.settings import Settings
 

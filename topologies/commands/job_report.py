@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from pathlib import PurePath
 
 from streams.errors import RiparianError, printable
-from streams.events.jobs_public import JobEvent, Metrics
-from streams.jobs.life_cycle import ENDS
+from streams.events.jobs_public import JobEvent
+from streams.jobs.wording import brief, metric_text, state_of
 from topologies.commands.terminal import progress_bar, warn
 
-_METRICS_IN_A_LINE, _CHARACTERS_OF_STDERR = 4, 200
+_CHARACTERS_OF_STDERR = 200
 
 
 def follow(events: Iterable[JobEvent], as_json: bool) -> None:
@@ -33,7 +33,7 @@ def follow(events: Iterable[JobEvent], as_json: bool) -> None:
     if not as_json:
         print(printable(last_word(event)))
         for name, value in event.metrics.items():
-            print(f"{printable(name):<19} {_number(value)}")
+            print(f"{printable(name):<19} {metric_text(value)}")
 
 
 def last_word(event: JobEvent) -> str:
@@ -43,17 +43,6 @@ def last_word(event: JobEvent) -> str:
         place = event.output or (event.log and PurePath(event.log).parent)
         return f"Job {event.id} succeeded." + f" Its output is in {place}." * bool(place)
     return f"Job {event.id} was cancelled."
-
-
-def state_of(event: JobEvent) -> str:
-    if event.kind in (*ENDS, "queued"):
-        return event.kind
-    return "exporting" if event.stage == "export" else "training"
-
-
-def brief(metrics: Metrics) -> str:
-    shown = list(metrics.items())[:_METRICS_IN_A_LINE]
-    return printable("  ".join(f"{name} {_number(value)}" for name, value in shown))
 
 
 def table_of(jobs: list[tuple[str, JobEvent]]) -> str:
@@ -70,9 +59,3 @@ def table_of(jobs: list[tuple[str, JobEvent]]) -> str:
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return "NaN"
-    return f"{value:,.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.5g}"

@@ -12,6 +12,9 @@ from streams.errors import BrokenLogError
 from topologies.kafka.admin import READ_SECONDS, TP
 from topologies.kafka.connection import Connection
 
+# For reads beside a worker's roles, whose event loop a large fetch would hold up.
+SMALL_FETCH_BYTES = 64_000
+
 
 class RecordsGoneError(BrokenLogError):
     def __init__(self, partition: TP, offset: int) -> None:

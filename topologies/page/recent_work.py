@@ -11,18 +11,17 @@ from pydantic import ValidationError
 
 from streams.events.jobs_public import JobEvent
 from streams.events.kmeans_public import RunEvent
-from topologies.commands.job_report import brief, state_of
+from streams.jobs.wording import brief, state_of
 from topologies.job_topics import JobTopics
 from topologies.kafka.admin import TP
 from topologies.kafka.connection import Connection
-from topologies.kafka.logs import LogReader, RecordsGoneError, log_reader
+from topologies.kafka.logs import SMALL_FETCH_BYTES, LogReader, RecordsGoneError, log_reader
 from topologies.kafka.topic_facts import describe
 from topologies.kmeans_topics import KMeansTopics
 from topologies.settings_topic import stored_names
 
 MAX_KEPT = 1_000  # runs, and as many jobs
 _MOST_RECORDS_BACK, _MOST_BYTES_PER_LOOK, _MOST_LOSSES = 5_000, 8_000_000, 100
-_FETCH_BYTES = 64_000  # A small fetch holds up the worker's event loop for less long.
 
 Entry = TypeVar("Entry")
 
@@ -79,7 +78,7 @@ class RecentWork:
         self.is_behind = False
         if not readable:
             return
-        async with log_reader(self._connection, _FETCH_BYTES) as reader:
+        async with log_reader(self._connection, SMALL_FETCH_BYTES) as reader:
             for topic in readable:
                 for at in range(facts[topic].partitions):
                     async for record in self._news(reader, facts[topic].id, TP(topic, at)):

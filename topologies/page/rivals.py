@@ -6,6 +6,7 @@ from streams.errors import RiparianError
 from topologies.kafka.connection import Connection
 from topologies.kafka.errors import BrokerError
 from topologies.kafka.topic_facts import describe
+from topologies.status.monitor import models_among
 from topologies.stored_inputs import read_inputs
 from topologies.topics import Topics
 
@@ -21,13 +22,10 @@ class Rivals:
     async def find(self) -> list[str]:
         """The model itself comes first. Empty if it does not exist."""
         async with self._connection.connected(AIOKafkaAdminClient) as admin:
-            topics = set(await admin.list_topics())
-            names = sorted({topic.rpartition(".")[0] for topic in topics})
-            models = [
-                each for each in map(Topics.of, names) if {each.settings, each.results} <= topics
-            ]
-            if self._model not in (each.model for each in models):
+            names = models_among(await admin.list_topics())
+            if self._model not in names:
                 return []
+            models = list(map(Topics.of, names))
             facts = await describe(admin, [each.settings for each in models])
         known = {}
         for each in models:

@@ -70,10 +70,8 @@ class _Page:
             content = live_content(self._model, status, self._monitor.history, self._work, now)
             self._drawn, self._trouble = (now, tag("div", content, id="figures")), None
         except RiparianError as error:
-            self._trouble, self._compared = (
-                f"Kafka cannot be read. {error}",
-                [],
-            )  # A model may be gone.
+            self._trouble = f"Kafka cannot be read. {error}"
+            self._compared = []  # A model may be gone.
         finally:
             self._looked_at = time.monotonic()
 

@@ -7,7 +7,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 from streams.errors import RiparianError, listed, quoted
 from topologies.kafka.connection import Connection
-from topologies.kafka.logs import log_reader
+from topologies.kafka.logs import SMALL_FETCH_BYTES, log_reader
 from topologies.kafka.topic_facts import describe
 from topologies.status.comparison import comparisons
 from topologies.status.history import History
@@ -16,8 +16,6 @@ from topologies.status.models import Status
 from topologies.topics import Topics
 
 MOST_MODELS = 100
-# A worker's page looks too, and a small fetch holds up its event loop for less long.
-_FETCH_BYTES = 64_000
 
 
 class Monitor:
@@ -34,9 +32,9 @@ class Monitor:
         async with (
             self._turn,
             connection.connected(AIOKafkaAdminClient) as admin,
-            log_reader(connection, _FETCH_BYTES) as reader,
+            log_reader(connection, SMALL_FETCH_BYTES) as reader,
         ):
-            found = _models_among(await admin.list_topics())
+            found = models_among(await admin.list_topics())
             names = list(dict.fromkeys(names)) or found
             if len(names) > MOST_MODELS:
                 raise RiparianError(f"There are {len(names):,} models. Name up to {MOST_MODELS}.")
@@ -60,7 +58,7 @@ class Monitor:
         return self._watches[name].history if name in self._watches else History()
 
 
-def _models_among(topics: list[str]) -> list[str]:
+def models_among(topics: list[str]) -> list[str]:
     """The k-means service has no `.results`, and other programs may have a `.settings`."""
     names = [topic.removesuffix(".results") for topic in topics if topic.endswith(".results")]
     candidates, existing = map(Topics.of, sorted(names)), set(topics)

@@ -87,8 +87,7 @@ class RoleSurvey:
         for each, (start, end) in spans.items():
             offset, note = self._group.committed.get(each, (None, ""))
             inputs = self._inputs if each in sources else None
-            # As ingest does, pass over what an earlier model of this name has committed.
-            if inputs and (offset is None or (note and not note.startswith(inputs.mark))):
+            if inputs and (offset is None or inputs.is_from_earlier_model(note)):
                 offset = inputs.first_offset(each, self._facts[each.topic].id)
             first = min(max(start, offset or 0), end)
             unread[each] = Unread(first, end, end - first)
