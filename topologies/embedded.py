@@ -15,6 +15,8 @@ from streams.trees.aggregator import Aggregator, SavedModel
 from streams.trees.learner import Answers, ForEverySlice, ForOneSlice
 from streams.trees.presets import LocalStatistics
 from streams.trees.settings import LearnerSettings
+from streams.trees.stacked.growth import cut_back
+from streams.trees.stacked.learner import StackedLearner
 
 # Below this, handing a block to a thread takes longer than the work in it.
 _CELLS_WORTH_A_THREAD = 4_000
@@ -87,7 +89,10 @@ def compile_kernels(*presets: str) -> None:
     block = pack_rows(range(300), [0] * 300, rows, ["a", "b"] * 150)
     for preset in presets or ("stacked", "oza"):
         settings = LearnerSettings.model_validate({"preset": preset, "members": 1})
-        deque(EmbeddedModel(settings, slices=1).run([block]), maxlen=0)
+        model = EmbeddedModel(settings, slices=1)
+        deque(model.run([block]), maxlen=0)
+        if isinstance(learner := model.aggregator.learner, StackedLearner):
+            cut_back(learner.model, 1)  # Rows need it only once memory is full.
 
 
 def compile_ingest_kernels() -> None:

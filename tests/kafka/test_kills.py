@@ -136,5 +136,5 @@ def assert_same_model(one, other):
     assert one._replace(arrays=None) == other._replace(arrays=None)
     for name, array in other.arrays.items():
         rows = min(len(array), len(one.arrays[name]))
-        assert np.array_equal(array[:rows], one.arrays[name][:rows]), name
+        assert np.array_equal(array[:rows], one.arrays[name][:rows], array.dtype.kind == "f"), name
     assert behaviour_of(one) == behaviour_of(other)

@@ -44,7 +44,7 @@ def understood_as(*arguments, **options):
 
 def report_of(run):
     list(run.aggregator.on_input(Tick(learn=True)))
-    [report] = run.aggregator.on_input(Tick(report=True))
+    report, _ = run.aggregator.on_input(Tick(report=True))
     return report
 
 

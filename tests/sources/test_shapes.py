@@ -90,14 +90,12 @@ def test_an_odd_value_in_any_field_reads_as_it_does_alone(make, fields, is_regre
     odd = list(ODD_RECORDS)
     for parent, name in [(record, name) for name in record] + inner:
         kept, parent[name] = parent[name], "@"
-        odd += [json.dumps(record).replace('"@"', value) for value in ODD_VALUES]
+        texts = [json.dumps(record).replace('"@"', value) for value in ODD_VALUES]
+        odd += [text.encode(errors="surrogateescape") for text in texts]
         parent[name] = kept
     for value in odd:
         # First against a shape that is known, and then as part of the one that is learned.
-        mixed = [
-            *usual[:-1],
-            value.encode(errors="surrogateescape") if type(value) is str else value,
-        ]
+        mixed = [*usual[:-1], value]
         assert_read_alike([usual, mixed, mixed], [source] * ROWS, fields, is_regression)
 
 

@@ -99,6 +99,7 @@ def end_round(
     rows = min(shortest + calm_rows // _ROWS_PER_ROW_OF_ROUND, rules.round_rows, MAX_ROWS)
     rows = min(rows, _FIRST_ROUND_ROWS + clock.learned_rows // _ROWS_PER_ROW_OF_EARLY_ROUND)
     clock.round_start_row, clock.round_columns = clock.learned_rows, clock.columns
+    clock.is_round_sparse = clock.is_sparse
     clock.round_end_row, clock.round_bytes = clock.learned_rows + rows, 0
     count = find_ripe(model, most_nodes, space.leaves)
     return ask(model, rules, window, is_text, space.leaves[:count], space.lists, space.asked)

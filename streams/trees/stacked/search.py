@@ -49,8 +49,9 @@ def rank_splits(
     answers: Records,
     category_bits: UInt64s,
     tally: Int64s,
-) -> None:
-    """Fill in `answers` and `category_bits`, which start as zeros.
+    waits: bool,
+) -> bool:
+    """Fill in `answers` and `category_bits`, which start as zeros. If it `waits`, says if all are in.
 
     Threads with the same `tally` share the questions out. An answer is the same whoever finds it.
     """
@@ -71,15 +72,11 @@ def rank_splits(
                 )
         add_at_once(tally, _ANSWERED, end - first)
         passed, first = end, add_at_once(tally, _TAKEN, _QUESTIONS_PER_TURN)
-
-
-@kernel
-def is_answered_soon(tally: Int64s, questions: int) -> bool:
-    """Waits without sleeping, as the other thread is usually some microseconds from its end."""
-    looks = 0
-    while looks < _MOST_LOOKS and add_at_once(tally, _ANSWERED, 0) < questions:
-        looks += 1
-    return looks < _MOST_LOOKS
+    # Without sleeping, as the other thread is usually some microseconds from its end.
+    for _ in range(_MOST_LOOKS if waits else 0):
+        if add_at_once(tally, _ANSWERED, 0) == len(questions):
+            return True
+    return False
 
 
 @inlined

@@ -9,7 +9,7 @@ from streams.events.rounds import RANKING, QuestionBlock, RankingBlock
 from streams.second_thread import on_second_thread
 from streams.trees.stacked.candidates import Found
 from streams.trees.stacked.sample import MOST_ROWS, Scope, Search
-from streams.trees.stacked.search import is_answered_soon, rank_splits
+from streams.trees.stacked.search import rank_splits
 from streams.trees.stacked.window import Window
 
 # With fewer, waking a thread takes longer than the search.
@@ -24,7 +24,7 @@ class Searcher:
         self._own_space, self._other_space = (
             (Search.empty(), Found.empty(MOST_ROWS)) for _ in range(2)
         )
-        self._begun: tuple[RankingBlock, tuple[Any, ...], Future[None] | None] | None = None
+        self._begun: tuple[RankingBlock, tuple[Any, ...], Future[bool] | None] | None = None
 
     def begin(self, window: Window, block: QuestionBlock, shares: bool) -> None:
         """The window must not change until `finish`."""
@@ -40,17 +40,14 @@ class Searcher:
         tally = np.zeros(2, np.int64)
         work, help_ = (window, scope, is_text, *asked, answers, bits, tally), None
         if shares and len(block.row_ages) >= _ROWS_WORTH_A_THREAD:
-            help_ = on_second_thread(rank_splits, *self._other_space, *work)
+            help_ = on_second_thread(rank_splits, *self._other_space, *work, False)
         self._begun = (RankingBlock(index, block.first_split, answers, bits), work, help_)
 
     def finish(self) -> list[RankingBlock]:
         if self._begun is None:
             return []
         (ranking, work, help_), self._begun = self._begun, None
-        if help_ and help_.done():
-            help_.result()
-            return [ranking]
-        rank_splits(*self._own_space, *work)
-        if help_ and not is_answered_soon(work[-1], len(ranking.answers)):
+        is_helped_out = help_ and help_.done()
+        if (is_helped_out or not rank_splits(*self._own_space, *work, True)) and help_:
             help_.result()
         return [ranking]

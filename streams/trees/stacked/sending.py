@@ -46,7 +46,7 @@ class Sender:
     ) -> Iterator[QuestionBlock]:
         words = asked.category_bits.shape[1]
         questions, row_ages, candidates = asked.questions, asked.row_ages, asked.candidates
-        ring = is_text[:0] if clock["is_sparse"] else is_text
+        ring = is_text[:0] if clock["is_round_sparse"] else is_text
         text_columns = ring.nonzero()[0].astype(np.int32)
         room = MAX_BLOCK_BYTES - text_columns.nbytes
         bytes_per_answer = RANKING.itemsize + 8 * words
