@@ -44,7 +44,8 @@ def test_the_two_commands():
 @pytest.mark.kafka
 def test_orders_go_in_and_predictions_come_out(tmp_path):
     stop_worker, stop_broker = re.search(r"`(kill.*?)`.*?`(.*?)`", README, re.DOTALL).groups()
-    commands = f"trap '{stop_broker}' EXIT\n{OVER_KAFKA}{stop_worker}\nwait %1"
+    faster = OVER_KAFKA.replace("--rate 100", "--rate 1000")
+    commands = f"trap '{stop_broker}' EXIT\n{faster}{stop_worker}\nwait %1"
     with typed(commands, tmp_path, KAFKA_DIR=str(tmp_path)) as shell:
         try:
             assert shell.process.wait(3 * WAIT_SECONDS) == 0, shell.log

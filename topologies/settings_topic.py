@@ -24,6 +24,7 @@ class _Outline(BaseModel):
 
     topics: dict[str, str] = {}
     fields: FieldSettings | None = None
+    learner: dict[str, object] = {}
 
 
 async def first_record(
@@ -42,6 +43,11 @@ async def stored_names(connection: Connection, topics: Topics) -> dict[str, str]
 async def stored_fields(connection: Connection, topics: Topics) -> FieldSettings:
     outlines = await _outlines(connection, topics)
     return next((each.fields for each in outlines if each.fields), FieldSettings())
+
+
+async def stored_task(connection: Connection, topics: Topics) -> object | None:
+    outlines = await _outlines(connection, topics)
+    return next((each.learner["task"] for each in outlines if "task" in each.learner), None)
 
 
 async def _outlines(connection: Connection, topics: Topics) -> list[_Outline]:

@@ -8,7 +8,16 @@ import pytest
 from tests.support.broker import unused_address
 from tests.support.cluster import BIN, WAIT_SECONDS
 from tests.support.commands import error_of, output_of, write_csv
-from tests.support.data import mixed_stream
+from tests.support.data import mixed_stream, numeric_stream
+
+
+def test_produce_goes_by_the_task_of_a_model_that_has_started(model, tmp_path):
+    where = {"broker": model.broker, "model": model.name}
+    prices = write_csv(tmp_path / "prices.csv", numeric_stream(200))
+    model.start_worker(task="regression").wait_for_log("Reading")
+    refusal = error_of("produce", prices, "--task", "classification", **where)
+    assert "was started for regression" in refusal and model.span("instances") == (0, 0)
+    assert "Sent 200 instances" in output_of("produce", prices, **where)
 
 
 def test_produce_then_tail_shows_what_evaluate_predicts(model, tmp_path):

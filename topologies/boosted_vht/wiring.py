@@ -1,6 +1,6 @@
 """Putting a worker together, and what it settles before it joins the others."""
 
-import asyncio
+from functools import partial
 
 from streams.ingest import Ingest
 from streams.trees.model_file import load_model
@@ -19,6 +19,7 @@ from topologies.ingest_role import IngestRole
 from topologies.kafka.connection import Connection
 from topologies.kafka.role import Role
 from topologies.kafka.role_app import RoleApp, log
+from topologies.kafka.worker import load_kernels
 from topologies.page.site import add_page
 from topologies.settings import Settings
 from topologies.stored_inputs import store_inputs
@@ -54,9 +55,7 @@ def build_app(settings: Settings) -> RoleApp:
             inputs = await store_inputs(connection, settings, topics, facts)
             names, is_regression = (topics.instances, topics.labels), learner.task == "regression"
             ingest.prepare(inputs, Ingest(*names, is_regression, settings.fields, ingest.schemas))
-        log.info("Loading the kernels. The first start compiles them, for a minute or two.")
-        # Otherwise the first instance would wait for the compiler.
-        await asyncio.to_thread(compile_worker_kernels, learner.preset)
+        await load_kernels(partial(compile_worker_kernels, learner.preset))
 
     own = [roles[name] for name in chosen]
     app = RoleApp(topics.group, connection, own, prepare, settings.patience_seconds)

@@ -10,6 +10,7 @@ from streams.arrays import Floats
 from streams.errors import printable
 from streams.events.kmeans_public import RunEvent
 from streams.kmeans.clustering import Clustering
+from topologies.figures import amount
 
 _LINE_WIDTH = 100
 _NAME_CHARACTERS = 24
@@ -53,7 +54,7 @@ def for_people(clustering: Clustering, columns: Sequence[str]) -> str:
     summary = {
         "points": f"{sum(sizes):,}",
         "columns": f"{len(columns):,}" + f" (--json also gives the last {hidden:,})" * (hidden > 0),
-        "inertia": f"{clustering.loss:,.7g}" + " (of standardised columns)" * is_scaled,
+        "inertia": amount(clustering.loss, 7) + " (of standardised columns)" * is_scaled,
         "rounds": f"{clustering.rounds:,}" + " (the limit)" * (not clustering.converged),
     }
     rows = map(_GAP.join, zip(*table, strict=True))

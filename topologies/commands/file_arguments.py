@@ -219,6 +219,9 @@ def produce(
         bool, Option("--unlabelled", help="The file has no labels: send every column as a feature.")
     ] = False,
     of_kmeans: OfKMeans = False,
+    columns: Annotated[
+        list[str] | None, Option(metavar="COLS", help="With --kmeans, the coordinates.")
+    ] = None,
     id_column: Id = None,
     ignore: Ignore = None,
     date_order: DateOrder = None,
@@ -237,10 +240,12 @@ def produce(
         raise RiparianError("--rate must be above 0.")
     if unlabelled and target is not None:
         raise RiparianError("--unlabelled and --target cannot go together.")
+    if columns and not of_kmeans:
+        raise RiparianError("--columns goes with --kmeans. To leave columns out, pass --ignore.")
     from streams.sources.file_bytes import repeatable
     from topologies.commands.produce import produce_file, produce_points
 
-    settings = settings_for_command(task=task, date_order=date_order)
+    settings = settings_for_command(task=task, date_order=date_order, columns=joined(columns))
     reading = reading_of(
         file, settings, id_column, ignore, file_format, encoding, decimal, header_line, quotes
     )

@@ -8,7 +8,7 @@ from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import TopicFacts, describe
 from topologies.security_settings import variable
 from topologies.settings import Settings
-from topologies.settings_topic import stored_fields, stored_names
+from topologies.settings_topic import stored_fields, stored_names, stored_task
 from topologies.topics import SETTING_OF_TOPIC, Topics
 
 
@@ -40,3 +40,14 @@ async def check_shape(connection: Connection, settings: Settings, topics: Topics
             f'Model "{settings.model}" began on flat records, with {wanted}. Set the same here. '
             "If its workers now read instance events, name its topic in RIPARIAN_INPUT_TOPIC."
         )
+
+
+async def is_for_regression(connection: Connection, settings: Settings, topics: Topics) -> bool:
+    """As the model has it, once it has started. A classifier would learn quantities as classes."""
+    task = await stored_task(connection, topics) or settings.task
+    if "task" in settings.model_fields_set and task != settings.task:
+        raise RiparianError(
+            f'Model "{settings.model}" was started for {task}, and cannot change. Start a worker '
+            f"with another {variable('model')} and {variable('task')}={settings.task}."
+        )
+    return task == "regression"

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from dataclasses import replace
 
 from streams.errors import RiparianError, printable
 from streams.events.public import keys_of
@@ -13,7 +14,7 @@ from streams.sources.point_file import PointFile
 from streams.sources.reading import Reading
 from streams.sources.settings import FieldSettings
 from topologies.commands.file_check import check_file
-from topologies.commands.model_topic import check_shape, spec_of
+from topologies.commands.model_topic import check_shape, is_for_regression, spec_of
 from topologies.commands.terminal import progress_bar, warn
 from topologies.kafka.admin import TopicSpec, ensure_topics
 from topologies.kafka.connection import Connection
@@ -27,6 +28,8 @@ _MAX_ROWS_PER_SEND = 4_096
 
 def produce_file(reading: Reading, settings: Settings, topics: Topics, rate: float) -> None:
     connection, spec = _destination(settings, topics)
+    is_regression = asyncio.run(is_for_regression(connection, settings, topics))
+    reading = replace(reading, is_regression=is_regression)
     labelled_rows, warnings = check_file(reading, settings.fields)
     for warning in warnings:
         warn(warning)

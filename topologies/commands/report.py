@@ -1,22 +1,24 @@
 """The scores of an evaluation, for programs and for people."""
 
 import json
+from collections.abc import Callable
 from typing import NamedTuple
 
 from streams.errors import printable
+from topologies.figures import amount
 
-_SHOWN_AS = {
-    "accuracy": ("accuracy", ".2%"),
-    "kappa": ("kappa", ".4f"),
-    "log_loss": ("log loss", ".4f"),
-    "macro_f1": ("macro F1", ".4f"),
-    "roc_auc": ("ROC AUC", ".4f"),
-    "majority_accuracy": ("majority baseline", ".2%"),
-    "no_change_accuracy": ("no-change baseline", ".2%"),
-    "mae": ("MAE", ",.5g"),
-    "rmse": ("RMSE", ",.5g"),
-    "mean_mae": ("mean baseline MAE", ",.5g"),
-    "no_change_mae": ("no-change MAE", ",.5g"),
+_SHOWN_AS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "accuracy": ("accuracy", "{:.2%}".format),
+    "kappa": ("kappa", "{:.4f}".format),
+    "log_loss": ("log loss", "{:.4f}".format),
+    "macro_f1": ("macro F1", "{:.4f}".format),
+    "roc_auc": ("ROC AUC", "{:.4f}".format),
+    "majority_accuracy": ("majority baseline", "{:.2%}".format),
+    "no_change_accuracy": ("no-change baseline", "{:.2%}".format),
+    "mae": ("MAE", amount),
+    "rmse": ("RMSE", amount),
+    "mean_mae": ("mean baseline MAE", amount),
+    "no_change_mae": ("no-change MAE", amount),
 }
 
 
@@ -39,10 +41,11 @@ class Report(NamedTuple):
         unlabelled, classes = self.rows - self.labelled_rows, self.scores.get("classes")
         return {
             "rows": f"{self.rows:,}" + (f" ({unlabelled:,} with no label)" if unlabelled else ""),
-            "target": printable(self.target) + (f" ({classes:,} classes)" if classes else ""),
+            "target": printable(self.target)
+            + (f" ({classes:,} class{'es' * (classes > 1)})" if classes else ""),
             **{
-                label: format(score, style)
-                for name, (label, style) in _SHOWN_AS.items()
+                label: spell(score)
+                for name, (label, spell) in _SHOWN_AS.items()
                 if (score := self.scores.get(name)) is not None
             },
             **({"drifts": f"{self.drifts:,}"} if self.drifts else {}),

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from streams.errors import printable
 from streams.events.public import ClassScore, Score
+from topologies.figures import amount
 from topologies.status.models import Comparison, ModelStatus, RoleStatus, Status
 
 _WIDTH, _INDENT, _UNKNOWN = 80, "  ", "?"
@@ -41,9 +42,8 @@ def _figures(model: ModelStatus) -> dict[str, str]:
         "dead letters": _count(model.dead_letters),
         "drifts": _count(model.drifts) + ("" if drifted is None else f", the last {_ago(drifted)}"),
     }
-    if model.memory_bytes:
-        figures["memory"] = f"{model.memory_bytes / 1e6:,.0f} MB in the aggregator's worker"
-    return figures
+    memory = model.memory_bytes and f"{model.memory_bytes / 1e6:,.0f} MB in the aggregator's worker"
+    return figures | {"memory": memory or _UNKNOWN}
 
 
 def _role(role: RoleStatus) -> list[str]:
@@ -71,9 +71,9 @@ def _scores(scores: Mapping[str, Score | None]) -> Iterator[str]:
         return
     is_class = isinstance(next(iter(known.values())), ClassScore)
     heads = ("accuracy", "no change", "majority") if is_class else ("MAE", "no change", "mean")
-    style = ".2%" if is_class else ",.5g"
+    spell = "{:.2%}".format if is_class else amount
     rows = [
-        [name, _count(score.scored), *(format(each, style) for each in score.figures.values())]
+        [name, _count(score.scored), *map(spell, score.figures.values())]
         for name, score in known.items()
     ]
     yield from _table([["", "labels", *heads], *rows])

@@ -1,7 +1,5 @@
 """Putting a k-means worker together, and what it settles before it joins the others."""
 
-import asyncio
-
 from streams.errors import RiparianError
 from streams.kmeans.ingest import PointIngest
 from topologies.embedded import compile_ingest_kernels
@@ -9,6 +7,7 @@ from topologies.embedded_kmeans import compile_kmeans_kernels
 from topologies.kafka.connection import Connection
 from topologies.kafka.role import Role
 from topologies.kafka.role_app import RoleApp, log
+from topologies.kafka.worker import load_kernels
 from topologies.kmeans.controller_role import ControllerRole
 from topologies.kmeans.ingest_role import PointIngestRole
 from topologies.kmeans.partition_role import PartitionRole
@@ -49,9 +48,7 @@ def build_app(settings: Settings) -> RoleApp:
             names = (topics.instances, topics.labels)
             processor = PointIngest(*names, settings.fields, settings.columns, ingest.schemas)
             ingest.prepare(inputs, processor)
-        log.info("Loading the kernels. The first start compiles them, for some seconds.")
-        await asyncio.to_thread(compile_ingest_kernels)
-        await asyncio.to_thread(compile_kmeans_kernels)
+        await load_kernels(compile_ingest_kernels, compile_kmeans_kernels)
 
     own = [roles[name] for name in chosen]
     app = RoleApp(topics.group, connection, own, prepare, settings.patience_seconds)

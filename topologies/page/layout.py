@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
+from topologies.figures import amount
 from topologies.page.markup import Content, Html, tag
 
 _UNKNOWN = "\N{EN DASH}"
@@ -51,7 +52,7 @@ def share(value: float | None, decimals: int = 2) -> str:
 def number(value: float | None) -> str:
     if value is None or not math.isfinite(value):
         return _UNKNOWN
-    return f"{value:,.0f}" if 1_000 <= abs(value) < 1e15 else f"{value:.4g}"
+    return amount(value, 4)
 
 
 def count(value: int | None) -> str:

@@ -26,12 +26,14 @@ def live_content(
     tables = [runs_table(work, now), jobs_table(work, now)]
     if not (own := by_name.get(model)):
         command = tag("code", "faust -A topologies.boosted_vht worker")
-        why = empty("This worker can read no such model. To start one: ", command)
+        why = empty("Found no such model. To start one: ", command)
         return [backlog, figures(tables, figure("Model", name(model), why, is_wide=True))]
     rivals = [by_name[each] for each in (comparison.scores if comparison else ()) if each != model]
     models = [own, *rivals]
     histories = {each.name: history(each.name) for each in models[:MAX_MODELS_DRAWN]}
     problems = (notice(name(each.name), ": ", text) for each in models for text in each.problems)
+    is_idle = not own.rows_predicted and own.input_topic
+    waiting = notice("Waiting for records on ", name(own.input_topic or "")) if is_idle else None
     pictures = figures(
         model_curves(histories, own.task == "regression", now),
         importance_chart(("in ", name(model)), histories[model].importance),
@@ -39,4 +41,4 @@ def live_content(
         roles_table(own, is_wide=not comparison),
         tables,
     )
-    return [*islice(problems, _MOST_PROBLEMS), backlog, status_tiles(own), pictures]
+    return [*islice(problems, _MOST_PROBLEMS), backlog, waiting, status_tiles(own), pictures]

@@ -23,7 +23,7 @@ Entry = TypeVar("Entry", Run, Job)
 def runs_table(work: RecentWork, now: float) -> Html:
     title, note = "k-means runs", ("of ", name(work.service))
     if not work.has_service:
-        return figure(title, note, _absent("service", "kmeans"))
+        return figure(title, note, _absent("service", "faust -A topologies.kmeans worker"))
     if not work.runs:
         return figure(title, note, empty("No runs yet. ", tag("code", "riparian kmeans-run -k 5")))
     rows = [
@@ -45,7 +45,8 @@ def runs_table(work: RecentWork, now: float) -> Html:
 def jobs_table(work: RecentWork, now: float) -> Html:
     title, note = "Training jobs", ("in the queue ", name(work.queue))
     if not work.has_queue:
-        return figure(title, note, _absent("queue", "training_jobs"))
+        command = "RIPARIAN_JOB_ROOTS=DIR faust -A topologies.training_jobs worker"
+        return figure(title, note, _absent("queue", command))
     if not work.jobs:
         return figure(title, note, empty("No jobs yet. ", tag("code", "riparian job submit")))
     shown = _shown(work.jobs.values())
@@ -88,6 +89,5 @@ def _loss_of(run: Run) -> Content:
     return [sparkline(np.array(run.losses)), number(run.losses[-1])] if run.losses else number(None)
 
 
-def _absent(what: str, app: str) -> Html:
-    command = tag("code", f"faust -A topologies.{app} worker")
-    return empty(f"This worker can read no such {what}. To start one: ", command)
+def _absent(what: str, command: str) -> Html:
+    return empty(f"Found no such {what}. To start one: ", tag("code", command))
