@@ -51,9 +51,10 @@ def rank_splits(
     tally: Int64s,
     waits: bool,
 ) -> bool:
-    """Fill in `answers` and `category_bits`, which start as zeros. If it `waits`, says if all are in.
+    """Fill in `answers` and `category_bits`, which start as zeros.
 
     Threads with the same `tally` share the questions out. An answer is the same whoever finds it.
+    One that `waits` for the others returns whether they have finished.
     """
     start = listed = passed = 0
     first = add_at_once(tally, _TAKEN, _QUESTIONS_PER_TURN)
