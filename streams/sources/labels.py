@@ -72,7 +72,9 @@ def number_of(label: Label) -> float:
 def numbers_of(labels: list[Label]) -> Floats:
     """A table of regression labels as numbers. It ends in NaN, which is where NO_LABEL points."""
     numbers = map(number_of, labels) if str in map(type, labels) else labels
-    return np.array([*numbers, np.nan], np.float64).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE) + 0.0
+    table: Floats = np.array([*numbers, np.nan], np.float64).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
+    table += 0.0  # turns -0 into 0
+    return table
 
 
 def class_name(label: Label) -> str:

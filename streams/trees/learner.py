@@ -37,7 +37,8 @@ class Votes(NamedTuple):
         )
 
     def cut(self, start: int, stop: int) -> "Votes":
-        return Votes(*[each[start:stop] for each in self])
+        parts: list[Any] = [each[start:stop] for each in self]
+        return Votes(*parts)
 
 
 class Drift(NamedTuple):

@@ -32,8 +32,17 @@ def from_git(directory):
     return f"git+{directory.as_uri()}"
 
 
+def lend_kernels(environment):
+    """They are used only if the installed sources are the checkout's, and take minutes to make."""
+    packages = next(environment.glob("lib/python*/site-packages"))
+    for kernel in (ROOT / "streams").rglob("*.nb[ic]"):
+        copy = packages / kernel.relative_to(ROOT)
+        copy.parent.mkdir(exist_ok=True)
+        shutil.copy(kernel, copy)
+
+
 def test_demo_and_worker_run_from_a_wheel_and_from_git(broker, tmp_path, monkeypatch):
-    """In one environment, so that dependencies are installed and kernels compiled only once."""
+    """In one environment, so that dependencies are installed only once."""
     monkeypatch.delenv("PYTHONPATH", raising=False)
     installed, stream = tmp_path / "environment" / "bin", mixed_stream(2_000)
     run(sys.executable, "-m", "venv", installed.parent)
@@ -41,6 +50,7 @@ def test_demo_and_worker_run_from_a_wheel_and_from_git(broker, tmp_path, monkeyp
     for source in (from_wheel, from_git):
         (directory := tmp_path / source.__name__).mkdir()
         run(*install, source(directory))
+        lend_kernels(installed.parent)
 
         assert "49,097" in run(installed / "riparian", "demo")
 

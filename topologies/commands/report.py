@@ -39,10 +39,10 @@ class Report(NamedTuple):
 
     def figures(self) -> dict[str, str]:
         unlabelled, classes = self.rows - self.labelled_rows, self.scores.get("classes")
+        kinds = f" ({classes:,} class{'es' * (classes > 1)})" if classes else ""
         return {
             "rows": f"{self.rows:,}" + (f" ({unlabelled:,} with no label)" if unlabelled else ""),
-            "target": printable(self.target)
-            + (f" ({classes:,} class{'es' * (classes > 1)})" if classes else ""),
+            "target": printable(self.target) + kinds,
             **{
                 label: spell(score)
                 for name, (label, spell) in _SHOWN_AS.items()

@@ -38,7 +38,8 @@ class Searcher:
         bits = np.zeros((len(answers), block.category_words), np.uint64)
         asked = (block.questions, block.row_ages, block.candidates)
         tally = np.zeros(2, np.int64)
-        work, help_ = (window, scope, is_text, *asked, answers, bits, tally), None
+        work: tuple[Any, ...] = (window, scope, is_text, *asked, answers, bits, tally)
+        help_ = None
         if shares and len(block.row_ages) >= _ROWS_WORTH_A_THREAD:
             help_ = on_second_thread(rank_splits, *self._other_space, *work, False)
         self._begun = (RankingBlock(index, block.first_split, answers, bits), work, help_)
@@ -48,6 +49,7 @@ class Searcher:
             return []
         (ranking, work, help_), self._begun = self._begun, None
         is_helped_out = help_ and help_.done()
-        if (is_helped_out or not rank_splits(*self._own_space, *work, True)) and help_:
+        own: tuple[Any, ...] = (*self._own_space, *work, True)
+        if (is_helped_out or not rank_splits(*own)) and help_:
             help_.result()
         return [ranking]
