@@ -41,6 +41,34 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         PartitionRecords._consumer_record = lambda _, partition, record: record
         return consumer
 
+    async def _fetch_records(self, consumer: AIOKafkaConsumer, *args: Any, **kwargs: Any) -> Any:
+        """Fetches ahead only in a backlog.
+
+        Otherwise the next records would be fetched before the work on these, and miss both what
+        arrives meanwhile and what the work itself sends. Under load that doubles the delay.
+        """
+        fetcher = consumer._fetcher
+        if vars(fetcher).pop("_get_actions_per_node", None):
+            fetcher._notify(fetcher._wait_consume_future)
+        fetched = await super()._fetch_records(consumer, *args, **kwargs)
+        if fetched and all(_is_caught_up(consumer, each) for each in fetched):
+            actions = fetcher._get_actions_per_node  # The first of them is the fetch requests.
+            fetcher._get_actions_per_node = lambda assignment: ([], *actions(assignment)[1:])
+        return fetched
+
+
+def _place_of(client: AIOKafkaConsumer, partition: TP) -> tuple[int, int | None]:
+    """How far it is fetched, and where it ended at the last fetch."""
+    subscription = client._subscription.subscription
+    assignment = subscription and subscription.assignment
+    state = assignment and assignment.state_value(TopicPartition(*partition))
+    return (state.position, state.lso) if state and state.has_valid_position else (-1, None)
+
+
+def _is_caught_up(client: AIOKafkaConsumer, partition: TP) -> bool:
+    fetched, end = _place_of(client, partition)
+    return end is not None and fetched >= end
+
 
 class BatchConsumer(driver.Consumer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -73,7 +101,7 @@ class BatchConsumer(driver.Consumer):
             return {}
         plain = [TopicPartition(*each) for each in partitions]
         ends = await self._thread.call_thread(self._client.end_offsets, plain)
-        places = {each: (self._place_of(each)[0], delivered[each]) for each in partitions}
+        places = {each: (_place_of(self._client, each)[0], delivered[each]) for each in partitions}
         return {
             each: (fetched, done)
             for each, (fetched, done) in places.items()
@@ -168,13 +196,6 @@ class BatchConsumer(driver.Consumer):
         lost, self._lost = self._lost, set()
         return await cast(BatchApp, self.app).take_over(partitions, lost)
 
-    def _place_of(self, partition: TP) -> tuple[int, int | None]:
-        """How far it is fetched, and where it ended at the last fetch."""
-        subscription = self._client._subscription.subscription
-        assignment = subscription and subscription.assignment
-        state = assignment and assignment.state_value(TopicPartition(*partition))
-        return (state.position, state.lso) if state and state.has_valid_position else (-1, None)
-
     async def _seek_in_generation(self, offsets: dict[TP, int], generation: int) -> bool:
         # If another rebalance has begun, it will bring another seek.
         subscription = self._client._subscription
@@ -200,9 +221,8 @@ class BatchConsumer(driver.Consumer):
             except (TopicAuthorizationFailedError, GroupAuthorizationFailedError) as error:
                 cast(BatchApp, self.app).on_denied(denial(error, "Read"))
                 return {}
-            places = {each: self._place_of(each) for each in self._fetch_from}
             self._caught_up = {
-                each for each, (at, end) in places.items() if end is not None and at >= end
+                each for each in self._fetch_from if _is_caught_up(self._client, each)
             }
             return {
                 partition: [self._as_one_record(partition, records)]
