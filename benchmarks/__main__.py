@@ -75,7 +75,8 @@ def main():
 
     print(f"Python {platform.python_version()} on {platform.machine()}\n")
     results = [result for name in names for result in BENCHMARKS[name]()]
-    print_targets(results)
+    if results:
+        print_targets(results)
     sys.exit(0 if all(result.is_met for result in results) else 1)
 
 
