@@ -6,6 +6,7 @@ rebalance. Every private hook of Faust and of aiokafka's consumer that we rely o
 
 import asyncio
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 import faust
@@ -30,6 +31,7 @@ class Batch(NamedTuple):
     epoch: int  # goes up whenever all that has been fetched is to be fetched again
     fetched_from: int | None  # None if the app has not yet said where to read this partition
     records: list[SourceRecord]
+    handled: asyncio.Event  # for its agent to set
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
@@ -79,6 +81,7 @@ class BatchConsumer(driver.Consumer):
         self._caught_up: set[TP] = set()
         self._assigned: set[TP] = set()
         self._lost: set[TP] = set()
+        self._newest_batches: list[asyncio.Event] = []
         self._epoch = self._generation = 0
         self.is_reading = False
 
@@ -215,7 +218,9 @@ class BatchConsumer(driver.Consumer):
         return (records if self.flow_active else None), active
 
     async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
+        await self._let_agents_finish()
         async with self._fetching:
+            self._newest_batches = []
             try:
                 fetched = await super()._getmany(active_partitions, timeout)
             except (TopicAuthorizationFailedError, GroupAuthorizationFailedError) as error:
@@ -229,8 +234,18 @@ class BatchConsumer(driver.Consumer):
                 for partition, records in fetched.items()
             }
 
+    async def _let_agents_finish(self) -> None:
+        """Except in a backlog, or small batches would queue up where one larger one would do."""
+        if self._caught_up >= self._fetch_from.keys() - self._held:
+            with suppress(TimeoutError):  # Long work of one role must not hold up the others.
+                async with asyncio.timeout(_POLL_SECONDS):
+                    for handled in self._newest_batches:
+                        await handled.wait()
+
     def _as_one_record(self, partition: TP, records: list[SourceRecord]) -> ConsumerRecord:
-        batch = Batch(TP(*partition), self._epoch, self._fetch_from.get(partition), records)
+        self._newest_batches.append(handled := asyncio.Event())
+        fetched_from = self._fetch_from.get(partition)
+        batch = Batch(TP(*partition), self._epoch, fetched_from, records, handled)
         if batch.fetched_from is not None:
             self._fetch_from[partition] = records[-1].offset + 1
         # Faust would drop a batch whose offsets go back, as those of a re-created topic do.

@@ -169,7 +169,9 @@ class RoleApp(BatchApp):
     def _add_agent(self, role: Role, topic: str) -> None:
         async def carry(stream: faust.StreamT[Any]) -> None:
             async for event in stream.events():
-                await self._in_turn(role, self._deliver(role, batch_of(event)))
+                batch = batch_of(event)
+                await self._in_turn(role, self._deliver(role, batch))
+                batch.handled.set()
 
         self.agent(self.topic(topic, acks=False), name=topic)(carry)
 
