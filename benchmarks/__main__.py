@@ -23,6 +23,7 @@ from benchmarks import (
     soak,
     sparse,
     speed,
+    stages,
     startup,
 )
 from benchmarks.tables import print_targets
@@ -36,6 +37,7 @@ BENCHMARKS = {
     "regression": regression.run,
     "speed": speed.run,
     "cores": cores.run,
+    "stages": stages.run,
     "endurance": endurance.run,
     "sparse": sparse.run,
     "reading": reading.run,
