@@ -27,7 +27,7 @@ from tests.support.data import STREAMS, read_stream
 from tests.support.late import instance, label
 from topologies.embedded import compile_worker_kernels
 
-ROWS, PAIRS = 500_000, 5
+ROWS, PAIRS = 500_000, 15
 WAITING_ROWS, FEATURES, ROWS_PER_BLOCK = 1_000_000, 20, 2_500
 BURST = 200_000
 NEVER = {"snapshot_seconds": 1e9}
