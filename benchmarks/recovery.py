@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.endurance import memory_mb
 from benchmarks.over_kafka import delays
 from benchmarks.tables import Result, print_header, print_row
-from benchmarks.workers import rows_per_second
+from benchmarks.workers import repeated_elec, rows_per_second
 from streams.events.rows import ARRIVAL, NO_LABEL, RowBlock
 from streams.hashing import hashes_of
 from streams.state import packed
@@ -23,18 +23,17 @@ from streams.trees.aggregator import Aggregator
 from streams.trees.settings import LearnerSettings
 from tests.support.broker import real_broker
 from tests.support.cluster import Model, instance_records
-from tests.support.data import STREAMS, read_stream
 from tests.support.late import instance, label
 from topologies.embedded import compile_worker_kernels
 
-ROWS, PAIRS = 500_000, 15
+PAIRS = 15
 WAITING_ROWS, FEATURES, ROWS_PER_BLOCK = 1_000_000, 20, 2_500
 BURST = 200_000
 NEVER = {"snapshot_seconds": 1e9}
 
 
 def run_snapshots():
-    records = instance_records(islice(cycle(_elec()), ROWS))
+    records = instance_records(repeated_elec())
     speeds = {"on": [], "off": []}
     with real_broker() as broker:
         for turn in range(1 + PAIRS):  # The first warms the broker up.
@@ -51,7 +50,7 @@ def run_snapshots():
 
 def run_restarts():
     print_header("killed with a backlog, and restarted at once", "seconds to the next prediction")
-    elec, results = instance_records(islice(cycle(_elec()), ROWS)), []
+    elec, results = instance_records(repeated_elec()), []
     wide = [({f"x{at}": (row * at) % 97 for at in range(FEATURES)}, None) for row in range(97)]
     waiting = instance_records(islice(cycle(wide), WAITING_ROWS + 300_000))
     cases = {"labelled rows": (elec, 250_000), "a million rows waiting": (waiting, WAITING_ROWS)}
@@ -145,7 +144,7 @@ def _unlabelled_block(start, rng):
 
 
 def run_burst():
-    stream = list(islice(cycle(_elec()), BURST))
+    stream = repeated_elec()[:BURST]
     live = instance_records([(features, None) for features, _ in stream[:2_000]])
     with real_broker() as broker, _running(broker) as model:
         model.send(
@@ -163,10 +162,6 @@ def run_burst():
     )
     print_row("one worker", *np.percentile(times, [50, 99, 100]).tolist(), f"{seconds:.0f} s")
     return []
-
-
-def _elec():
-    return read_stream(STREAMS / "elec.csv.gz")
 
 
 @contextmanager
