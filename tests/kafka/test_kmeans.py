@@ -8,7 +8,7 @@ import pytest
 from tests.support.commands import error_of, output_of
 from tests.support.kmeans import blobs, clustered, point_events, squares_to
 
-APP = "topologies.kmeans"
+APP, RUNS = "topologies.kmeans", "kmeans.runs"
 
 
 def records_of(events):
@@ -17,18 +17,6 @@ def records_of(events):
 
 def request(model, **fields):
     model.produce(records_of([fields]), "kmeans.requests")
-
-
-def events_until(model, **fields):
-    """All so far, once one of them has these fields."""
-    events = []
-
-    def has_come():
-        events[:] = [json.loads(r.value) for r in model.consume(0, "kmeans.runs", 1, 0.05)]
-        return any(fields.items() <= each.items() for each in events)
-
-    next(each for each in model.workers if each.process.poll() is None).wait_until(has_come)
-    return events
 
 
 def test_a_run_survives_the_death_of_a_partition_worker_and_of_the_controller(model):
@@ -48,11 +36,13 @@ def test_a_run_survives_the_death_of_a_partition_worker_and_of_the_controller(mo
     controller, worker = start("ingest,controller"), start("partition")
     rounds_at_kills = []
     for victim, roles in [(worker, "partition"), (controller, "ingest,controller")]:
-        events_until(model, round=max([0, *rounds_at_kills]) + 15)
+        model.events_until(RUNS, round=max([0, *rounds_at_kills]) + 15)
         victim.kill()
-        rounds_at_kills.append(events_until(model, kind="started")[-1]["round"])
+        last = json.loads(model.consume(1, RUNS, quiet_seconds=0.05)[-1].value)
+        assert last["kind"] == "round", "the kill should fall in the middle of the run"
+        rounds_at_kills.append(last["round"])
         restarted = start(roles)
-    events = events_until(model, kind="finished")
+    events = model.events_until(RUNS, kind="finished")
 
     assert "controller starts from a snapshot" in restarted.log
     assert rounds_at_kills[0] < rounds_at_kills[1] < embedded.rounds
@@ -106,6 +96,6 @@ def test_a_run_that_waits_for_a_partition_says_so_and_can_be_cancelled(model):
     worker.wait_for_log("for partition 0, 1")
     assert worker.health()[0] == 503
     output_of("kmeans-run", "--cancel", "at-100", broker=model.broker, model=model.name)
-    kinds = [each["kind"] for each in events_until(model, kind="cancelled")]
+    kinds = [each["kind"] for each in model.events_until(RUNS, kind="cancelled")]
     assert (kinds, worker.health()[0]) == (["started", "cancelled"], 200)
     assert "RIPARIAN_PARTITIONS=3" in model.start_worker(app=APP, partitions=3).last_words()

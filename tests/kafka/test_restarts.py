@@ -87,14 +87,18 @@ def test_aggregator_names_the_missing_statistics_and_catches_up(model):
 
 
 def test_a_standby_takes_over_from_a_frozen_aggregator_which_then_harms_nothing(model):
-    model.start_worker(roles="ingest,statistics")
+    model.start_worker(roles="ingest")
+    statistics = model.start_worker(roles="statistics")
     pair = [model.start_worker(roles="aggregator", snapshot_seconds=0.001) for _ in range(2)]
-    pair[0].wait_until(lambda: {each.partitions[:4] for each in pair} == {"noth", "test"})
-    standby, frozen = sorted(pair, key=lambda each: each.partitions != "nothing")
     model.produce(RECORDS[:2_000])
     model.consume(2_000, quiet_seconds=0.1)
+    pair[0].wait_until(lambda: {each.partitions[:4] for each in pair} == {"noth", "test"})
+    standby, frozen = sorted(pair, key=lambda each: each.partitions != "nothing")
+    # With no answers it cannot get through these rows, however late it is frozen.
+    statistics.process.send_signal(signal.SIGSTOP)
     model.produce(RECORDS[2_000:8_000])
     frozen.process.send_signal(signal.SIGSTOP)
+    statistics.process.send_signal(signal.SIGCONT)
     assert len(model.consume(0, quiet_seconds=0.2)) < 8_000, "it should have work in hand"
     model.consume(8_000, quiet_seconds=0.1)
 

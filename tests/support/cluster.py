@@ -249,20 +249,37 @@ class Model:
         return load_model(path)
 
     def consume(self, count, topic="predictions", partitions=1, quiet_seconds=1.0):
-        """At least `count` records, and any more that follow without a pause."""
+        """All that are there now, at least `count`, and any more that follow without a pause."""
 
         async def receive():
             records, deadline = [], time.monotonic() + WAIT_SECONDS
+            own = [TopicPartition(f"{self.name}.{topic}", p) for p in range(partitions)]
             async with self.consumer() as consumer:
-                consumer.assign(
-                    [TopicPartition(f"{self.name}.{topic}", p) for p in range(partitions)]
-                )
+                consumer.assign(own)
+                # On a busy machine a pause says nothing about the end of a topic.
+                ends = await consumer.end_offsets(own)
                 while True:
                     fetched = await consumer.getmany(timeout_ms=1000 * quiet_seconds)
                     records += [record for batch in fetched.values() for record in batch]
-                    if len(records) >= count and not fetched:
+                    has_all = all([await consumer.position(each) >= ends[each] for each in own])
+                    if has_all and len(records) >= count and not fetched:
                         return records
                     assert time.monotonic() < deadline, self._failure(len(records), count)
+
+        return asyncio.run(receive())
+
+    def events_until(self, topic, **fields):
+        """Returns as soon as one has these fields, so that a test can act while more flow."""
+
+        async def receive():
+            events, deadline = [], time.monotonic() + WAIT_SECONDS
+            async with self.consumer() as consumer:
+                consumer.assign([TopicPartition(f"{self.name}.{topic}", 0)])
+                while not any(fields.items() <= each.items() for each in events):
+                    assert time.monotonic() < deadline, self._failure(len(events), fields)
+                    for batch in (await consumer.getmany(timeout_ms=1000)).values():
+                        events += [json.loads(record.value) for record in batch]
+            return events
 
         return asyncio.run(receive())
 
@@ -273,4 +290,4 @@ class Model:
 
     def _failure(self, got, wanted):
         logs = "\n".join(worker.log[-3000:] for worker in self.workers)
-        return f"Got {got} of {wanted} records.\n{logs}"
+        return f"Got {got} records, and wanted {wanted}.\n{logs}"
