@@ -11,6 +11,7 @@ from unittest.mock import patch
 from benchmarks.cores import wide_blocks
 from benchmarks.learners import on_one_core, read_blocks, run_riparian
 from benchmarks.tables import print_header, print_row
+from streams.compiled import checked_once
 from streams.trees.stacked import learner, preparer, searcher, sending, statistics
 from streams.trees.stacked.window import Window
 from tests.support.data import STREAMS
@@ -49,12 +50,21 @@ def run():
 def _profile(run_once, blocks):
     """Rows a second, and each stage's share of the time."""
     run_once(blocks)
-    seconds = Counter()
+    seconds, stage_of = Counter(), {}
+
+    def timed_once(kernel):
+        call = checked_once(kernel)
+        return _timed(call, stage_of[kernel], seconds) if kernel in stage_of else call
+
     with ExitStack() as patches:
         for stage, places in STAGES.items():
             for owner, name in places:
-                timed = _timed(getattr(owner, name), stage, seconds)
-                patches.enter_context(patch.object(owner, name, timed))
+                stage_of[function := getattr(owner, name)] = stage
+                if hasattr(owner, "checked_once"):
+                    timed = patch.object(owner, "checked_once", timed_once)
+                else:
+                    timed = patch.object(owner, name, _timed(function, stage, seconds))
+                patches.enter_context(timed)
         started = time.perf_counter()
         for _ in range(PASSES):
             run_once(blocks)

@@ -43,3 +43,23 @@ def inlined(function: Function) -> Function:
     """Compile a function that only kernels call."""
     decorate = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
     return cast(Function, decorate(function))
+
+
+def checked_once(kernel: Function) -> Function:
+    """For calls whose arguments all have the types and array layouts of the first call's.
+
+    numba works out every argument's type on every call, which is a tenth of the time of a short
+    round. Take a new one of these whenever arrays come from elsewhere. With `NUMBA_BOUNDSCHECK`
+    each call is checked, so that a test can look for a second signature.
+    """
+    dispatcher = target = cast(Any, kernel)
+
+    def call(*arguments: Any) -> Any:
+        nonlocal target
+        result = target(*arguments)
+        if target is dispatcher and len(dispatcher.overloads) == 1 and not numba.config.BOUNDSCHECK:
+            [compiled] = dispatcher.overloads.values()
+            target = compiled.entry_point
+        return result
+
+    return cast(Function, call)

@@ -47,9 +47,12 @@ class ClassScores:
     def add(self, block: PredictionBlock) -> Outcomes:
         assert block.class_names is not None
         # Only what rows have carried is numbered, so that blocks change no score.
-        actual_of_label = np.full(len(block.given_labels) + 1, NO_CLASS, np.int32)
-        for code in dict.fromkeys(block.given[block.given >= 0].tolist()):
-            actual_of_label[code] = self._number(class_name(block.given_labels[code]))
+        names = list(map(class_name, block.given_labels))
+        if not self._classes.keys() >= set(names):
+            for code in dict.fromkeys(block.given[block.given >= 0].tolist()):
+                self._number(names[code])
+        numbers = [self._classes.get(name, NO_CLASS) for name in names]
+        actual_of_label = np.array([*numbers, NO_CLASS], np.int32)
         known = block.class_names[: block.classes_seen[-1]]
         class_of_column = np.fromiter(map(self._number, known), np.int32, len(known))
         self._by_class = grown(self._by_class, len(self._classes))

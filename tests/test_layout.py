@@ -7,6 +7,12 @@ import pytest
 
 from tests.support.data import ROOT
 
+FIND_KERNELS = """
+import gc, numba
+kernels = [each for each in gc.get_objects() if isinstance(each, numba.core.dispatcher.Dispatcher)]
+kernels = [each for each in kernels if type(each._cache).__name__ == "_KernelCache"]
+"""
+
 
 def imported_packages(path):
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
@@ -33,12 +39,11 @@ def test_stale_schemas_are_noticed(tmp_path):
 
 
 def test_a_worker_has_no_kernel_left_to_compile_once_it_is_ready():
-    script = """
-import gc, numba, topologies.embedded
+    script = f"""
+import topologies.embedded
 from tests.support.simulator import simulate
 topologies.embedded.compile_worker_kernels()
-kernels = [each for each in gc.get_objects() if isinstance(each, numba.core.dispatcher.Dispatcher)]
-kernels = [each for each in kernels if type(each._cache).__name__ == "_KernelCache"]
+{FIND_KERNELS}
 print([each.__name__ for each in kernels if len(each.signatures) != 1])
 list(map(simulate, range(6)))
 print([each.__name__ for each in kernels if len(each.signatures) != 1])
@@ -48,20 +53,22 @@ print([each.__name__ for each in kernels if len(each.signatures) != 1])
 
 
 @pytest.mark.own_kernels
-def test_kernels_stay_within_their_arrays(tmp_path):
+def test_kernels_stay_within_their_arrays_and_get_the_types_that_they_expect(tmp_path):
     """They do not check, so a fault would read or write other memory in silence."""
-    script = """
+    script = f"""
 from tests.support.data import drifting_stream, mixed_stream, numeric_stream, sparse_stream
 from tests.support.kmeans import blobs, clustered
 from tests.support.runs import prediction_lines
 from tests.support.simulator import simulate
 list(map(simulate, range(10)))
-narrow = [({"a": row % 7, "b": f"c{row % 300}"}, row % 7 * (row // 900)) for row in range(3_000)]
+narrow = [(dict(a=row % 7, b="c%d" % (row % 300)), row % 7 * (row // 900)) for row in range(3_000)]
 drifting = drifting_stream(20_000, [18_000])
 for stream in (narrow, mixed_stream(3_000), sparse_stream(2_000), drifting):
     for memory_mb in (1, 512):
         prediction_lines(stream, slices=3, explain=2, memory_mb=memory_mb)
 prediction_lines(numeric_stream(3_000), task="regression", explain=2)
+{FIND_KERNELS}
+assert not [each for each in kernels if len(each.signatures) > 1]
 for width, k in ((1, 1), (2, 7), (19, 13), (600, 3)):
     clustered(blobs(4_500, width), k=k, standardize=True, max_rounds=3)
 clustered(blobs(100) * 1e30, start=blobs(7) / 1e30)

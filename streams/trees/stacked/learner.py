@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streams.arrays import Floats, Int32s, Records, UInt16s, as_opaque
+from streams.compiled import checked_once
 from streams.events.rounds import QUESTION, RANKING, QuestionBlock, RankingBlock, RowSlice
 from streams.events.rows import RowBlock
 from streams.state import Arrays, by_name, from_names
@@ -52,6 +53,7 @@ class StackedLearner:
         )
         self._slots = 0
         self._space = Space.empty()
+        self._turn_round, self._merge = checked_once(end_round), checked_once(merge_rankings)
         plant(self.model, self._rules, self.window, self._space.places)
 
     @property
@@ -64,7 +66,7 @@ class StackedLearner:
     def open(
         self, block: RowBlock, translation: Translation
     ) -> Iterator[ForOneSlice | ForEverySlice]:
-        self._translation = translation
+        self._translation, self._run_rows = translation, checked_once(run_rows)
         self._parts = self._preparer.parts(block, translation, len(self._vocabulary.column_names))
         self._part = _NO_PART
         self._schedule = Schedule(
@@ -98,7 +100,7 @@ class StackedLearner:
     def merge(self, block: RankingBlock, first_split: int, end_split: int) -> bool:
         share = slice(first_split - block.first_split, end_split - block.first_split)
         first = first_split - (self.questions_asked - len(self._asked.questions))
-        return merge_rankings(self._asked, first, block.answers[share], block.category_bits[share])
+        return self._merge(self._asked, first, block.answers[share], block.category_bits[share])
 
     def note_answered(self, splits: int) -> None:
         """`answers_needed` stands until the step that ends the round."""
@@ -163,7 +165,7 @@ class StackedLearner:
         self._asked = self._unanswered(*(arrays[f"asked.{name}"] for name in _PARTS_OF_QUESTIONS))
 
     def _run(self, row: int, rows: int, votes: Votes) -> tuple[int, int]:
-        return run_rows(
+        return self._run_rows(
             self.model,
             self._rules,
             self.window,
@@ -208,7 +210,7 @@ class StackedLearner:
             replaced = members if clock["is_rescaled"] else (members + 1) // 2
             events.append(Drift(clock["learned_rows"], errors[0], errors[1], replaced))
         most_nodes = self._fit_nodes(self.model.groups, 2 * len(self._asked.questions))
-        questions, ages, candidates = end_round(
+        questions, ages, candidates = self._turn_round(
             self.model,
             self._rules,
             self.window,

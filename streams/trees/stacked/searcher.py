@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streams.compiled import checked_once
 from streams.events.rounds import RANKING, QuestionBlock, RankingBlock
 from streams.second_thread import on_second_thread
 from streams.trees.stacked.candidates import Found
@@ -21,6 +22,7 @@ class Searcher:
 
     def __init__(self, slice_index: int, slices: int) -> None:
         self._place = (slice_index, slices)
+        self._rank = checked_once(rank_splits)
         self._own_space, self._other_space = (
             (Search.empty(), Found.empty(MOST_ROWS)) for _ in range(2)
         )
@@ -41,7 +43,7 @@ class Searcher:
         work: tuple[Any, ...] = (window, scope, is_text, *asked, answers, bits, tally)
         help_ = None
         if shares and len(block.row_ages) >= _ROWS_WORTH_A_THREAD:
-            help_ = on_second_thread(rank_splits, *self._other_space, *work, False)
+            help_ = on_second_thread(self._rank, *self._other_space, *work, False)
         self._begun = (RankingBlock(index, block.first_split, answers, bits), work, help_)
 
     def finish(self) -> list[RankingBlock]:
@@ -50,6 +52,6 @@ class Searcher:
         (ranking, work, help_), self._begun = self._begun, None
         is_helped_out = help_ and help_.done()
         own: tuple[Any, ...] = (*self._own_space, *work, True)
-        if (is_helped_out or not rank_splits(*own)) and help_:
+        if (is_helped_out or not self._rank(*own)) and help_:
             help_.result()
         return [ranking]

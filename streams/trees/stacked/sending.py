@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streams.arrays import Booleans, Floats, Int32s, Int64s, Records
-from streams.compiled import kernel
+from streams.compiled import checked_once, kernel
 from streams.events.rounds import RANKING, SLICED_ROW, QuestionBlock, RowSlice
 from streams.limits import MAX_BLOCK_BYTES
 from streams.trees.stacked.model import Counts, Rules
@@ -23,6 +23,7 @@ class Sender:
         self.questions_sent = self._blocks_sent = 0
         self._slices = slices
         self._origin = self.next_row = first_row
+        self._deal = checked_once(_deal)
 
     @property
     def progress(self) -> list[int]:
@@ -93,7 +94,7 @@ class Sender:
         )
         cell_column = np.empty((self._slices, capacity), np.int32)
         cell_value = np.empty((self._slices, capacity))
-        count = _deal(window, self.next_row, widest, rows, sizes, cell_column, cell_value)
+        count = self._deal(window, self.next_row, widest, rows, sizes, cell_column, cell_value)
         for index, (cells, listed) in enumerate(sizes.tolist()):
             yield RowSlice(
                 index,

@@ -3,7 +3,7 @@
 from collections import deque
 
 from streams.arrays import Floats, Int32s, Records
-from streams.compiled import kernel
+from streams.compiled import checked_once, kernel
 from streams.errors import BrokenLogError
 from streams.events.rounds import QuestionBlock, RankingBlock, RowSlice
 from streams.state import Arrays, State, by_name, from_names
@@ -24,6 +24,7 @@ class StackedStatistics:
         self._answers_later = answers_later
         self._window = Window.empty(members=0)
         self._searcher = Searcher(slice_index, slices)
+        self._append = checked_once(_append)
         self._rows_received = self._controls_received = 0
         self._oldest_row = self._last_digest = 0
 
@@ -81,7 +82,7 @@ class StackedStatistics:
     def _add_rows(self, block: RowSlice) -> None:
         sizes = len(block.rows), len(block.cell_value), len(block.cell_column)
         self._window = self._window.with_room(self._oldest_row, *sizes)
-        _append(self._window, block.rows, block.cell_column, block.cell_value)
+        self._append(self._window, block.rows, block.cell_column, block.cell_value)
 
 
 @kernel
