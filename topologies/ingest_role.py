@@ -5,6 +5,7 @@ import logging
 import time
 from contextlib import suppress
 from functools import partial
+from typing import Protocol
 
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
@@ -31,11 +32,23 @@ _LEAST_SLACK_SECONDS, _SLACK_SHARE_OF_WAIT = 30, 0.01
 _LOOK_ELSEWHERE_SECONDS, _LOG_SECONDS = 0.25, 10
 # Arrow's parser needs no lock, so the worker's other roles can go on beside it.
 _RECORDS_WORTH_A_THREAD = 1_000
+_OFFSET_WAIT_SECONDS = 0.1
 
 log = logging.getLogger("riparian")
 
 
+class NextRole(Protocol):
+    """The reader of `.sequenced`, which may be in this worker."""
+
+    @property
+    def is_ready(self) -> bool: ...
+
+    async def carry(self, offset: int, encoded: bytes) -> None: ...
+
+
 class IngestRole:
+    shortcut: NextRole | None = None
+
     def __init__(self, connection: Connection, topics: Topics, settings: Settings) -> None:
         self.input_topics = [spec.name for spec in topics.input_specs()]
         self.next_offsets: dict[TP, int] = {}
@@ -143,7 +156,17 @@ class IngestRole:
             read = partial(self._read, sources, records)
             is_many = len(records) >= _RECORDS_WORTH_A_THREAD
             for encoded in await asyncio.to_thread(read) if is_many else read():
-                await self.outbox.send(self._topics.sequenced, 0, encoded)
+                await self._send(encoded)
+
+    async def _send(self, encoded: bytes) -> None:
+        topic = self._topics.sequenced
+        # In a backlog it is faster to parse the next records meanwhile.
+        if not (self.shortcut and self.shortcut.is_ready) or self._behind():
+            await self.outbox.send(topic, 0, encoded)
+            return
+        offset = await self.outbox.send_for_offset(topic, 0, encoded, _OFFSET_WAIT_SECONDS)
+        if offset is not None:
+            await self.shortcut.carry(offset, encoded)
 
     def _read(self, sources: Int32s, records: list[SourceRecord]) -> list[bytes]:
         return list(self._ingest.on_records(sources, records))

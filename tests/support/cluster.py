@@ -194,11 +194,11 @@ class Model:
 
         return asyncio.run(send())
 
-    def produce_slowly(self, records):
+    def produce_slowly(self, records, partition=0):
         async def send():
             async with AIOKafkaProducer(bootstrap_servers=self.broker) as producer:
                 for key, value in records:
-                    await producer.send_and_wait(f"{self.name}.instances", value, key)
+                    await producer.send_and_wait(f"{self.name}.instances", value, key, partition)
                     await asyncio.sleep(0.02)
 
         asyncio.run(send())

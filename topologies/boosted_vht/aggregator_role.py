@@ -7,7 +7,7 @@ from itertools import chain
 from faust.types import TP
 
 from streams.errors import printable
-from streams.events.codec import encode
+from streams.events.codec import Event, decode, encode
 from streams.events.predictions import PredictionBlock
 from streams.events.public import DeadLetter, StallReport, WorkerReport, keys_of
 from streams.events.rows import Tick
@@ -46,19 +46,41 @@ class AggregatorRole(SoleRole):
         """None while another worker has it."""
         return self._aggregator if self.next_offsets else None
 
+    @property
+    def is_ready_for_input(self) -> bool:
+        has_both = self.next_offsets.keys() >= set(self._home.inputs)
+        return has_both and self._consumer.is_reading and not self._aggregator.queued_inputs
+
+    @property
+    def _inputs_received(self) -> int:
+        """Each record of `.sequenced` is one input, so this is also an offset."""
+        return self._aggregator.inputs_taken + self._aggregator.queued_inputs
+
+    async def offer(self, offset: int, encoded: bytes) -> None:
+        """Take a stored record of `.sequenced` ahead of its fetch, if it is the next one."""
+        if self.is_ready_for_input and offset == self._inputs_received:
+            await self._take([decode(encoded)])
+
     async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
+        if partition.topic == self._topics.results:
+            events = events_of(partition, records, self.next_offsets[partition])
+            self._answers_offset = records[-1].offset + 1
+        else:
+            first = self._inputs_received
+            events = events_of(partition, [each for each in records if each.offset >= first], first)
+        await self._take(events)
+
+    async def _take(self, events: list[Event]) -> None:
         assert self._checkpointer
         with self._checkpointer.working():
             # Hand over the whole batch before taking outputs. Each answer alone would release only
             # a few rows, and their small blocks would bring ever smaller answers.
             pending = []
-            for event in events_of(partition, records, self.next_offsets[partition]):
+            for event in events:
                 if isinstance(event, Answers):
                     pending.append(self._aggregator.on_answers(event))
                 elif isinstance(event, Input):
                     pending.append(self._aggregator.on_input(event))
-            if partition.topic == self._topics.results:
-                self._answers_offset = records[-1].offset + 1
             await self._send(chain.from_iterable(pending))
         await self._keep_time()
 
@@ -135,7 +157,6 @@ class AggregatorRole(SoleRole):
                 value = output.model_dump_json(exclude_none=True).encode()
                 await self._reports.write(output.seq, [output.kind.encode()], [value])
             elif isinstance(output, State):
-                # Each record of `.sequenced` is one input, so their count is an offset.
                 self._save(output, [self._aggregator.inputs_taken, self._answers_offset])
                 self._awaits_state = False
             else:

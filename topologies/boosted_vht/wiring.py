@@ -6,6 +6,7 @@ from streams.ingest import Ingest
 from streams.trees.model_file import load_model
 from streams.trees.settings import LearnerSettings
 from topologies.boosted_vht.aggregator_role import AggregatorRole
+from topologies.boosted_vht.input_shortcut import InputShortcut
 from topologies.boosted_vht.model_metrics import ModelMetrics
 from topologies.boosted_vht.shortcut import Shortcut
 from topologies.boosted_vht.statistics_role import StatisticsRole
@@ -60,6 +61,7 @@ def build_app(settings: Settings) -> RoleApp:
     own = [roles[name] for name in chosen]
     app = RoleApp(topics.group, connection, own, prepare, settings.patience_seconds)
     aggregator.shortcut = Shortcut(statistics, app.turn_of(statistics))
+    ingest.shortcut = InputShortcut(aggregator, app)
     app.metrics.registry.register(ModelMetrics(settings.model, aggregator))
     add_page(app.site, connection, settings)
     return app

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Sequence
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, KafkaTimeoutError, ProducerFenced
 from aiokafka.partitioner import DefaultPartitioner
+from aiokafka.structs import RecordMetadata
 
 from streams.errors import RiparianError
 from streams.limits import MAX_BLOCK_BYTES
@@ -20,13 +21,15 @@ from topologies.kafka.fencing import borrow_epoch
 
 OUTAGE_SECONDS = 60
 
+_Delivery = asyncio.Future[RecordMetadata]
+
 
 class Outbox:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._failure: BaseException | None = None
         self._producer: AIOKafkaProducer = None
-        self._deliveries: dict[asyncio.Future[object], float] = {}  # when each was queued
+        self._deliveries: dict[_Delivery, float] = {}  # when each was queued
         self._queueing: dict[object, float] = {}  # For a deleted topic, even that takes long.
 
     async def start(self, owner: AIOKafkaProducer = None) -> None:
@@ -56,6 +59,16 @@ class Outbox:
     async def send(self, topic: str, partition: int, value: bytes) -> None:
         self.raise_failure()
         await self._track(topic, self._producer.send(topic, value, partition=partition))
+
+    async def send_for_offset(
+        self, topic: str, partition: int, value: bytes, seconds: float
+    ) -> int | None:
+        """Where the broker has stored it, if it says so within that time."""
+        self.raise_failure()
+        delivery = await self._track(topic, self._producer.send(topic, value, partition=partition))
+        await asyncio.wait([delivery], timeout=seconds)
+        is_stored = delivery.done() and not delivery.cancelled() and not delivery.exception()
+        return delivery.result().offset if is_stored else None
 
     async def send_rows(
         self,
@@ -96,7 +109,7 @@ class Outbox:
         now = time.monotonic()
         return now - min([now, *self._deliveries.values(), *self._queueing.values()])
 
-    async def _track(self, topic: str, queueing: Awaitable[asyncio.Future[object]]) -> None:
+    async def _track(self, topic: str, queueing: Awaitable[_Delivery]) -> _Delivery:
         self._queueing[queueing] = time.monotonic()
         try:
             delivery = await queueing
@@ -109,8 +122,9 @@ class Outbox:
             raise RiparianError(f"{topic} has lost partitions. Was it deleted?") from None
         finally:
             del self._queueing[queueing]
+        return delivery
 
-    def _note_end(self, delivery: asyncio.Future[object]) -> None:
+    def _note_end(self, delivery: _Delivery) -> None:
         failure = None if delivery.cancelled() else delivery.exception()
         if delivery in self._deliveries:
             del self._deliveries[delivery]

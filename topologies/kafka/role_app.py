@@ -140,7 +140,7 @@ class RoleApp(BatchApp):
         try:
             for role in self._roles:
                 own = {each for each in partitions if each.topic in role.input_topics}
-                await self._in_turn(role, self._take_over_patiently(role, own))
+                await self.in_turn(role, self._take_over_patiently(role, own))
         finally:
             self._is_taking_over = False
         log.info("Reading %s", ", ".join(f"{t}[{p}]" for t, p in sorted(partitions)) or "nothing")
@@ -170,7 +170,7 @@ class RoleApp(BatchApp):
         async def carry(stream: faust.StreamT[Any]) -> None:
             async for event in stream.events():
                 batch = batch_of(event)
-                await self._in_turn(role, self._deliver(role, batch))
+                await self.in_turn(role, self._deliver(role, batch))
                 batch.handled.set()
 
         self.agent(self.topic(topic, acks=False), name=topic)(carry)
@@ -193,7 +193,7 @@ class RoleApp(BatchApp):
 
     async def _on_time(self) -> None:
         for role in self._roles:
-            await self._in_turn(role, self._pass_time(role))
+            await self.in_turn(role, self._pass_time(role))
 
     async def _pass_time(self, role: Role) -> None:
         if self.batch_consumer.is_reading:
@@ -242,7 +242,7 @@ class RoleApp(BatchApp):
     def _problems(self) -> list[str]:
         return list(filter(None, [self._watchdog.problem, *(r.problem() for r in self._roles)]))
 
-    async def _in_turn(self, role: Role, work: Coroutine[Any, Any, None]) -> None:
+    async def in_turn(self, role: Role, work: Coroutine[Any, Any, None]) -> None:
         async with self._locks[role]:
             if self._has_ended:
                 work.close()

@@ -1,0 +1,77 @@
+"""What keeps the delay short while a worker has no backlog."""
+
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from streams.events.codec import decode
+from streams.trees.settings import LearnerSettings
+from tests.support.cluster import TREES, instance_records
+from tests.support.data import mixed_stream
+from tests.support.runs import lines_of, prediction_lines
+from topologies.embedded import EmbeddedModel
+
+STREAM = mixed_stream(300)
+RECORDS = instance_records(STREAM)
+# Each of these also waits long where a worker would not, so that a busy machine changes nothing.
+FETCHING_ONLY_THE_FIRST_TICK = """
+from topologies import ingest_role
+from topologies.boosted_vht.aggregator_role import AggregatorRole
+ingest_role._OFFSET_WAIT_SECONDS = 60
+AggregatorRole.is_full = lambda role, partition: role.next_offsets[partition] > 0
+"""
+STUCK_IN_ITS_FIRST_BATCH = """
+import asyncio, os
+from topologies.ingest_role import IngestRole, log
+from topologies.kafka import batch_transport
+batch_transport._POLL_SECONDS = 60
+async def on_records(role, partition, records):
+    log.info("A batch of %d", len(records))
+    while not os.path.exists(os.environ["GO"]):
+        await asyncio.sleep(0.01)
+IngestRole.on_records = on_records
+"""
+
+
+def start_changed_worker(model, change, **settings):
+    program = f"{change}\nfrom faust.cli.faust import cli\ncli()"
+    return model.start(
+        [sys.executable, "-c", program, "-A", TREES, "worker", "-l", "info"], **settings
+    )
+
+
+def test_ingest_hands_a_block_to_the_aggregator_beside_it(model):
+    worker = start_changed_worker(model, FETCHING_ONLY_THE_FIRST_TICK)
+    worker.wait_for_log("Reading")
+    worker.wait_until(lambda: model.committed_offset("sequenced") == 1)
+    model.produce(RECORDS[:1])
+    [prediction] = model.consume(1, quiet_seconds=0.1)
+    assert [prediction.value] == prediction_lines(STREAM[:1])
+
+
+def test_blocks_from_near_and_far_are_taken_in_the_order_of_the_log(model):
+    model.create_topics(instances=2)
+    workers = [model.start_worker(), model.start_worker(roles="ingest")]
+    workers[0].wait_until(lambda: all(each.partitions.count(".instances") == 1 for each in workers))
+    with ThreadPoolExecutor() as threads:
+        send = partial(threads.submit, model.produce_slowly)
+        for sending in [send(RECORDS[at::2], partition=at) for at in range(2)]:
+            sending.result()
+
+    predictions = [each.value for each in model.consume(len(STREAM), quiet_seconds=0.1)]
+    log = [decode(each.value) for each in model.consume(1, "sequenced", quiet_seconds=0.1)]
+    assert predictions == lines_of(EmbeddedModel(LearnerSettings(), slices=1).run(log))
+
+
+def test_what_arrives_during_the_work_on_a_batch_comes_as_one_batch(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("GO", str(go := tmp_path / "go"))
+    model.create_topics(instances=1)
+    settings = {"roles": "ingest", "label_topic": "none"}
+    worker = start_changed_worker(model, STUCK_IN_ITS_FIRST_BATCH, **settings)
+    model.produce(RECORDS[:1])
+    worker.wait_for_log("A batch of")
+    model.produce_slowly(RECORDS[1:20])
+    go.touch()
+    worker.wait_until(lambda: worker.log.count("A batch of") > 1)
+    assert re.findall(r"A batch of (\d+)", worker.log) == ["1", "19"]
