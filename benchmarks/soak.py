@@ -1,6 +1,7 @@
 """Half an hour at half of one worker's top rate: delay, lag, memory and internal topics."""
 
 import asyncio
+import gc
 import json
 import time
 from itertools import count
@@ -77,6 +78,8 @@ class SteadyLoad:
         self._received = 0
 
     async def run(self):
+        # A collection of all that this process holds would stop the clients for 100 ms.
+        gc.freeze()
         async with (
             AIOKafkaProducer(
                 bootstrap_servers=self._model.broker, max_batch_size=MAX_BLOCK_BYTES
