@@ -155,18 +155,18 @@ class IngestRole:
                 return
             read = partial(self._read, sources, records)
             is_many = len(records) >= _RECORDS_WORTH_A_THREAD
-            for encoded in await asyncio.to_thread(read) if is_many else read():
-                await self._send(encoded)
+            await self._send(await asyncio.to_thread(read) if is_many else read())
 
-    async def _send(self, encoded: bytes) -> None:
+    async def _send(self, events: list[bytes]) -> None:
         topic = self._topics.sequenced
-        # In a backlog it is faster to parse the next records meanwhile.
-        if not (self.shortcut and self.shortcut.is_ready) or self._behind():
-            await self.outbox.send(topic, 0, encoded)
-            return
-        offset = await self.outbox.send_for_offset(topic, 0, encoded, _OFFSET_WAIT_SECONDS)
-        if offset is not None:
-            await self.shortcut.carry(offset, encoded)
+        # Waiting for offsets would slow down a backlog, or a burst of rejected records.
+        if len(events) == 1 and self.shortcut and self.shortcut.is_ready and not self._behind():
+            offset = await self.outbox.send_for_offset(topic, 0, events[0], _OFFSET_WAIT_SECONDS)
+            if offset is not None:
+                await self.shortcut.carry(offset, events[0])
+        else:
+            for encoded in events:
+                await self.outbox.send(topic, 0, encoded)
 
     def _read(self, sources: Int32s, records: list[SourceRecord]) -> list[bytes]:
         return list(self._ingest.on_records(sources, records))

@@ -1,11 +1,13 @@
 """What keeps the delay short while a worker has no backlog."""
 
 import re
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from streams.events.codec import decode
+from streams.events.codec import decode, encode
+from streams.events.rows import Tick
 from streams.trees.settings import LearnerSettings
 from tests.support.cluster import TREES, instance_records
 from tests.support.data import mixed_stream
@@ -20,6 +22,14 @@ from topologies import ingest_role
 from topologies.boosted_vht.aggregator_role import AggregatorRole
 ingest_role._OFFSET_WAIT_SECONDS = 60
 AggregatorRole.is_full = lambda role, partition: role.next_offsets[partition] > 0
+"""
+TELLING_OF_EACH_WAIT = """
+from topologies.kafka import role_app
+from topologies.kafka.outbox import Outbox
+from topologies.ingest_role import log
+role_app._SESSION_SECONDS = 60
+send = Outbox.send_for_offset
+Outbox.send_for_offset = lambda *given: log.info("A wait for an offset") or send(*given)
 """
 STUCK_IN_ITS_FIRST_BATCH = """
 import asyncio, os
@@ -48,6 +58,23 @@ def test_ingest_hands_a_block_to_the_aggregator_beside_it(model):
     model.produce(RECORDS[:1])
     [prediction] = model.consume(1, quiet_seconds=0.1)
     assert [prediction.value] == prediction_lines(STREAM[:1])
+
+
+def test_bad_records_are_not_awaited_one_by_one_and_a_log_that_goes_back_is_noticed(model):
+    worker = start_changed_worker(model, TELLING_OF_EACH_WAIT)
+    worker.wait_for_log("Reading")
+    model.produce([(None, b"not JSON")] * 300)
+    assert len(model.consume(300, "dead-letters", quiet_seconds=0.1)) == 300
+    assert worker.log.count("A wait for an offset") < 30
+
+    # Frozen, it finds the same partition with lower offsets, as after a broker has lost records.
+    worker.process.send_signal(signal.SIGSTOP)
+    model.delete_topic("sequenced")
+    model.create_topics(sequenced=1)
+    model.produce([(None, encode(Tick()))], "sequenced")
+    worker.process.send_signal(signal.SIGCONT)
+    model.produce(RECORDS[:1])
+    worker.wait_for_log("is gone")
 
 
 def test_blocks_from_near_and_far_are_taken_in_the_order_of_the_log(model):

@@ -90,6 +90,7 @@ def test_a_standby_takes_over_from_a_frozen_aggregator_which_then_harms_nothing(
     model.start_worker(roles="ingest")
     statistics = model.start_worker(roles="statistics")
     pair = [model.start_worker(roles="aggregator", snapshot_seconds=0.001) for _ in range(2)]
+    pair[0].wait_for_log("Reading")
     model.produce(RECORDS[:2_000])
     model.consume(2_000, quiet_seconds=0.1)
     pair[0].wait_until(lambda: {each.partitions[:4] for each in pair} == {"noth", "test"})

@@ -62,12 +62,11 @@ class AggregatorRole(SoleRole):
             await self._take([decode(encoded)])
 
     async def on_records(self, partition: TP, records: list[SourceRecord]) -> None:
+        events = events_of(partition, records, first := self.next_offsets[partition])
         if partition.topic == self._topics.results:
-            events = events_of(partition, records, self.next_offsets[partition])
             self._answers_offset = records[-1].offset + 1
         else:
-            first = self._inputs_received
-            events = events_of(partition, [each for each in records if each.offset >= first], first)
+            del events[: self._inputs_received - first]  # They have been offered.
         await self._take(events)
 
     async def _take(self, events: list[Event]) -> None:
