@@ -5,6 +5,7 @@ Everything private to numba that we rely on is in this file.
 
 import zlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -58,8 +59,14 @@ def checked_once(kernel: Function) -> Function:
         nonlocal target
         result = target(*arguments)
         if target is dispatcher and len(dispatcher.overloads) == 1 and not numba.config.BOUNDSCHECK:
-            [compiled] = dispatcher.overloads.values()
-            target = compiled.entry_point
+            target = _entry_point(dispatcher)
         return result
 
     return cast(Function, call)
+
+
+@cache
+def _entry_point(dispatcher: Any) -> Any:
+    """Finding it hashes the whole signature, which takes longer than checking the types."""
+    [compiled] = dispatcher.overloads.values()
+    return compiled.entry_point
