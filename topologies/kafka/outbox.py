@@ -56,16 +56,15 @@ class Outbox:
         for delivery in deliveries:
             delivery.cancel()
 
-    async def send(self, topic: str, partition: int, value: bytes) -> None:
+    async def send(self, topic: str, partition: int, value: bytes) -> _Delivery:
         self.raise_failure()
-        await self._track(topic, self._producer.send(topic, value, partition=partition))
+        return await self._track(topic, self._producer.send(topic, value, partition=partition))
 
     async def send_for_offset(
         self, topic: str, partition: int, value: bytes, seconds: float
     ) -> int | None:
         """Where the broker has stored it, if it says so within that time."""
-        self.raise_failure()
-        delivery = await self._track(topic, self._producer.send(topic, value, partition=partition))
+        delivery = await self.send(topic, partition, value)
         await asyncio.wait([delivery], timeout=seconds)
         is_stored = delivery.done() and not delivery.cancelled() and not delivery.exception()
         return delivery.result().offset if is_stored else None
