@@ -117,7 +117,7 @@ def _hold_a_million_rows():
     for start in range(0, 2 * WAITING_ROWS + 10_000, ROWS_PER_BLOCK):
         list(aggregator.process(_unlabelled_block(start, rng)))
         if start + ROWS_PER_BLOCK in (2 * WAITING_ROWS, 2 * WAITING_ROWS + 10_000):
-            [(state, _)] = aggregator.snapshot()
+            [(state, *_)] = aggregator.snapshot()
             new = (len(packed(part)) for name, part in state.settled.items() if name not in stored)
             sizes.append((len(state.packed()) + sum(new)) / 1e6)
             stored = set(state.settled)

@@ -22,10 +22,10 @@ from streams.base.output_file import replacing
 from streams.events.predictions import PredictionBlock
 from streams.events.public import Label
 from streams.events.rows import RowBlock
-from streams.model.aggregator import SavedModel
 from streams.model.estimator_model import EstimatorModel
 from streams.model.label_objects import LabelObjects
 from streams.model.model_file import load_model, read_model, write_model
+from streams.model.saved_model import SavedModel
 from streams.records.instances import checked_weight
 from streams.records.python_rows import block_of, check_unicode, features_of, frame_of, plain
 from streams.trees.settings import LearnerSettings, Task

@@ -35,6 +35,10 @@ class BrokenLogError(RiparianError):
     """Internal events are missing, unreadable, or disagree with a replay."""
 
 
+class RefusalError(RiparianError):
+    """A model will not carry out a command, and goes on as it was."""
+
+
 class NoRowsError(RiparianError):
     def __init__(self, file_name: str) -> None:
         super().__init__(f"{file_name} has no rows.")
@@ -56,6 +60,10 @@ def quoted(text: str) -> str:
 def listed(names: list[str], most: int = 10, quote: Callable[[str], str] = '"{}"'.format) -> str:
     shown = ", ".join(map(quote, names[:most]))
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def printable(text: str) -> str:

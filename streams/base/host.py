@@ -18,10 +18,12 @@ class Channel:
     name: str
     events: Any  # a type, or a union of types
     partitions: int = 1
-    partition_of: Callable[[Any], int] | None = None  # With none, every partition gets each event.
+    # With none, every partition gets each event.
+    partition_of: Callable[[Any], int | range] | None = None
 
     def partitions_for(self, event: Any) -> Sequence[int]:
-        return (self.partition_of(event),) if self.partition_of else range(self.partitions)
+        found = self.partition_of(event) if self.partition_of else range(self.partitions)
+        return found if isinstance(found, range) else (found,)
 
 
 class Task:
@@ -52,7 +54,12 @@ class Task:
 
 class Host:
     def __init__(self, tasks: Iterable[Task]) -> None:
-        self._readers = {(each.name, task.partition): task for task in tasks for each in task.reads}
+        self._readers: dict[tuple[str, int], Task] = {}
+        for task in tasks:
+            self.add_reader(task)
+
+    def add_reader(self, task: Task) -> None:
+        self._readers |= {(each.name, task.partition): task for each in task.reads}
 
     def run(self, task: Task, outputs: Iterable[Any] = ()) -> Iterator[tuple[Any, Any, Any]]:
         """Send these after the task's unsent outputs, and all that its readers make of them.

@@ -19,6 +19,11 @@ MAX_LABEL_DELAY = 1_000_000
 MAX_COVERAGE = 0.999  # of a prediction interval
 MAX_TEXT_COLUMNS = 16
 MAX_ENTITIES, MAX_FOUND_ENTITIES = 16, 8  # columns that have a history
+MAX_SLICES = 256
+MAX_EXPLAINED = 100  # features of one prediction
+MAX_TAGS, MAX_VERSIONS = 20, 64  # The second counts only those with no tag.
+MAX_FORGOTTEN = 1_000  # values in one command
+
 MAX_CLUSTERS = 10_000
 MAX_CENTROID_CELLS = 4_000_000  # clusters times columns
 MAX_QUEUED_RUNS = 16

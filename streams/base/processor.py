@@ -18,6 +18,11 @@ class Processor(Protocol):
     meanwhile. Inputs are numbered in the order in which the processor's agent lists them.
     """
 
+    @property
+    def purges(self) -> int:
+        """When it rises, the host soon removes all earlier snapshots and input."""
+        return 0
+
     def process(self, event: Any) -> Iterable[Any]:
         """Returns what to send. An event that it has had before changes nothing."""
 
@@ -42,6 +47,7 @@ class Snapshot(NamedTuple):
     state: State
     # By input: how many of its newest events are not in the state, and must be read again.
     left_out: tuple[int, ...] = ()
+    edition: int = 0  # When it changes, settled parts may have changed under their names.
 
 
 class Stamped(NamedTuple, Generic[Event]):

@@ -26,6 +26,7 @@ class NewSample(NamedTuple):
     max_depth: int
     bin_counts: Int32s  # by column
     is_text: Booleans
+    epoch: int = 0
 
 
 class SampleRows(NamedTuple):
@@ -37,6 +38,7 @@ class SampleRows(NamedTuple):
     bins: Bytes  # by row and column
     targets: Float32s  # a class, or the standardised number to predict
     weights: Float32s
+    epoch: int = 0
 
 
 class KnownTrees(NamedTuple):
@@ -48,6 +50,7 @@ class KnownTrees(NamedTuple):
     sizes: Int32s
     splits: Annotated[Records, SPLIT]
     values: Float32s
+    epoch: int = 0
 
 
 class TreeRequest(NamedTuple):
@@ -60,6 +63,8 @@ class TreeRequest(NamedTuple):
     seed: int
     first_tree: int
     trees: int
+    epoch: int = 0
+    slices: int = 1  # that get it
 
 
 class GrownTrees(NamedTuple):
@@ -71,6 +76,7 @@ class GrownTrees(NamedTuple):
     sizes: Int32s
     splits: Annotated[Records, SPLIT]
     values: Float32s
+    epoch: int = 0
 
 
 SampleBlock = NewSample | SampleRows | KnownTrees

@@ -17,6 +17,8 @@ from streams.base.errors import BrokenLogError
 from streams.base.limits import MAX_BLOCK_BYTES
 from streams.base.state import ALGORITHM, EVENT_FORMAT, KMEANS_EVENT_FORMAT, Arrays, under
 from streams.events import boosting, kmeans
+from streams.events.commands import Command, FilePiece
+from streams.events.epochs import ControlEpoch, SliceEpoch
 from streams.events.rounds import QuestionBlock, RankingBlock, RowSlice
 from streams.events.rows import ExpiredInput, RejectedRecord, RowBlock, Tick
 from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock, StatePart
@@ -28,7 +30,8 @@ class Superseded(NamedTuple):
 
 _OfOza = SliceBlock | ControlBlock | AnswerBlock | StatePart
 _OfBoosting = boosting.SampleBlock | boosting.TreeRequest | boosting.GrownTrees
-_Exchanged = _OfOza | RowSlice | QuestionBlock | RankingBlock | _OfBoosting
+_OfEpochs = SliceEpoch | ControlEpoch
+_Exchanged = _OfOza | RowSlice | QuestionBlock | RankingBlock | _OfBoosting | _OfEpochs
 
 # An event's kind is stored as its place here, so add new ones at the end.
 Event = (
@@ -57,6 +60,9 @@ Event = (
     | Superseded
     | ExpiredInput
     | _OfBoosting
+    | _OfEpochs
+    | Command
+    | FilePiece
 )
 
 _MAGIC = b"RIPARIAN"

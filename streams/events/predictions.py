@@ -1,7 +1,7 @@
 """Predictions as the aggregator makes them, and as users read them."""
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -57,6 +57,8 @@ class PredictionBlock(NamedTuple):
     label_times: Floats | None = None  # when each given label arrives, if that is later
     ranked: Records | None = None  # in classification
     bounds: Floats | None = None  # by row: the ends of its interval, in regression
+    model_version: int = 0
+    carried: list[Any] | None = None  # by row, as in a `RowBlock`
 
     @property
     def estimates(self) -> Floats:

@@ -226,6 +226,8 @@ class ProgressReport(BaseModel):
     learned_rows: int
     dead_letters: int
     drifts: int
+    model_version: int = 0
+    is_frozen: bool = Field(default=False, description="Whether a command has stopped learning.")
     entities: list[str] = Field(default=[], description="The columns whose history is kept.")
     alerts: int | None = Field(default=None, description="Absent unless `alert_rate` is set.")
     detection: Detection | None = Field(

@@ -54,6 +54,7 @@ class RowSlice(NamedTuple):
     rows: Annotated[Records, SLICED_ROW]
     cell_column: Int32s  # of listed rows, ascending within each
     cell_value: Floats  # a number, a category's place in its column, or NaN for none
+    epoch: int = 0
 
 
 class QuestionBlock(NamedTuple):
@@ -72,6 +73,8 @@ class QuestionBlock(NamedTuple):
     questions: Annotated[Records, QUESTION]
     row_ages: UInt16s  # for each question in turn, its rows, counted back from `end_row`
     candidates: Int32s  # likewise its columns: each doubled, plus one if it holds categories
+    epoch: int = 0
+    slices: int = 1  # that get it
 
 
 class RankingBlock(NamedTuple):
@@ -81,3 +84,4 @@ class RankingBlock(NamedTuple):
     first_split: int
     answers: Annotated[Records, RANKING]
     category_bits: UInt64s  # for each answer on a text column, the categories that go left
+    epoch: int = 0

@@ -90,6 +90,7 @@ class RowBlock(NamedTuple):
     # A row whose label comes late has one serial both times, by which its history is found again.
     # Serials go up from one predicted row to the next. Any other row has NO_SERIAL.
     serials: Int64s | None = None
+    carried: list[Any] | None = None  # by row: what goes into its prediction unread
 
     @property
     def rows(self) -> int:
@@ -248,7 +249,7 @@ class Tick(NamedTuple):
 
     learn: bool = False  # some of the rows that have their label
     report: bool = False
-    join_settings: dict[str, Any] | None = None  # Those that it lacks stay as they are.
+    settings: dict[str, Any] | None = None  # a new worker's, of those that may change
     trust_before: int = 0  # Jumps in the timestamps, before this many records, were real.
 
 

@@ -65,6 +65,7 @@ class SliceBlock(NamedTuple):
     cell_starts: Int32s
     cell_column: UInt16s  # the id within this slice
     cell_value: Floats  # a number, or the id of a category
+    epoch: int = 0
 
 
 class ControlBlock(NamedTuple):
@@ -73,6 +74,8 @@ class ControlBlock(NamedTuple):
     first_event: int
     events: Annotated[Records, CONTROL]
     class_weights: Floats  # for each event, the weight of each class that its leaf has observed
+    epoch: int = 0
+    slices: int = 1  # that get it
 
 
 class AnswerBlock(NamedTuple):
@@ -82,6 +85,7 @@ class AnswerBlock(NamedTuple):
     first_split: int
     answers: Annotated[Records, ANSWER]
     left_weights: Floats  # for each answer, the weight of each class that would go left
+    epoch: int = 0
 
 
 class StatePart(NamedTuple):
@@ -91,3 +95,4 @@ class StatePart(NamedTuple):
     part: int
     parts: int
     content: Bytes
+    epoch: int = 0

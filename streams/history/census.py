@@ -14,8 +14,9 @@ from typing import Literal
 import numpy as np
 
 from streams.base.array_checks import array_of, require
-from streams.base.arrays import Booleans, Record, Records
+from streams.base.arrays import Booleans, Floats, Record, Records
 from streams.base.state import Arrays
+from streams.events.editing import IsDropped
 from streams.events.rows import RowBlock
 from streams.history.columns import NO_KEY, Columns, columns_of
 from streams.kernels.compiled import inlined, kernel
@@ -99,6 +100,20 @@ class Census:
         if not stays.all():
             self.watched = [name for name, kept in zip(self.watched, stays, strict=True) if kept]
             self._tallies, self._slots = self._tallies[stays], self._slots[stays]
+
+    def forget(self, keys: dict[str, Floats]) -> None:
+        for at, name in enumerate(self.watched):
+            if name in keys:
+                self._slots[at, np.isin(self._slots[at]["key"], keys[name])] = 0
+                if self._tallies["leader"][at] in keys[name]:
+                    self._tallies["leader"][at] = self._tallies["lead"][at] = 0
+
+    def drop_columns(self, is_dropped: IsDropped) -> None:
+        for name in list(filter(is_dropped, self.kinds)):
+            del self.kinds[name], self.values[name]
+        stays = np.array([name in self.kinds for name in self.watched], np.bool_)
+        self.watched = [name for name in self.watched if name in self.kinds]
+        self._tallies, self._slots = self._tallies[stays], self._slots[stays]
 
     def arrays(self) -> Arrays:
         return {"tallies": self._tallies, "slots": self._slots}

@@ -1,11 +1,13 @@
 """From a block's cells to the dense tables that history works on."""
 
+from collections.abc import Collection
 from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from streams.base.arrays import Floats, Int32s, Int64s, UInt64s
+from streams.events.editing import Cell
 from streams.events.rows import RowBlock
 from streams.kernels.compiled import inlined, kernel
 from streams.kernels.draws import mix
@@ -30,6 +32,21 @@ def columns_of(block: RowBlock, places: dict[str, int]) -> Columns:
     columns = Columns(np.zeros(shape), np.full(shape, np.nan))
     _spread(block.row_starts, block.cell_feature, block.cell_number, column, hashes, columns)
     return columns
+
+
+def keys_of_cells(cells: Collection[Cell]) -> dict[str, Floats]:
+    """By column."""
+    names, texts, numbers = map(list, zip(*cells, strict=True)) if cells else ([], [], [])
+    starts, own = np.arange(len(names) + 1), np.arange(len(names), dtype=np.int32)
+    columns = Columns(np.zeros((len(names), 1)), np.zeros((len(names), 1)))
+    _spread(starts, own, np.array(numbers, np.float64), 0 * own, hashes_of_texts(texts), columns)
+    return {name: columns.keys[np.array(names) == name, 0] for name in set(names)}
+
+
+@kernel
+def join_keys(keys: Floats, second: float) -> None:
+    for at in range(len(keys)):
+        keys[at] = joint_key(keys[at], second)
 
 
 @kernel

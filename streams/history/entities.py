@@ -30,25 +30,26 @@ class Entities:
         require(len(layout.labels_of_class) == len(layout.classes), "history.layout")
         named = np.array([number for entity in layout.entities for number in entity.classes])
         require_within(named, 1, len(layout.classes), "history.layout")
-        self._layout, self._store = layout, store
+        self.layout, self._store = layout, store
         # That of the effects, and then for each entity its own and that of its pairs.
-        self._tables, self._scales = [KeyedTable(store, EFFECT_WORDS)], np.zeros(SCALES)
-        self.class_numbers = {name: number for number, name in enumerate(layout.classes, 1)}
+        self.tables, self.scales = [KeyedTable(store, EFFECT_WORDS)], np.zeros(SCALES)
         self.compile()
 
     def compile(self) -> None:
         """After a change of the layout."""
-        layout = self._layout
+        layout = self.layout
+        self.class_numbers = {name: number for number, name in enumerate(layout.classes, 1)}
         self.columns: dict[str, int] = {}  # those that it needs, in order
         self.candidates: dict[str, tuple[Form, int, int]] = {}  # with the places of its halves
+        self.label_places: list[int] = []
         self._programs: list[Program] = []
         places = {name: at for at, name in enumerate(layout.places)}
         for at, entity in enumerate(layout.entities):
-            if 1 + 2 * at == len(self._tables):
-                self._tables += [
+            if 1 + 2 * at == len(self.tables):
+                self.tables += [
                     KeyedTable(self._store, each) for each in (entity.words, PAIR_WORDS)
                 ]
-            self._tables[1 + 2 * at].widen(entity.words)
+            self.tables[1 + 2 * at].widen(entity.words)
             self._programs.append(self._program_of(entity, places))
         self._effects = None
         if any(entity.target is not None for entity in layout.entities):
@@ -59,7 +60,7 @@ class Entities:
 
     def numbers_of(self, labels: list[Label], row_label: Int32s, is_learned: Booleans) -> Floats:
         """By row: the number of its class, or else NaN."""
-        layout, numbers = self._layout, np.full(len(labels) + 1, np.nan)
+        layout, numbers = self.layout, np.full(len(labels) + 1, np.nan)
         used, firsts, counts = np.unique(row_label[is_learned], True, return_counts=True)
         for at in firsts.argsort().tolist():
             name = class_name(labels[used[at]])
@@ -77,7 +78,7 @@ class Entities:
         keys = np.empty((len(self._programs), len(out)))
         jobs = []
         for at, program in enumerate(self._programs):
-            own, pairs = self._tables[1 + 2 * at : 3 + 2 * at]
+            own, pairs = self.tables[1 + 2 * at : 3 + 2 * at]
             own.make_room(changes)
             pairs.make_room(changes * len(program.links))
             features = np.empty(len(program.places))
@@ -90,46 +91,51 @@ class Entities:
         for each in coming:
             each.result()
         if self._effects:
-            table, terms, records = self._tables[0], 1 + len(self._effects[0]), 1 + len(keys)
+            table, terms, records = self.tables[0], 1 + len(self._effects[0]), 1 + len(keys)
             table.make_room(changes * records)
             scratch = np.empty(terms), np.empty(records), np.empty(records, np.int32)
             follow_effects(
-                table.rows, self._scales, self._effects, keys, columns, work, scratch, out
+                table.rows, self.scales, self._effects, keys, columns, work, scratch, out
             )
 
     def without_rows(self) -> list[Entity]:
-        pairs = zip(self._layout.entities, self._tables[1::2], strict=True)
+        pairs = zip(self.layout.entities, self.tables[1::2], strict=True)
         return [entity for entity, table in pairs if not len(table)]
+
+    @property
+    def record_bytes(self) -> int:
+        return sum(table.records.nbytes for table in self.tables)
 
     def evict_beyond(self, most_bytes: int) -> bool:
         """The records that have been idle for longest go, from whichever table."""
-        if (total := sum(table.records.nbytes for table in self._tables)) <= most_bytes:
+        if (total := self.record_bytes) <= most_bytes:
             return False
-        samples = [(each.sampled_uses(), each.records.nbytes) for each in self._tables if len(each)]
+        samples = [(each.sampled_uses(), each.records.nbytes) for each in self.tables if len(each)]
         uses = np.concatenate([each for each, _ in samples])
         sizes = np.concatenate([np.full(len(each), size / len(each)) for each, size in samples])
         share = 1 - _SHARE_LEFT_BY_EVICTION * most_bytes / total
         oldest = float(np.quantile(uses, share, method="inverted_cdf", weights=sizes))
-        for table in self._tables:
+        for table in self.tables:
             table.drop_unused_since(oldest)
         return True
 
-    def arrays(self) -> Arrays:
-        tables = {str(at): table.records for at, table in enumerate(self._tables)}
-        return tables | {"scales": self._scales}
+    def arrays(self, with_records: bool) -> Arrays:
+        rows = slice(None if with_records else 0)
+        tables = {str(at): table.records[rows] for at, table in enumerate(self.tables)}
+        return tables | {"scales": self.scales}
 
     def load(self, arrays: Arrays) -> None:
-        self._scales = array_of(arrays, "scales", np.float64, *SCALES).copy()
-        for at, table in enumerate(self._tables):
+        self.scales = array_of(arrays, "scales", np.float64, *SCALES).copy()
+        for at, table in enumerate(self.tables):
             table.load(array_of(arrays, str(at), np.float64, None, None))
 
     def snapshot(self) -> State:
-        tables = {str(at): table.snapshot() for at, table in enumerate(self._tables)}
-        return State({}, {"scales": self._scales}, {}).including(**tables)
+        tables = {str(at): table.snapshot() for at, table in enumerate(self.tables)}
+        return State({}, {"scales": self.scales}, {}).including(**tables)
 
     def restore(self, state: State) -> None:
-        self._scales = state.arrays["scales"].copy()
-        for at, table in enumerate(self._tables):
+        self.scales = state.arrays["scales"].copy()
+        for at, table in enumerate(self.tables):
             table.restore(state.part(str(at)))
 
     def _program_of(self, entity: Entity, places: dict[str, int]) -> Program:
@@ -142,7 +148,7 @@ class Entities:
             pairs_of([(columns[name], start) for name, start in entity.links.items()]),
             pairs_of(list(entity.classes.items())),
             NO_TARGET if entity.target is None else entity.target,
-            self._places_of(features_of(entity, self._layout), places),
+            self._places_of(features_of(entity, self.layout), places),
         )
 
     def _places_of(self, features: list[Feature | None], places: dict[str, int]) -> Int32s:
@@ -154,6 +160,8 @@ class Entities:
                 if feature.form in ("level", "class"):
                     lower = places.setdefault(f" {feature.name}", len(places))
                 self.candidates[feature.name] = feature.form, upper, lower
+                if feature.is_of_labels:
+                    self.label_places += {upper, lower} - {NOWHERE}
             outputs.append((upper, lower))
         return pairs_of(outputs)
 

@@ -18,6 +18,7 @@ _IN_SPREADS = 6  # among the features of a number
 class Feature(NamedTuple):
     name: str
     form: Form = "plain"
+    is_of_labels: bool = False
 
 
 def features_of(entity: Entity, layout: Layout) -> list[Feature | None]:
@@ -40,7 +41,24 @@ def features_of(entity: Entity, layout: Layout) -> list[Feature | None]:
             Feature(f"share of {own} recent rows with a new {link}"),
             *([None] * len(of_pair) if is_mirror else of_pair),
         ]
-    features += [_size(f"{own} known labels"), _size(f"{unit} since {own} last labelled row")]
+    return [*features, *_of_labels(_label_features(entity, layout))]
+
+
+def features_of_effects(layout: Layout) -> list[Feature | None]:
+    names = [f"{entity.name}'s effect on the label" for entity in layout.entities]
+    return _of_labels([Feature(name, "level") for name in (WHOLE_ESTIMATE, *names)])
+
+
+def _of_labels(features: list[Feature | None]) -> list[Feature | None]:
+    return [each and each._replace(is_of_labels=True) for each in features]
+
+
+def _label_features(entity: Entity, layout: Layout) -> list[Feature | None]:
+    own, unit = f"{entity.name}'s", str(layout.unit)
+    features: list[Feature | None] = [
+        _size(f"{own} known labels"),
+        _size(f"{unit} since {own} last labelled row"),
+    ]
     if entity.target is not None:
         means = (f"{own} {rows}-label mean" for rows in MEMORIES)
         levels = (Feature(name, "level") for name in (f"{own} last label", *means))
@@ -59,11 +77,6 @@ def features_of(entity: Entity, layout: Layout) -> list[Feature | None]:
         features += shares if is_needed else [None] * len(shares)
         features.append(_size(f"{unit} since {own} last {label}"))
     return features
-
-
-def features_of_effects(layout: Layout) -> list[Feature | None]:
-    names = [f"{entity.name}'s effect on the label" for entity in layout.entities]
-    return [Feature(name, "level") for name in (WHOLE_ESTIMATE, *names)]
 
 
 def _size(name: str) -> Feature:
@@ -110,13 +123,16 @@ def _of_number(own: str, number: str, unit: str) -> list[Feature]:
     return levels + list(map(Feature, names))
 
 
-def _of_pair(own: str, link: str, unit: str, is_regression: bool) -> list[Feature]:
+def _of_pair(own: str, link: str, unit: str, is_regression: bool) -> list[Feature | None]:
     mean = f"{own} mean label" if is_regression else f"share of repeats in {own} labels"
+    of_labels: list[Feature | None] = [
+        _size(f"{own} known labels with this {link}"),
+        Feature(f"{own} last label with this {link}", "level" if is_regression else "class"),
+        Feature(f"{mean} with this {link}", "level" if is_regression else "plain"),
+    ]
     return [
         _size(f"{own} rows with this {link}"),
         _size(f"{unit} since {own} first row with this {link}"),
         _size(f"{unit} since {own} last row with this {link}"),
-        _size(f"{own} known labels with this {link}"),
-        Feature(f"{own} last label with this {link}", "level" if is_regression else "class"),
-        Feature(f"{mean} with this {link}", "level" if is_regression else "plain"),
+        *_of_labels(of_labels),
     ]

@@ -7,15 +7,18 @@ from streams.base.arrays import Bytes, Floats, Int32s, UInt16s
 from streams.history import summaries
 from streams.history.columns import NO_KEY, Columns, joint_key
 from streams.history.packing import pack
-from streams.history.summaries import LINK_FEATURES, NUMBER_FEATURES, ROW_FEATURES, bounded
+from streams.history.summaries import LINK_FEATURES, NUMBER_FEATURES, ROW_FEATURES, TAG, bounded
 from streams.kernels.compiled import inlined, kernel
-from streams.store.table import Rows, fetch, to_change, to_read
+from streams.store.table import KEY_BITS, Rows, fetch, to_change, to_read
 
 # What to do with a row, as bits.
 READ, ADD, LEARN = 1, 2, 4
 NO_TARGET = -1
 
 _ROWS_AHEAD = 4
+# A pair's tag has the start of its link, and so many bits of each of its two keys.
+PAIR_TAG_BITS = 21
+PAIR_TAG_MASK = (1 << PAIR_TAG_BITS) - 1
 
 
 class Program(NamedTuple):
@@ -63,6 +66,8 @@ def follow(
             continue
         at = _place(entities, key, steps, use)
         words, halves = entities.words[at], entities.halves[at]
+        if steps != READ:
+            words[TAG] = _tag_of(program, columns.keys[row])
         for feature in range(len(features) if steps & READ else 0):
             features[feature] = math.nan
         end = ROW_FEATURES
@@ -78,6 +83,9 @@ def follow(
             if value != NO_KEY:
                 place = _place(pairs, joint_key(key, value + start), steps, use)
                 pair = pairs.words[place], pairs.halves[place]
+                if steps != READ:
+                    owner, partner = int(key) & PAIR_TAG_MASK, int(value) & PAIR_TAG_MASK
+                    pair[0][TAG] = (start << PAIR_TAG_BITS | owner) << PAIR_TAG_BITS | partner
                 if steps & READ:
                     summaries.read_link(pair, halves, start, time, features[end:])
                 if steps & ADD:
@@ -111,6 +119,15 @@ def _fetch_ahead(
         for each in range(len(program.links)):
             value, start = columns.keys[row, program.links[each, 0]], program.links[each, 1]
             fetch(pairs, joint_key(keys[row], value + start), has_slot)
+
+
+@inlined
+def _tag_of(program: Program, keys: Floats) -> int:
+    """An equal share of bits from the key of each of its columns, the first one lowest."""
+    bits, tag = KEY_BITS // len(program.key_columns), 0
+    for part in range(len(program.key_columns)):
+        tag |= (int(keys[program.key_columns[part]]) & ((1 << bits) - 1)) << (bits * part)
+    return tag
 
 
 @inlined

@@ -6,7 +6,7 @@ which rows are cut into blocks changes nothing.
 
 from collections.abc import Callable, Collection, Iterator
 from difflib import get_close_matches
-from itertools import repeat
+from itertools import count, repeat
 
 import numpy as np
 
@@ -14,16 +14,18 @@ from streams.base.array_checks import json_of, require
 from streams.base.arrays import Floats, Int64s, UInt16s
 from streams.base.errors import Warnings
 from streams.base.state import Arrays, State, by_name, json_array, under
+from streams.events.editing import Cell, IsDropped
 from streams.events.predictions import Votes
 from streams.events.reordering import joined
 from streams.events.rows import NO_SERIAL, RowBlock
+from streams.history import editing
 from streams.history.census import Census
-from streams.history.columns import columns_of
+from streams.history.columns import columns_of, keys_of_cells
 from streams.history.entities import Entities, pairs_of
 from streams.history.features import WHOLE_ESTIMATE
 from streams.history.following import ADD, LEARN, READ, Work
 from streams.history.layout import Entity, Layout
-from streams.history.packing import blank
+from streams.history.packing import MISSING, NOWHERE, blank, rearranged
 from streams.history.review import review
 from streams.history.screening import Screen
 from streams.history.selected import Selected
@@ -68,6 +70,15 @@ class History:
             for each in filter(self._is_certain, self._layout.entities)
             for name in each.columns
         }
+
+    @property
+    def columns(self) -> Collection[str]:
+        """All that it knows anything of."""
+        return self._census.kinds.keys() | self._entities.columns.keys()
+
+    @property
+    def record_bytes(self) -> int:
+        return self._entities.record_bytes
 
     @property
     def is_in_use(self) -> bool:
@@ -142,9 +153,80 @@ class History:
         if self.waiting.needs_sweep:
             self.waiting.sweep(waiting_serials())
 
-    def arrays(self) -> Arrays:
+    def adopt(self, settings: HistorySettings, warnings: Warnings | None = None) -> None:
+        """Other settings. An entity that they do not allow goes, and a new one comes at once."""
+        if settings.entities != self._settings.entities:
+            named = settings.entities
+            editing.drop_entities(
+                self._entities, lambda each: bool(named) and each.name not in named
+            )
+            self._layout.clock.review_at_row = self._layout.clock.rows
+            self._prepare()
+        self._settings, self._warnings = settings, warnings or self._warnings
+
+    def forget(self, cells: Collection[Cell]) -> int:
+        """Returns how many records have gone."""
+        self._census.forget(keys := keys_of_cells(cells))
+        return editing.forget(self._entities, keys)
+
+    def drop_columns(self, is_dropped: IsDropped) -> list[str]:
+        """Returns the features that the learner has been given, and that are no more."""
+        layout = self._layout
+        self._census.drop_columns(is_dropped)
+        editing.drop_columns(self._entities, is_dropped)
+        gone = [name for name in layout.selected if name not in self._entities.candidates]
+        layout.selected = [name for name in layout.selected if name not in gone]
+        self._screen.rearrange(self._places_among(layout.places))
+        self._prepare()
+        return gone
+
+    def trim_waiting(self, serials: Int64s) -> None:
+        """Keep nothing of other rows than these, nor of features that are no more."""
+        places = self._places_among(self._layout.places)
+        self.waiting.rewrite(serials, lambda rows: rearranged(rows.values, places))
+
+    def replace(self, arrays: Arrays, serials: Int64s) -> None:
+        """With a saved model's. The waiting rows keep the features that both have."""
+        names, unit = self._layout.places, self._layout.unit
+        self._census, self._screen, self._unnoted = Census(), Screen(), None
+        self._start(Layout())
+        self.load(arrays)
+        places = self._places_among(names)
+        # A class goes by its number, which is another in another history.
+        for form, *halves in self._entities.candidates.values():
+            if form == "class":
+                places[halves] = NOWHERE
+        kept = serials if unit == self._layout.unit else serials[:0]
+        self.waiting.rewrite(kept, lambda rows: rearranged(rows.values, places))
+
+    def roll_back(self, arrays: Arrays, serials: Int64s, first_serial: int) -> bool:
+        """To a saved model's labels. Returns whether the history of rows could stay as it is.
+
+        The rows that have come from `first_serial` on lose the features that labels gave them.
+        """
+        then = History(self._settings, Warnings(), self._store)
+        then.load(arrays)
+        if rows_stay := editing.has_grown_from(self._layout, then._layout):
+            editing.take_labels_from(self._entities, then._entities)
+            names, self._screen = then._layout.places, then._screen
+            self._screen.rearrange(self._places_among(names))
+            self._prepare()
+        else:
+            self.replace(arrays, serials)
+        places, of_labels = self._places_among(self._layout.places), self._entities.label_places
+
+        def edited(rows: Page) -> UInt16s:
+            values = rearranged(rows.values, places)
+            values[rows.serials.searchsorted(first_serial) :, of_labels] = MISSING
+            return values
+
+        self.waiting.rewrite(serials, edited)
+        return rows_stay
+
+    def arrays(self, with_records: bool = True) -> Arrays:
         """For a model file, which has no waiting rows."""
-        state = self._small_state().including(tables=State({}, self._entities.arrays(), {}))
+        tables = State({}, self._entities.arrays(with_records), {})
+        state = self._small_state().including(tables=tables)
         return State({}, {}, {}).including(history=state).arrays
 
     def load(self, arrays: Arrays) -> None:
@@ -173,6 +255,15 @@ class History:
         self._load_small_arrays(state.arrays)
         self._entities.restore(state.part("tables"))
         self.waiting.restore(state.part("waiting"))
+
+    def _places_among(self, names: list[str]) -> Int64s:
+        """For each of its own places: where that is in another list, if it is still in use."""
+        candidates, places = self._entities.candidates, dict(zip(names, count()))
+        found = [
+            places.get(name, NOWHERE) if name.removeprefix(" ") in candidates else NOWHERE
+            for name in self._layout.places
+        ]
+        return np.array(found, np.int64)
 
     def _is_certain(self, entity: Entity) -> bool:
         own = f"{entity.name}'s"

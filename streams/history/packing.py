@@ -5,7 +5,7 @@ Those are the upper half of a float32, with two or three digits. An exact featur
 
 import numpy as np
 
-from streams.base.arrays import Float32s, Floats, Int32s, UInt16s
+from streams.base.arrays import Float32s, Floats, Int32s, Int64s, UInt16s
 from streams.kernels.compiled import inlined, kernel
 
 NOWHERE = -1
@@ -14,6 +14,14 @@ MISSING = 0x7FC0  # NaN
 
 def blank(rows: int, width: int) -> UInt16s:
     return np.full((rows, width), MISSING, np.uint16)
+
+
+def rearranged(table: UInt16s, old_places: Int64s) -> UInt16s:
+    """A feature that was NOWHERE, or beyond the table's width, is missing."""
+    new = blank(len(table), len(old_places))
+    known = np.flatnonzero((old_places != NOWHERE) & (old_places < table.shape[1]))
+    new[:, known] = table[:, old_places[known]]
+    return new
 
 
 @inlined

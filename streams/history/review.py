@@ -51,7 +51,8 @@ def review(layout: Layout, census: Census, row: RowBlock, settings: HistorySetti
 def _wanted(layout: Layout, census: Census, settings: HistorySettings) -> list[list[str]]:
     chosen = [entity.columns for entity in layout.entities]
     if settings.entities:
-        return [] if chosen else [name.split("+") for name in settings.entities]
+        named = [name.split("+") for name in settings.entities]
+        return [columns for columns in named if columns not in chosen]
     found = [name for name, kind in census.kinds.items() if kind in ("entity", "presumed")]
     for name in sorted(found, key=lambda name: (-census.values[name], name)):
         # The more values a column has, the later they recur. So half of the room waits for those.

@@ -14,7 +14,7 @@ from streams.base.arrays import Booleans, Bytes, Float32s, Floats, Int32s, Int64
 from streams.base.state import Arrays
 from streams.events.predictions import Votes
 from streams.history.layout import MOST_CLASSES
-from streams.history.packing import blank, unpacked
+from streams.history.packing import blank, rearranged, unpacked
 from streams.kernels.compiled import kernel
 from streams.kernels.draws import mix, uniform_of
 
@@ -69,6 +69,9 @@ class Screen:
         patience = rows // 4 if chosen else max(rows // 4, 2 * patience * (mistakes > rows))
         self._counts[1:] = mistakes, min(patience, _MOST_PATIENCE)
         return chosen
+
+    def rearrange(self, old_places: Int64s) -> None:
+        self._features = rearranged(self._features, old_places)
 
     def arrays(self, width: int) -> Arrays:
         self._resize(len(self._classes), width)

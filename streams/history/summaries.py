@@ -36,18 +36,21 @@ CLASS_HALVES = _AGE + 1
 LINK_HALVES = 1  # how often its value is new
 
 # An entity's record has times as words, and then halves. Its layout adds the summaries above.
-_FIRST, _LAST, _LABELLED, _RUN_BEGAN, _WORDS = range(FIRST_FREE_WORD, FIRST_FREE_WORD + 5)
+# Its tag tells which values its key was made of, so that one can be forgotten.
+TAG, _FIRST, _LAST, _LABELLED, _RUN_BEGAN, _WORDS = range(FIRST_FREE_WORD, FIRST_FREE_WORD + 6)
 _ROWS, _WAS_LATE, _LABELS, _RUN, _LEAD, _LAST_CLASS, _USUAL_CLASS, _GAP = range(
     2 * _WORDS, 2 * _WORDS + 8
 )
 _GAPS = _GAP + len(MEMORIES)
 _COUNTS = _GAPS + FAR_ROWS - 1
 FIXED_HALVES = _COUNTS + len(TIME_SCALES)
+LABEL_HALVES = [*range(2 * _LABELLED, 2 * _WORDS), *range(_LABELS, _GAP)]
 
 # A pair's record: of an entity, and one value of another column.
-_MET, _LAST_MET, _PAIR_WORDS = range(FIRST_FREE_WORD, FIRST_FREE_WORD + 3)
+_MET, _LAST_MET, _PAIR_WORDS = range(TAG + 1, TAG + 4)
 _MEETINGS, _PAIR_LABELS, PAIR_LABEL, _PAIR_MEAN = range(2 * _PAIR_WORDS, 2 * _PAIR_WORDS + 4)
 PAIR_WORDS = _PAIR_WORDS + 2
+PAIR_LABEL_HALVES = [_PAIR_LABELS, PAIR_LABEL, _PAIR_MEAN]
 
 _LARGEST = 1e30  # so that a float32 holds any sum or difference
 # An outlier moves the long mean only as a value at this many spreads would.

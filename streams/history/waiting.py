@@ -1,5 +1,6 @@
 """The history that each waiting row was predicted with, so that it is learned with the same."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -126,6 +127,22 @@ class WaitingHistory:
                 thinned.append(page.rows(places))
         self._put_joined(thinned)
         self._rows_to_sweep = max(_FEWEST_ROWS_TO_SWEEP, self.rows // _ROWS_PER_ROW_ADDED)
+
+    def rewrite(self, needed: Int64s, edited: Callable[[Page], UInt16s]) -> None:
+        """Keep only the rows with these ascending serials, and give them other values."""
+        self._close()
+        old, self._stored, self._pages = zip(self._pages, self._stored, strict=True), [], []
+        self._untaken, self._listings = self._untaken[:0], self._listings[-1:]
+        self._open = _blank(0, 0)
+        for page, (_, settled) in old:
+            near = needed[slice(*needed.searchsorted([page.serials[0], page.serials[-1] + 1]))]
+            rows = page.rows(np.flatnonzero(np.isin(page.serials, near)))
+            if len(rows.serials):
+                values = edited(rows)
+                is_same = np.array_equal(values, page.values)
+                self._put(
+                    settled if is_same else rows._replace(values=values)._asdict(), len(values)
+                )
 
     def snapshot(self) -> State:
         settled = dict(self._stored)

@@ -3,8 +3,9 @@
 A segment goes when its last row has, and is written anew once half of its rows have.
 """
 
-from collections.abc import Callable
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import orjson
 
 from streams.base.arrays import Int64s, grown
 from streams.base.state import Arrays, State
+from streams.events.editing import Cell, IsDropped
 from streams.events.rows import RowBlock
 from streams.join.segments import LISTING, Segment, gathered, listing_of, merged
 from streams.store.store import Store
@@ -102,6 +104,46 @@ class KeptRows:
         if self._end > 2 * len(self._kept) + _MOST_OPEN_SEGMENTS:
             self._close_gaps()
 
+    def numbers_with(self, cells: Collection[Cell]) -> Int64s:
+        """Of the rows that have any of them, and maybe of some that have left."""
+        wanted = defaultdict(list)
+        for name, text, number in cells:
+            wanted[orjson.dumps((name, text)) + b","].append(number)
+        found = [np.zeros(0, np.int64)]
+        for segment in map(self._segment, sorted(self._kept)):
+            spellings, starts = segment.spellings.tobytes(), segment.spelling_starts.tolist()
+            for feature, (start, end) in enumerate(pairwise(starts)):
+                if numbers := wanted.get(spellings[start:end]):
+                    at = np.flatnonzero(segment.cell_feature == feature)
+                    at = at[np.isin(segment.cell_number[at], numbers)]
+                    found.append(segment.numbers[segment.row_starts.searchsorted(at, "right") - 1])
+        return np.unique(np.concatenate(found))
+
+    def remove(self, numbers: Int64s, needed: Needed) -> None:
+        """Write the segments that have these rows anew, with only the rows that are needed."""
+        self._merge_open()
+        for place in sorted(self._kept):
+            own = self._segment(place).numbers
+            if np.isin(own, numbers[slice(*numbers.searchsorted([own[0], own[-1] + 1]))]).any():
+                self._keep_only(place, needed(int(own[0]), int(own[-1]), len(own)))
+
+    def drop_columns(self, is_dropped: IsDropped, needed: Needed) -> None:
+        self._merge_open()
+        for place in sorted(self._kept):
+            segment = self._segment(place)
+            names = [name for name, _ in orjson.loads(b"[%b]" % segment.spellings[:-1].tobytes())]
+            if not (dropped := set(filter(is_dropped, set(names)))):
+                continue
+            is_kept = np.array([name not in dropped for name in names])[segment.cell_feature]
+            fewer = segment._replace(
+                row_starts=np.append(0, is_kept.cumsum())[segment.row_starts].astype(np.int32),
+                cell_feature=segment.cell_feature[is_kept],
+                cell_number=segment.cell_number[is_kept],
+            )
+            self._put(place, fewer._asdict(), segment.rows)
+            own = segment.numbers
+            self._keep_only(place, needed(int(own[0]), int(own[-1]), len(own)))
+
     def snapshot(self) -> State:
         self._merge_open()
         self._settle()
@@ -186,6 +228,14 @@ class KeptRows:
             if is_loose:
                 group[place], group_size = numbers, group_size + size
         self._rewrite(group)
+
+    def _keep_only(self, place: int, numbers: Int64s) -> None:
+        if not len(numbers):
+            self._drop(place)
+            return
+        arrays = merged(self._listings[: self._end], numbers)._asdict()
+        is_open = place >= self._first_open
+        self._put(place, arrays if is_open else self._store.settled(arrays), len(numbers))
 
     def _rewrite(self, group: dict[int, Int64s]) -> None:
         """Neighbours become one segment, with only these of their rows."""

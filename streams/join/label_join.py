@@ -1,7 +1,7 @@
 """The join's driver: blocks of instances and labels in, blocks of rows to predict and learn out."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from streams.base.arrays import Floats, Int32s, Int64s, Records
-from streams.base.state import State
+from streams.base.state import Arrays, State
+from streams.events.editing import Cell, IsDropped
 from streams.events.predictions import Votes
 from streams.events.public import Id
 from streams.events.reordering import joined
 from streams.events.rows import EXAMPLE, INSTANCE, LABEL, RowBlock
 from streams.events.translation import Piece
-from streams.join.kept_rows import CELL_BYTES, KeptRows
+from streams.join import withdrawal
+from streams.join.kept_rows import CELL_BYTES, KeptRows, Needed
 from streams.join.label_codes import LabelCodes, short_hashes
 from streams.join.matching import Incoming, learn_queued, match, trust_stamps
 from streams.join.need_log import NeedLog
@@ -154,6 +156,28 @@ class LabelJoin:
             plan = self._plan[piece.rows_before :]
             self.scoreboard.note(entries, plan, piece, votes, span, self._is_regression)
 
+    def labels_so_far(self) -> Arrays:
+        return withdrawal.labels_so_far(self._tables)
+
+    def withdraw_labels_since(self, then: Arrays) -> int:
+        """Those that have not been learned. `then` is what `labels_so_far` gave."""
+        count = withdrawal.withdraw_labels_since(self._tables, then, self._rules.expired_label)
+        # A row may get another label before the next snapshot, which its need would not show.
+        self._need_logs["instances"].start_again()
+        return count
+
+    def forget(self, cells: Collection[Cell]) -> int:
+        """The rows that have any of them. Returns how many were waiting."""
+        numbers = np.union1d(*(kept.numbers_with(cells) for kept, _ in self._features()))
+        count = withdrawal.discard_rows(self._tables, numbers)
+        for kept, needed in self._features():
+            kept.remove(numbers, needed)
+        return count
+
+    def drop_columns(self, is_dropped: IsDropped) -> None:
+        for kept, needed in self._features():
+            kept.drop_columns(is_dropped, needed)
+
     def snapshot(self) -> State:
         needs = {
             f"needs_of_{name}": log.snapshot(getattr(self._tables, name))
@@ -214,11 +238,15 @@ class LabelJoin:
         hashes[-1] = 0
         return codes, hashes
 
+    def _features(self) -> list[tuple[KeptRows, Needed]]:
+        rings = {INSTANCES: self._tables.instances, EXAMPLES: self._tables.examples}
+        return [(self._kept[at], partial(_live_serials, ring)) for at, ring in rings.items()]
+
     def _tidy_up(self) -> None:
         """Let go of the features and label codes of records that have left."""
         tables = self._tables
-        for origin, ring in ((INSTANCES, tables.instances), (EXAMPLES, tables.examples)):
-            self._kept[origin].tidy_up(partial(_live_serials, ring))
+        for kept, needed in self._features():
+            kept.tidy_up(needed)
         if self._label_codes.is_crowded:
             rings, used = [getattr(tables, name) for name in RINGS], [np.zeros(0)]
             for labels, in_use in chain.from_iterable(map(Ring.labelled, rings)):

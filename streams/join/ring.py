@@ -5,7 +5,7 @@ to new positions. Their order stays, and no decision depends on more than that.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -142,6 +142,30 @@ class Ring(NamedTuple):
         ring = self._with_losers(store) if self.count("exposed") > self.count("first") else self
         _index(ring)
         return ring
+
+    def discard(self, is_leaving: Callable[[Bytes, Records, Records], Booleans]) -> Records:
+        """Returns the entries that have gone, each with the need that it had as its `fate`.
+
+        `is_leaving` gets stretches of the needs, entries and labels.
+        """
+        (marks,), gone = self.marks, [self.entries[:0]]
+        first, end, new_first = int(marks["first"]), int(marks["end"]), None
+        for start, views in stretches(first, end, self.needs, self.entries, self.labels):
+            needs, entries, _ = views
+            leaves = is_leaving(*views) & (needs & (SUPERSEDED - 1) != DONE)
+            gone.append(entries[leaves])
+            gone[-1]["fate"], needs[leaves] = needs[leaves] & (SUPERSEDED - 1), DONE
+            if new_first is None and (is_live := needs & (SUPERSEDED - 1) != DONE).any():
+                new_first = start + int(is_live.argmax())
+        entries = np.concatenate(gone)
+        marks["first"] = end if new_first is None else new_first
+        for mark in ("unexpired", "exposed"):
+            marks[mark] = max(marks[mark], marks["first"])
+        marks["rows"] -= len(entries)
+        marks["bytes"] -= entries["bytes"].sum()
+        self.buckets[:] = 0
+        _index(self)
+        return entries
 
     def _with_losers(self, store: Store) -> "Ring":
         if len(self.losers):

@@ -120,6 +120,20 @@ class Scoreboard:
         counts[:], numbers[:] = counts[old_of_new], numbers[old_of_new]
         seen["usual"] = new_of_old[usual] if usual in stayed else counts.argmax()
 
+    def adopt_classes(self, old_names: list[str], new_names: list[str]) -> None:
+        """For another model's classes. One that both have keeps its number and its count."""
+        ids = {name: at for at, name in enumerate(new_names)}
+        new_of_old = np.array([ids.get(name, NO_CLASS) for name in old_names], np.int32)
+        stays, usual = new_of_old >= 0, int(self.totals.seen["usual"][0])
+        (seen,), counts, numbers, *_ = self.totals
+        kept = counts[: len(stays)][stays], numbers[: len(stays)][stays]
+        counts[:], fresh = 0, seen["classes_left"] + np.arange(MAX_CLASSES)
+        numbers[:] = MAX_CLASSES + fresh % _CLASS_NUMBERS
+        seen["classes_left"] += MAX_CLASSES
+        counts[new_of_old[stays]], numbers[new_of_old[stays]] = kept
+        if old_names:
+            seen["usual"] = new_of_old[usual] if stays[usual] else counts.argmax()
+
     @property
     def unscored(self) -> int:
         return int(self.totals.seen["unscored"][0])

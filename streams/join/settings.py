@@ -35,6 +35,7 @@ class JoinSettings(BaseModel):
     positive: Label | None = None
     alert_rate: Share | None = None
     interval: Coverage | None = None
+    versions_mb: int = Field(default=1_000, ge=1, le=1_000_000)
 
     @field_validator("waiting_rows", "waiting_mb", mode="before")
     @classmethod

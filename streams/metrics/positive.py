@@ -128,6 +128,10 @@ class PositiveClass:
         )
         return ranked
 
+    def go_on_from(self, former: "PositiveClass") -> None:
+        """The count of alerts is the stream's, whichever state has raised them."""
+        self._alerts.tally["sent"] = former._alerts.tally["sent"]
+
     def renumber_classes(self, new_of_old: Int32s) -> None:
         choice, counts = self._choice[0], self._counts[: len(new_of_old)][new_of_old >= 0]
         self._counts[:] = np.pad(counts, (0, MAX_CLASSES - len(counts)))
@@ -142,7 +146,7 @@ class PositiveClass:
     def arrays(self) -> Arrays:
         classes = len(self._classes.names)
         own = {"positive.choice": self._choice, "positive.counts": self._counts[:classes]}
-        return own | (self._alerts.arrays() if self._alerts.tally["draw"][0] else {})
+        return own | (self._alerts.arrays() if any(self._alerts.tally.item()) else {})
 
     def load(self, arrays: Arrays) -> None:
         """Call `configure` next. Raises a ValueError if the arrays do not fit the classes."""

@@ -2,46 +2,55 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streams.base.arrays import Records
-from streams.base.errors import DataWarning
+from streams.base.errors import DataWarning, RefusalError
 from streams.base.limits import MAX_QUEUED_BLOCKS
-from streams.base.processor import Processor, Snapshot
-from streams.base.state import Arrays, State
+from streams.base.processor import Processor, Snapshot, long_work
+from streams.base.state import State
+from streams.events.commands import Command, CommandReport, FilePiece
+from streams.events.editing import without_columns
 from streams.events.predictions import PredictionBlock, Votes
 from streams.events.public import (
     DeadLetter,
     Detection,
     DriftReport,
-    Label,
     LabelReport,
     ProgressReport,
 )
-from streams.events.rows import SKIPPED, ExpiredInput, RejectedRecord, RowBlock, Tick
+from streams.events.reordering import picked
+from streams.events.rows import (
+    LOST_SLOT,
+    NO_LABEL,
+    SKIPPED,
+    ExpiredInput,
+    RejectedRecord,
+    RowBlock,
+    Tick,
+)
 from streams.events.sequence import SourceMarks
 from streams.events.translation import ClassEviction, Piece, new_ids
-from streams.history.history import History
 from streams.join.label_join import LabelJoin
 from streams.join.settings import JoinSettings
-from streams.metrics.positive import PositiveClass
 from streams.model.answer_queues import AnswerQueues
-from streams.model.encoder import FeatureEncoder
-from streams.model.free_text import FreeText
-from streams.model.live_importance import LiveImportance
 from streams.model.migrations.snapshots import for_new_epoch
+from streams.model.operations.changes import Configuration
+from streams.model.operations.operations import Operations, Outcome
+from streams.model.saved_model import SAVED_JOIN_SETTINGS, SavedModel
 from streams.store.store import Store
-from streams.trees.learner import Answers, Drift, ForStatistics, Learner
-from streams.trees.oza.learner import OzaLearner
+from streams.trees.learner import Answers, Drift, ForEverySlice, ForStatistics
 from streams.trees.settings import LearnerSettings
-from streams.trees.stacked.learner import StackedLearner
-from streams.trees.vocabulary.vocabulary import SavedVocabulary, Step, Vocabulary
+from streams.trees.vocabulary.vocabulary import Step
 
-Input = RowBlock | RejectedRecord | Tick | ExpiredInput
-Metric = DriftReport | LabelReport | ProgressReport
-Output = ForStatistics | PredictionBlock | DeadLetter | Metric | DataWarning | Snapshot
+Input = RowBlock | RejectedRecord | Tick | ExpiredInput | Command | FilePiece
+Metric = DriftReport | LabelReport | ProgressReport | CommandReport
+Output = (
+    ForStatistics | PredictionBlock | DeadLetter | Metric | DataWarning | Snapshot | Configuration
+)
 
 # Bounds the table of probabilities that steps fill, however many classes there are.
 PROBABILITIES_HELD = 1 << 18
@@ -56,24 +65,6 @@ _COUNTS = (
     "metrics",
     "ticks",
 )
-
-
-SAVED_JOIN_SETTINGS = ("expired_label", "positive", "alert_rate", "interval")
-
-
-class SavedModel(NamedTuple):
-    """A whole model at one row, statistics included. Nothing in it depends on the slices."""
-
-    settings: LearnerSettings
-    vocabulary: SavedVocabulary
-    rows_predicted: int
-    arrays: Arrays
-    target: str | None = None  # the column that it was trained on, if that was in a file
-    weight: str | None = None  # and the one that held weights
-    expired_label: Label | None = None
-    positive: Label | None = None
-    alert_rate: float | None = None
-    interval: float | None = None
 
 
 class Measure(NamedTuple):
@@ -95,18 +86,11 @@ class Aggregator(Processor):
         join: JoinSettings | None = None,
         store: Store | None = None,
     ) -> None:
-        self.settings, store = settings, store or Store()
-        self.vocabulary = Vocabulary(settings)
-        self.encoder = FeatureEncoder(settings, self.vocabulary.warnings)
-        self.history = History(settings, self.vocabulary.warnings, store)
-        self.free_text = FreeText(settings, self.vocabulary.warnings)
-        preset = OzaLearner if settings.preset == "oza" else StackedLearner
-        self.learner: Learner = preset(settings, slices, self.vocabulary)
-        self.join = LabelJoin(join or JoinSettings(), settings.task == "regression", store)
-        self.positive = PositiveClass(self.vocabulary.classes, settings.task == "regression")
-        self._configure_positive()
-        self.importance = LiveImportance(settings, self.learner, self.vocabulary)
-        self.wants_to_measure = False
+        store = store or Store()
+        self.join = LabelJoin(join or JoinSettings(), settings.is_regression, store)
+        self.operations = Operations(settings, slices, self.join, store)
+        self._take_up_learned()
+        self.wants_to_measure = self.has_input_in_hand = False
         # If so, the predictions of several rounds go out as one block, which costs less.
         self.expects_answers_soon = False
         self.inputs_taken = self.rows_predicted = self.dead_letters = self.skipped = 0
@@ -122,6 +106,28 @@ class Aggregator(Processor):
         self._next_row = self._first_held_row = 0
         self._reported = self._progress()
         self._wants_snapshot = False
+
+    @property
+    def slices(self) -> int:
+        return self.operations.configuration.slices
+
+    @property
+    def model_version(self) -> int:
+        return self.operations.versions.number
+
+    @property
+    def learned_rows(self) -> int:
+        """Since the model's start. A rollback takes none off."""
+        return self.operations.learned_rows
+
+    @property
+    def explain(self) -> int:
+        configured = self.operations.configuration.explain
+        return self._explain if configured is None else configured
+
+    @property
+    def purges(self) -> int:
+        return self.operations.purges
 
     @property
     def queued_inputs(self) -> int:
@@ -164,54 +170,65 @@ class Aggregator(Processor):
     def restore(self, state: State) -> Iterable[Output]:
         if opens_epoch := state.versions.is_of_earlier_epoch:
             state = for_new_epoch(state, self.settings.preset)
+            self.operations.start_with(len(state.facts["answers"]["received"]))
         for name in _COUNTS:
             setattr(self, name, state.facts[name])
         self._marks = SourceMarks(dict(state.facts["marks"]))
         self._reported = state.facts["reported"]
-        self.vocabulary.load(
-            SavedVocabulary(state.facts["labels"], state.facts["features"]), state.arrays
-        )
-        self.encoder.load(state.arrays)
-        self.free_text.load(state.arrays)
-        self.learner.restore(state.arrays)
+        if "operations" in state.facts:
+            self.operations.restore(state.part("operations"))
+        self.operations.learned.restore(state)
+        self._answers = AnswerQueues(self.slices, self.operations.epoch)
         self._answers.restore(state.part("answers"))
         self.join.restore(state.part("join"))
-        self.positive.load(state.arrays)
-        self._configure_positive()
-        if "history" in state.facts:
-            self.history.restore(state.part("history"))
-        return self.learner.load(state.arrays) if opens_epoch else ()
+        self._take_up_learned()
+        return self._stamped(self.learner.load(state.arrays)) if opens_epoch else ()
 
     def is_full(self, input_number: int) -> bool:
         return (len(self._inputs), self._answers.shortest)[input_number] >= MAX_QUEUED_BLOCKS
 
+    def flush(self) -> Iterator[ForStatistics]:
+        return self._stamped(self.learner.flush())
+
     def saved(self) -> SavedModel:
         """Call it once every row is done, the learner is flushed, and every answer is in."""
         self._answers.merge_into(self.learner)
-        arrays = self.learner.saved() | self._arrays() | self.history.arrays()
-        vocabulary = self.vocabulary.saved(self.history.id_columns)
-        saved = SavedModel(self.settings, vocabulary, self.rows_predicted, arrays)
-        return saved._replace(**self.join.settings.model_dump(include={*SAVED_JOIN_SETTINGS}))
+        return self.operations.learned.saved(self.learner.saved(), self.history.arrays())._replace(
+            rows_predicted=self.rows_predicted,
+            model_version=self.model_version,
+            **self.join.settings.model_dump(include={*SAVED_JOIN_SETTINGS}),
+        )
 
     def load(self, saved: SavedModel) -> Iterable[Output]:
         """Make a new aggregator continue a saved model. Split ids start again from 0."""
-        self.rows_predicted = saved.rows_predicted
-        self.vocabulary.load(saved.vocabulary, saved.arrays)
-        self.encoder.load(saved.arrays)
-        self.free_text.load(saved.arrays)
-        self.history.load(saved.arrays)
-        self.positive.load(saved.arrays)
-        self._configure_positive()
-        return self.learner.load(saved.arrays)
+        self.rows_predicted, self.operations.versions.number = (
+            saved.rows_predicted,
+            saved.model_version,
+        )
+        opening = self.operations.learned.load(saved)
+        self.operations.configure_positive()
+        return self._stamped(opening)
 
     def step_through(self, block: RowBlock) -> Iterator[Output]:
         """For rows that are no part of the stream, so that history must not count them."""
         self._steps = self.vocabulary.take(block)
         return self._advance()
 
-    def _configure_positive(self) -> None:
-        if not self.positive.configure(self.join.settings.positive, self.join.settings.alert_rate):
-            self.join.scoreboard.forget_ranks()
+    def _take_up_learned(self) -> None:
+        learned = self.operations.learned
+        self.settings, self.vocabulary = learned.settings, learned.vocabulary
+        self.encoder, self.free_text = learned.encoder, learned.free_text
+        self.history, self.learner = learned.history, learned.learner
+        self.positive, self.importance = learned.positive, learned.importance
+        self.operations.configure_positive()
+
+    def _stamped(self, events: Iterable[ForStatistics]) -> Iterator[ForStatistics]:
+        epoch, slices = self.operations.epoch, self.slices
+        for event in events:
+            if isinstance(event, ForEverySlice):
+                yield event._replace(epoch=epoch, slices=slices)
+            else:
+                yield event._replace(epoch=epoch)
 
     def _advance(self) -> Iterator[Output]:
         while True:
@@ -236,16 +253,23 @@ class Aggregator(Processor):
                 self.importance.measure_a_piece()
             elif self._wants_snapshot:
                 self._wants_snapshot = False
-                yield from self.learner.flush()
-                yield Snapshot(self._state(), left_out=(len(self._inputs), 0))
+                yield from self.flush()
+                yield self._snapshot()
             elif self._inputs:
-                self.inputs_taken += 1
+                self.inputs_taken, self.has_input_in_hand = self.inputs_taken + 1, True
                 yield from self._take(self._inputs.popleft())
             else:
+                self.has_input_in_hand = False
                 return
 
     def _steps_of(self, block: RowBlock) -> Iterator[Step]:
-        rows_before = 0
+        rows_before, replaced_at = 0, self.operations.replaced_at_serial
+        if self.operations.is_frozen:
+            labels = np.where(block.is_learned, block.row_label, np.int32(NO_LABEL))
+            block = block._replace(row_label=labels, weights=np.zeros(block.rows))
+        if replaced_at and block.slots is not None and block.serials is not None:
+            is_stale = (block.slots >= 0) & (block.serials < replaced_at)
+            block = block._replace(slots=np.where(is_stale, np.int32(LOST_SLOT), block.slots))
         for part in self.history.parts(block):
             for step in self.vocabulary.take(self.free_text.take(part)):
                 if rows_before and isinstance(step, Piece):
@@ -256,22 +280,22 @@ class Aggregator(Processor):
     def _begin(self, step: Step) -> Iterator[Output]:
         if isinstance(step, Piece):
             self._block, self._piece = step.block, step
+            self._scored = self.vocabulary.for_scoring(step) if self.operations.is_frozen else step
             self._next_row = self._first_held_row = 0
             self.importance.note(step.block)
-            yield from self.learner.open(step.block, step.translation)
+            yield from self._stamped(self.learner.open(step.block, step.translation))
         else:
             if isinstance(step, ClassEviction):
                 self.join.scoreboard.renumber_classes(new_ids(step.stays))
                 self.positive.renumber_classes(new_ids(step.stays))
-            yield from self.learner.evict(step)
+            yield from self._stamped(self.learner.evict(step))
         yield from self.vocabulary.warnings.take()
 
     def _take(self, event: Input) -> Iterator[Output]:
         if isinstance(event, Tick):
             self.ticks += 1
-            if event.join_settings:
-                self.join.change(event.join_settings)
-                self._configure_positive()
+            if event.settings is not None:
+                self.operations.take_workers_settings(event.settings)
             if event.trust_before:
                 self.join.trust_stamps_before(event.trust_before)
             if event.report:
@@ -284,8 +308,52 @@ class Aggregator(Processor):
         elif isinstance(event, RejectedRecord):
             if self._marks.is_new(event):
                 yield self._dead_letter(event)
+        elif isinstance(event, FilePiece):
+            self.operations.take_piece(event)
+        elif isinstance(event, Command):
+            if not self.operations.is_done(event.id):
+                yield from long_work(partial(self._carry_out, event))
         elif (block := self._marks.new_rows(event)).rows:
-            self._planned = self._plan(block)
+            if block.read_at_ms is not None:
+                self.operations.begin(block.read_at_ms, self.rows_predicted)
+            is_ignored = self.operations.is_ignored
+            self._planned = self._plan(without_columns(block, is_ignored) if is_ignored else block)
+
+    def _carry_out(self, command: Command) -> Iterator[Output]:
+        operations, is_refused = self.operations, False
+        operations.begin(command.time_ms, self.rows_predicted)
+        change, purges = operations.configuration.change, operations.purges
+        try:
+            outcome = operations.carry_out(command, self.rows_predicted)
+        except RefusalError as error:
+            outcome, is_refused = Outcome(error.message), True
+        if operations.epoch != self._answers.epoch:
+            self._answers = self._answers.for_epoch(self.slices, operations.epoch)
+            self._block = None
+            self._take_up_learned()
+            yield from self._stamped(outcome.opening)
+        if operations.configuration.change != change:
+            yield operations.configuration
+        if not outcome.summary:
+            return
+        if not (is_refused or command.is_query):
+            yield from self._reports()
+        self.metrics += 1
+        versions = [each.model_copy(deep=True) for each in operations.versions.kept]
+        yield CommandReport(
+            seq=self.metrics - 1,
+            id=command.id,
+            command=command.name,
+            time_ms=command.time_ms,
+            rows_predicted=self.rows_predicted,
+            model_version=self.model_version,
+            summary=outcome.summary,
+            notes=list(outcome.notes),
+            is_refused=is_refused,
+            is_query=command.is_query,
+            versions=versions if command.name == "versions" else None,
+            purges=operations.purges if operations.purges != purges else None,
+        )
 
     def _plan(self, block: RowBlock) -> Iterator[RowBlock | RejectedRecord]:
         if block.arrivals is None:
@@ -303,8 +371,7 @@ class Aggregator(Processor):
         return DeadLetter(seq=self.dead_letters - 1, **record._asdict())
 
     def _progress(self) -> list[int]:
-        learned_rows = self.learner.count("learned_rows")
-        return [self.join.count("records"), learned_rows, self.skipped, self.dead_letters]
+        return [self.join.count("records"), self.learned_rows, self.skipped, self.dead_letters]
 
     def _is_report_due(self) -> bool:
         gap = max(_FEWEST_RECORDS_PER_REPORT, self._reported[0] // _REPORTS_PER_LIFE)
@@ -316,7 +383,7 @@ class Aggregator(Processor):
             classes = max(1, len(self.vocabulary.labels))
             rows = min(self._block.rows - self._next_row, 1 + PROBABILITIES_HELD // classes)
             coverage = (self.settings.is_regression and self.join.settings.interval) or 0.0
-            self._votes = Votes.blank(rows, classes, self._explain, coverage)
+            self._votes = Votes.blank(rows, classes, self.explain, coverage)
         held = self._next_row - self._first_held_row
         room = self._votes.take(slice(held, held + self.learner.rows_per_step))
         done, events = self.learner.step(self._next_row, room)
@@ -326,7 +393,7 @@ class Aggregator(Processor):
             if isinstance(event, Drift):
                 outputs += [*self._release_predictions(), self._report_drift(event)]
             else:
-                outputs.append(event)
+                outputs += self._stamped([event])
         is_full = held + done == len(self._votes.predicted)
         return outputs + self._release_predictions() if is_full else outputs
 
@@ -341,7 +408,7 @@ class Aggregator(Processor):
             self.join.scoreboard.ranked = ranked = self.positive.rank(
                 self._votes, learned, learn_only
             )
-        self.join.note(self._piece, self._votes, (first, self._next_row - first))
+        self.join.note(self._scored, self._votes, (first, self._next_row - first))
         self.history.note(self._votes, self._next_row - first, self.vocabulary.class_names)
         predictions = self._predictions(self._block, self._votes, rows, ranked)
         self.rows_predicted += len(predictions.ids)
@@ -352,6 +419,7 @@ class Aggregator(Processor):
     ) -> PredictionBlock:
         ids, given = block.ids[rows], block.row_label[rows]
         times = None if block.times is None else block.times[rows]
+        carried = None if block.carried is None else block.carried[rows]
         if block.learn_only is None:
             votes = votes if len(ids) == len(votes.predicted) else votes.take(slice(len(ids)))
         else:
@@ -359,11 +427,15 @@ class Aggregator(Processor):
             ids, given = list(map(ids.__getitem__, wanted.tolist())), given[wanted]
             votes, times = votes.take(wanted), None if times is None else times[wanted]
             ranked = None if ranked is None else ranked.take(wanted)
+            carried = None if carried is None else picked(carried, wanted)
         named = self.vocabulary.predictions(votes, self.rows_predicted, ids, block.labels, given)
-        return named._replace(times=times, ranked=ranked)
+        return named._replace(
+            times=times, ranked=ranked, carried=carried, model_version=self.model_version
+        )
 
     def _report_drift(self, drift: Drift) -> DriftReport:
         self.drifts, self.metrics = self.drifts + 1, self.metrics + 1
+        drift = drift._replace(learned_rows=drift.learned_rows + self.operations.unlearned_rows)
         return DriftReport(
             seq=self.metrics - 1, rows_predicted=self.rows_predicted, **drift._asdict()
         )
@@ -373,7 +445,7 @@ class Aggregator(Processor):
         board, is_regression = self.join.scoreboard, self.settings.task == "regression"
         counts: dict[str, Any] = {
             "rows_predicted": self.rows_predicted,
-            "learned_rows": self.learner.count("learned_rows"),
+            "learned_rows": self.learned_rows,
         }
         return [
             LabelReport(seq=self.metrics - 2, skipped=self.skipped, **counts | self.join.figures()),
@@ -381,6 +453,8 @@ class Aggregator(Processor):
                 seq=self.metrics - 1,
                 dead_letters=self.dead_letters,
                 drifts=self.drifts,
+                model_version=self.model_version,
+                is_frozen=self.operations.is_frozen,
                 entities=self.history.entities,
                 alerts=self.positive.alerts_sent,
                 detection=self.detection,
@@ -394,15 +468,13 @@ class Aggregator(Processor):
             ),
         ]
 
-    def _arrays(self) -> Arrays:
-        parts = self.vocabulary, self.encoder, self.free_text, self.positive
-        return {name: array for part in parts for name, array in part.arrays().items()}
-
-    def _state(self) -> State:
-        facts = {name: getattr(self, name) for name in _COUNTS} | self.vocabulary.saved()._asdict()
+    def _snapshot(self) -> Snapshot:
+        facts = {name: getattr(self, name) for name in _COUNTS}
         facts |= {"marks": self._marks.marks, "reported": self._reported}
-        return State(facts, self.learner.snapshot() | self._arrays(), {}).including(
+        learned = self.operations.learned.snapshot()
+        state = learned._replace(facts=learned.facts | facts).including(
             answers=self._answers.snapshot(),
             join=self.join.snapshot(),
-            history=self.history.snapshot(),
+            operations=self.operations.snapshot(),
         )
+        return Snapshot(state, (len(self._inputs), 0), self.operations.epoch)

@@ -11,7 +11,9 @@ from streams.trees.learner import Answers, Learner
 
 
 class AnswerQueues:
-    def __init__(self, slices: int) -> None:
+    def __init__(self, slices: int, epoch: int = 0) -> None:
+        self.epoch = epoch
+        self._later: list[Answers] = []  # A replay gets those of later epochs early.
         self._blocks: list[deque[Answers]] = [deque() for _ in range(slices)]
         self._received = [0] * slices
         self._merged = [0] * slices
@@ -23,7 +25,16 @@ class AnswerQueues:
     def slices_short_of(self, splits: int) -> list[int]:
         return [index for index, merged in enumerate(self._merged) if merged < splits]
 
+    def for_epoch(self, slices: int, epoch: int) -> "AnswerQueues":
+        queues = AnswerQueues(slices, epoch)
+        for block in self._later:
+            queues.add(block)
+        return queues
+
     def add(self, block: Answers) -> None:
+        if block.epoch != self.epoch:
+            self._later += [block] * (block.epoch > self.epoch)
+            return
         received = self._received[block.slice]
         repeated = repeated_items(f"Slice {block.slice}'s answers", block.first_split, received)
         if repeated < len(block.answers):
@@ -45,9 +56,9 @@ class AnswerQueues:
 
     def snapshot(self) -> State:
         facts = {"received": self._received, "merged": self._merged}
-        return State(facts, queue_as_arrays("blocks", chain(*self._blocks)), {})
+        return State(facts, queue_as_arrays("blocks", chain(*self._blocks, self._later)), {})
 
     def restore(self, state: State) -> None:
         self._received, self._merged = list(state.facts["received"]), list(state.facts["merged"])
         for block in queue_from("blocks", state.arrays):
-            self._blocks[block.slice].append(block)
+            (self._blocks[block.slice] if block.epoch == self.epoch else self._later).append(block)

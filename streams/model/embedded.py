@@ -10,12 +10,14 @@ import numpy as np
 from streams.base.errors import DataWarning
 from streams.base.host import Channel, Host, Task
 from streams.base.processor import Threaded
+from streams.events.epochs import SliceEpoch
 from streams.events.predictions import PredictionBlock
 from streams.events.splits import SliceBlock
 from streams.join.settings import JoinSettings
-from streams.model.aggregator import Aggregator, Input, Metric, SavedModel
+from streams.model.aggregator import Aggregator, Input, Metric
+from streams.model.saved_model import SavedModel
 from streams.store.store import Store
-from streams.trees.learner import Answers, ForEverySlice, ForOneSlice, ForStatistics
+from streams.trees.learner import Answers, ForEverySlice, ForOneSlice, ForStatistics, slices_for
 from streams.trees.settings import LearnerSettings
 from streams.trees.statistics import LocalStatistics
 
@@ -23,6 +25,10 @@ Result = PredictionBlock | Metric | DataWarning
 
 # Below this, handing a block to a thread takes longer than the work in it.
 _CELLS_WORTH_A_THREAD = 4_000
+
+_CELLS = Channel("slices", ForOneSlice, partition_of=attrgetter("slice"))
+_CONTROL = Channel("control", ForEverySlice, partition_of=slices_for)
+_RESULTS = Channel("results", Answers)
 
 
 class EmbeddedModel:
@@ -38,22 +44,27 @@ class EmbeddedModel:
         settings = start.settings if isinstance(start, SavedModel) else start
         self.aggregator = Aggregator(settings, slices, explain, join, store)
         self.aggregator.expects_answers_soon = True
-        self.statistics = [LocalStatistics(index, slices, threads) for index in range(slices)]
-        # The statistics of `stacked` share their search with the second thread by themselves.
-        self._answerers: list[Threaded | LocalStatistics] = [
-            Threaded(each, _is_worth_a_thread) if threads and settings.preset == "oza" else each
-            for each in self.statistics
-        ]
-        cells = Channel("slices", ForOneSlice, slices, attrgetter("slice"))
-        control, results = Channel("control", ForEverySlice, slices), Channel("results", Answers)
-        self._aggregator_task = Task(self.aggregator, [results], [cells, control])
-        self._statistics_tasks = [
-            Task(each, [cells, control], [results], index)
-            for index, each in enumerate(self._answerers)
-        ]
-        self._host = Host([self._aggregator_task, *self._statistics_tasks])
+        self.statistics: list[LocalStatistics] = []
+        self._answerers: list[Threaded | LocalStatistics] = []
+        self._statistics_tasks: list[Task] = []
+        self._threads = threads
+        self._aggregator_task = Task(self.aggregator, [_RESULTS], [_CELLS, _CONTROL])
+        self._host = Host([self._aggregator_task])
+        self.add_slices(slices)
         if isinstance(start, SavedModel):
             self.send(self.aggregator.load(start))
+
+    def add_slices(self, count: int) -> None:
+        """Up to so many."""
+        # The statistics of `stacked` share their search with the second thread by themselves.
+        is_threaded = self._threads and self.aggregator.settings.preset == "oza"
+        for index in range(len(self.statistics), count):
+            statistics = LocalStatistics(index, self.aggregator.slices, self._threads)
+            answerer = Threaded(statistics, _is_worth_a_thread) if is_threaded else statistics
+            self.statistics.append(statistics)
+            self._answerers.append(answerer)
+            self._statistics_tasks.append(Task(answerer, [_CELLS, _CONTROL], [_RESULTS], index))
+            self._host.add_reader(self._statistics_tasks[-1])
 
     def run(self, inputs: Iterable[Input | Answers]) -> Iterator[Result]:
         """Prequential learning. Offsets must go up from one block to the next, across calls too."""
@@ -75,7 +86,7 @@ class EmbeddedModel:
 
     def saved(self) -> SavedModel:
         """It shares arrays with the model, so store it before the next row."""
-        self.send(self.aggregator.learner.flush())
+        self.send(self.aggregator.flush())
         for answerer in self._answerers:
             self.send(answerer.finish())
         parts = defaultdict(list)
@@ -87,7 +98,11 @@ class EmbeddedModel:
         return saved
 
     def _results(self, task: Task, outputs: Iterable[Any]) -> Iterator[Result]:
-        return (each for _, _, each in self._host.run(task, outputs) if isinstance(each, Result))
+        for _, _, output in self._host.run(task, outputs):
+            if isinstance(output, Result):
+                yield output
+            elif isinstance(output, SliceEpoch):
+                self.add_slices(output.slice + 1)
 
 
 def fastest_slices(preset: str) -> int:

@@ -13,10 +13,10 @@ from streams.events.predictions import PredictionBlock
 from streams.events.public import Label
 from streams.events.reordering import joined
 from streams.events.rows import RowBlock
-from streams.model.aggregator import SAVED_JOIN_SETTINGS, SavedModel
 from streams.model.embedded import EmbeddedModel
 from streams.model.implicit_zeros import ImplicitZeros
 from streams.model.late_labels import REMEMBERED_ROWS, LateLabels
+from streams.model.saved_model import SAVED_JOIN_SETTINGS, SavedModel
 from streams.model.unknown_values import no_known_column
 from streams.trees.settings import LearnerSettings
 from streams.values.flattening import Features

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from streams.base.arrays import Floats
 from streams.base.errors import RiparianError
-from streams.model.aggregator import Aggregator, SavedModel
+from streams.model.aggregator import Aggregator
+from streams.model.saved_model import SavedModel
 
 
 class Explanation(NamedTuple):

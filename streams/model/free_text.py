@@ -13,6 +13,7 @@ from streams.base.arrays import Booleans, Int64s
 from streams.base.errors import Warnings
 from streams.base.limits import MAX_TEXT_COLUMNS
 from streams.base.state import Arrays, json_array
+from streams.events.editing import IsDropped
 from streams.events.rows import RowBlock
 from streams.trees.settings import LearnerSettings
 from streams.trees.vocabulary.identifiers import (
@@ -65,6 +66,11 @@ class FreeText:
         """Each row as `take` would give it if it came next, with no label."""
         return _with_words(block, dict.fromkeys(self.columns, 0))
 
+    def drop_columns(self, is_dropped: IsDropped) -> None:
+        found = self._found
+        found.columns = [name for name in found.columns if not is_dropped(name)]
+        found.sentences = {key: own for key, own in found.sentences.items() if not is_dropped(key)}
+
     def arrays(self) -> Arrays:
         return {_ARRAY: json_array(self._found.model_dump())}
 
@@ -72,6 +78,8 @@ class FreeText:
         """Raises a ValueError if they are damaged."""
         if _ARRAY in arrays:
             self._found = json_of(arrays, _ARRAY, _Found)
+        is_named = self._is_named or (lambda _: True)
+        self.drop_columns(lambda name: self._is_off or not is_named(name) or self._is_code(name))
         for name in self.columns:
             self._warnings.silence(about_column(name))
 

@@ -20,13 +20,13 @@ from streams.base.state import Arrays, State, packed, unpacked
 from streams.events.public import Label
 from streams.history.history import History
 from streams.metrics.positive import PositiveClass
-from streams.model.aggregator import SavedModel
 from streams.model.encoder import FeatureEncoder
 from streams.model.free_text import FreeText
 from streams.model.implicit_zeros import ImplicitZeros
 from streams.model.label_objects import LabelObjects
 from streams.model.late_labels import LateLabels
 from streams.model.migrations.model import model_from_v1
+from streams.model.saved_model import SavedModel
 from streams.store.store import Store
 from streams.trees.oza.checks import check_oza
 from streams.trees.settings import LearnerSettings
@@ -51,6 +51,7 @@ class _Header(BaseModel):
     positive: Label | None = None
     alert_rate: float | None = Field(default=None, gt=0, lt=1)
     interval: float | None = Field(default=None, gt=0, le=MAX_COVERAGE)
+    model_version: int = Field(default=0, ge=0, lt=MOST)
 
 
 def write_model(saved: SavedModel, output: BinaryIO) -> None:
@@ -93,7 +94,7 @@ def read_model(source: BinaryIO, name: str) -> SavedModel:
         raise _damaged(name, "its content is not a model's") from None
     vocabulary = SavedVocabulary(header.labels, header.features)
     try:
-        _check(header.settings, vocabulary, arrays)
+        check_model(header.settings, vocabulary, arrays)
     except ValueError as error:
         raise _damaged(name, str(error)) from None
     return SavedModel(
@@ -107,6 +108,7 @@ def read_model(source: BinaryIO, name: str) -> SavedModel:
         header.positive,
         header.alert_rate,
         header.interval,
+        header.model_version,
     )
 
 
@@ -118,7 +120,7 @@ def load_model(path: Path) -> SavedModel:
         raise RiparianError(f"The model {path} cannot be read: {error.strerror}.") from None
 
 
-def _check(settings: LearnerSettings, saved: SavedVocabulary, arrays: Arrays) -> None:
+def check_model(settings: LearnerSettings, saved: SavedVocabulary, arrays: Arrays) -> None:
     """Kernels check no index, and a checksum is no guard against a file that was made wrong."""
     vocabulary = Vocabulary(settings)
     vocabulary.load(saved, arrays)

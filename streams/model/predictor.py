@@ -8,7 +8,8 @@ import numpy as np
 from streams.events.predictions import NO_CLASS, PredictionBlock, Votes
 from streams.events.rows import RowBlock
 from streams.metrics.positive import PositiveClass
-from streams.model.aggregator import Aggregator, SavedModel
+from streams.model.aggregator import Aggregator
+from streams.model.saved_model import SavedModel
 from streams.values.packing import pack_rows
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from streams.events.reordering import with_late_labels
 from streams.events.rows import ARRIVAL, LABEL, Tick
 from streams.events.translation import FeatureEviction
+from streams.history.columns import join_keys
 from streams.join.ring import Ring, close_holes
 from streams.kernels.hashing import hashes_of
 from streams.model.embedded import EmbeddedModel
@@ -58,4 +59,5 @@ def _compile_history_kernels() -> None:
     rows = [{"key": f"k{row % 50}"} for row in range(600)]
     block = pack_rows(range(600), [0] * 600, rows, [float(row % 50) for row in range(600)])
     deque(EmbeddedModel(settings, slices=1).run(with_late_labels([block], 5)), maxlen=0)
+    join_keys(np.ones(1), 1.0)
     KeyedTable(Store(), FIRST_FREE_WORD).drop_unused_since(0.0)

@@ -70,15 +70,28 @@ class Ingest(Processor):
         values: ValueSettings | None = None,
     ) -> None:
         self._topics = (instances_topic, labels_topic)
-        self._fields = fields or FieldSettings()
         self._schemas = schemas
+        self.tombstones = 0
+        self.topic_ids = ["", ""]
+        fields = fields or FieldSettings()
+        self.configure(
+            fields, values, reader or RecordReader(fields, fields.is_flat, is_regression)
+        )
+
+    def configure(
+        self,
+        fields: FieldSettings,
+        values: ValueSettings | None,
+        reader: RecordReader | None = None,
+    ) -> None:
+        self._fields = fields
         self.time_column = None  # by which its task merges the topics
         if values and values.time_field:
             self.time_column = TimeColumn(values.time_field, values.date_order)
-        self.reader = reader or RecordReader(self._fields, self._fields.is_flat, is_regression)
+        self.reader: RecordReader = reader or RecordReader(
+            fields, fields.is_flat, self.reader.is_regression
+        )
         self._shapes = {kind: ShapeReader(self.reader, kind == LABEL) for kind in (INSTANCE, LABEL)}
-        self.tombstones = 0
-        self.topic_ids = ["", ""]
 
     def process(self, event: RecordBatch | ExpiredInput) -> Iterable[Any]:
         if isinstance(event, ExpiredInput):

@@ -92,6 +92,10 @@ class PartCache:
         self._open_bytes += _padded(_HEADER.size + len(part.content))
         self._most_bytes += len(part.content) // _FILES_PER_STATE
 
+    def start_a_file(self) -> None:
+        """So that no part from now on keeps an earlier one on the disk."""
+        self._open_file = ""
+
     def keep_only(self, keys: Collection[Key]) -> None:
         """Also deletes the caches of models that have long been gone."""
         self._places = {key: place for key, place in self._places.items() if key in keys}

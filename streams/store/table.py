@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streams.base.array_checks import require
-from streams.base.arrays import Float32s, Floats, Int32s, Int64s
+from streams.base.arrays import Booleans, Float32s, Floats, Int32s, Int64s
 from streams.base.state import Arrays, State
 from streams.kernels.compiled import inlined, kernel
 from streams.kernels.lanes import prefetch
@@ -69,6 +69,27 @@ class KeyedTable:
         _drop_unused(self.rows, use)
         self._parts = {}
         _index(self.rows)
+
+    def places_of(self, keys: Floats) -> Int64s:
+        """Among `records`, or -1 for a key that is absent."""
+        own = self.records[:, KEY]
+        if not len(own):
+            return np.full(len(keys), -1)
+        order = own.argsort()
+        places = order[own.searchsorted(keys, sorter=order).clip(max=len(own) - 1)]
+        return np.where(own[places] == keys, places, -1)
+
+    def drop(self, leaves: Booleans) -> int:
+        """By record. Returns how many they are."""
+        if leaves.any():
+            self.records[leaves, LAST_USE] = -1.0
+            self.drop_unused_since(0.0)
+        return int(leaves.sum())
+
+    def to_edit(self) -> Float32s:
+        """The halves of all records, which then count as changed."""
+        self._parts, self.rows.stored_in[: 1 + len(self)] = {}, _CHANGED
+        return self.rows.halves[1 : 1 + len(self)]
 
     def load(self, records: Floats) -> None:
         """Raises a ValueError if they are not a table's."""

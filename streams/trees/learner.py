@@ -3,19 +3,24 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
-from streams.base.arrays import Floats, Int32s
+from streams.base.arrays import Floats, Int32s, Int64s
 from streams.base.state import Arrays
 from streams.events.boosting import GrownTrees, SampleBlock, TreeRequest
+from streams.events.epochs import ControlEpoch, SliceEpoch
 from streams.events.predictions import Votes
 from streams.events.rounds import QuestionBlock, RankingBlock, RowSlice
 from streams.events.rows import RowBlock
 from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock, StatePart
 from streams.events.translation import ClassEviction, FeatureEviction, Translation
 
-ForOneSlice = SliceBlock | RowSlice | StatePart | SampleBlock
-ForEverySlice = ControlBlock | QuestionBlock | TreeRequest
+ForOneSlice = SliceBlock | RowSlice | StatePart | SampleBlock | SliceEpoch
+ForEverySlice = ControlBlock | QuestionBlock | TreeRequest | ControlEpoch
 ForStatistics = ForOneSlice | ForEverySlice
 Answers = AnswerBlock | RankingBlock | GrownTrees
+
+
+def slices_for(event: ForEverySlice) -> int | range:
+    return event.slice if isinstance(event, ControlEpoch) else range(event.slices)
 
 
 class Drift(NamedTuple):
@@ -77,6 +82,15 @@ class Learner(Protocol):
         """Give up what is held back for want of a question."""
 
     def saved(self) -> Arrays: ...
+
+    def detached(self) -> Arrays:
+        """As `saved`, for a model that goes on without what only its statistics have."""
+
+    def forget_rows(self, cells: list[tuple[int, float]], numbers: Int64s) -> int:
+        """Blank the kept rows with these numbers, or with a column's number or category.
+
+        Returns how many they are. The statistics are not told.
+        """
 
     def load(self, arrays: Arrays) -> Iterator[ForStatistics]:
         """Continue a saved model. The events bring new statistics processors to that point."""

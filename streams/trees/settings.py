@@ -9,6 +9,8 @@ Task = Literal["classification", "regression"]
 
 ONLY_FOR_OZA = ("tie_threshold", "waiting_leaf", "buffer_size")
 
+BY_PRESET = ("grace_period", "delta", "split_lag", "max_depth")
+
 
 def _by_preset(stacked: float, oza: float, **bounds: Any) -> Any:
     return Field(

@@ -141,6 +141,6 @@ def test_it_learns_when_more_rows_wait_than_the_model_keeps_predictions_for():
 
 def test_a_tick_changes_the_settings_from_its_place_on():
     first, second = sequenced([*map(instance, range(10)), instance(10), label(1), label(9)], 10)
-    change = Tick(join_settings={"waiting_rows": 2})
+    change = Tick(settings={"waiting_rows": 2})
     report = report_of(run([first, change, second, Tick(report=True)]))
     assert (report.cut_short, report.matched + report.waiting_rows) == (9, 2)

@@ -71,6 +71,7 @@ async def list_topics(connection, *_):
 async def claim_the_aggregator(connection, _, topics):
     snapshotter = Snapshotter(Cluster(connection), topics.aggregator_storage(), [], None)
     try:
+        await snapshotter.owner.claim()
         await snapshotter.begin()
     finally:
         await snapshotter.close()

@@ -33,6 +33,7 @@ class Owner:
         inputs = [TP(self.topics.sequenced, 0), TP(self.topics.results, 0)]
         storage = self.topics.aggregator_storage()
         self.snapshotter = Snapshotter(Cluster(self.connection), storage, inputs, None, self.local)
+        await self.snapshotter.owner.claim()
         self.state = (await self.snapshotter.begin()).state
         self.outbox = Outbox(self.connection)
         await self.outbox.start(owner=self.snapshotter.owner)

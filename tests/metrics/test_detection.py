@@ -188,7 +188,7 @@ def test_alerts_and_scores_are_the_same_through_crashes(seed, positive, monkeypa
 def test_naming_another_class_keeps_the_scores_only_if_they_hold_for_it(positive, scored):
     stream = payments(2_000, offset=-2)
     inputs = sequenced(with_labels_late(stream, 100), 1_900)
-    inputs.insert(1, Tick(join_settings={"positive": positive}))
+    inputs.insert(1, Tick(settings={"positive": positive}))
     outputs = list(model_with().run([*inputs, *LAST_REPORT]))
     detection = last_report(outputs).detection
     assert (detection.positive, detection.overall.scored) == (positive, scored)

@@ -80,7 +80,7 @@ def test_a_snapshot_holds_the_order_and_reading_leaves_no_trace():
     first, second = Aggregator(LearnerSettings(), 1), Aggregator(LearnerSettings(), 1)
     first.encoder.read(*blocks_of([({"t": MDY}, None)]))
     list(first.process(*blocks_of([({"t": DMY}, None)])))
-    [(state, _)] = first.snapshot()
+    [(state, *_)] = first.snapshot()
     second.restore(State.unpacked(state.packed(), state.settled))
     assert months(OPEN, encoder=second.encoder) == [2]
 

@@ -25,6 +25,7 @@ from topologies.kmeans.topology import topology as kmeans_topology
 from topologies.runtime.host import WorkerHost
 from topologies.runtime.outputs import NumberedTopic
 from topologies.runtime.source_task import SourceTask
+from topologies.runtime.standby import Standby
 from topologies.runtime.task import WorkerTask
 from topologies.settings.environment import Settings
 from topologies.training_jobs.topology import topology as jobs_topology
@@ -35,7 +36,8 @@ def test_a_model_gives_the_outputs_of_an_undisturbed_run(simulation_seed):
 
 
 @pytest.mark.slow
-def test_simulations_have_trouble_of_every_kind(monkeypatch):
+def test_simulations_have_trouble_of_every_kind(monkeypatch, caplog):
+    caplog.set_level("INFO")
     handed_over, may_hand_over = Counter(), WorkerHost._may_hand_over
 
     def counting(*given):
@@ -47,7 +49,8 @@ def test_simulations_have_trouble_of_every_kind(monkeypatch):
     kinds = ("kills", "freezes", "stops", "damaged snapshots", "settled parts stored")
     assert min(happened[kind] for kind in (*kinds, "records trimmed", "interrupted take-overs")) > 0
     assert happened["kills"] >= 20 and happened["cached files damaged"] > 0
-    assert happened["history features"] > 0
+    assert happened["history features"] > 0 and happened["epochs"] >= 5
+    assert caplog.text.count("goes on from its standby") >= 2
     assert min(handed_over[True], handed_over[False]) >= 20
 
 
@@ -62,12 +65,13 @@ def test_simulations_have_trouble_of_every_kind(monkeypatch):
         (oza_statistics, "repeated_items", lambda *_: 0),
         (NumberedTopic, "_checked_seq", lambda *_: -1),
         (Broker, "admits", lambda *_: True),
+        (Standby, "outputs", []),
         (SourceTask, "bookmarks", WorkerTask.bookmarks),
         (WorkerHost, "_may_hand_over", lambda _, __, topic, reader: reader.is_active),
     ],
     ids=[
         *("rows", "dead letters", "answers", "stacked slices", "oza slices"),
-        *("outputs", "fencing", "commits", "hand-over"),
+        *("outputs", "fencing", "standby", "commits", "hand-over"),
     ],
 )
 def test_it_fails_and_names_its_seed_if_a_safeguard_is_broken(monkeypatch, owner, name, broken):

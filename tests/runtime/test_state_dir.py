@@ -32,6 +32,7 @@ def test_work_gets_only_a_little_ahead_of_a_snapshot_that_is_being_written():
     async def run():
         cluster, flushed = MemoryCluster(Broker(), lambda: asyncio.sleep(0)), asyncio.Event()
         snapshotter = Snapshotter(cluster, ModelTopics("m").aggregator_storage(), [], None)
+        await snapshotter.owner.claim()
         await snapshotter.begin()
         snapshotter.save(State({}, {}, {}), [], flushed.wait)
         is_behind = []

@@ -27,6 +27,7 @@ class Broker:
         self.logs = defaultdict(list)
         self.starts = Counter()  # What is trimmed stays in `logs`, for the checks.
         self.epochs = Counter()  # by producer id
+        self.open = {}  # by producer id: the records of its transaction
         self.committed, self.generation = {}, 0
         self.journal = []  # every record, in the order of storing
         self._newest_epochs = Counter()  # by producer id and partition
@@ -43,6 +44,10 @@ class Broker:
         place = (identity[0], partition)
         self._newest_epochs[place] = max(self._newest_epochs[place], identity[1])
         return identity[1] == self._newest_epochs[place]
+
+    def stable_end(self, partition):
+        opened = [r.offset for own in self.open.values() for p, r in own if p == partition]
+        return min(opened, default=len(self.logs[partition]))
 
     def partitions_of(self, topic):
         return {each for each in self.logs if each.topic == topic} or {TP(topic, 0)}
@@ -70,6 +75,8 @@ class MemoryCluster:
     @asynccontextmanager
     async def reader(self):
         yield _Reader(self)
+
+    tail = reader
 
     async def tails(self, partitions, count=1):
         await self.trip()
@@ -145,6 +152,9 @@ class _Outbox(Outbox):
             sending = self._producer.send(topic, values[row], partition, keys[row], headers)
             await self._track(topic, sending)
 
+    async def _hear_of(self, topic, partition):
+        pass
+
     async def partitions_of(self, topic):
         return len(self._connection.broker.partitions_of(topic))
 
@@ -157,6 +167,7 @@ class _Owner:
         await self._cluster.trip()
         self.identity = (self._id, self._broker.epochs[self._id])
         self._broker.epochs[self._id] += 1
+        self._broker.open.pop(self._id, None)
 
     async def begin(self):
         self._written = []
@@ -165,6 +176,7 @@ class _Owner:
         await self._request()
         log = self._broker.logs[partition]
         self._written.append((partition, Record(len(log), key, value)))
+        self._broker.open[self._id] = self._written
         log.append(None)
         return len(log) - 1
 
@@ -172,6 +184,7 @@ class _Owner:
         await self._request()
         for partition, record in self._written:
             self._broker.logs[partition][record.offset] = record
+        self._broker.open.pop(self._id, None)
         self._broker.journal += self._written
         self._mark(dict.fromkeys(partition for partition, _ in self._written))
 
@@ -200,6 +213,27 @@ class _Reader(LogReader):
     async def span(self, partition):
         await self._cluster.trip()
         return self._broker.starts[partition], len(self._broker.logs[partition])
+
+    async def spans(self, partitions):
+        return {each: await self.span(each) for each in partitions}
+
+    def follow(self, offsets):
+        self._positions = dict(offsets)
+
+    async def poll(self, partitions):
+        """Like a reader of what is committed, it does not pass a transaction that is open."""
+        await self._cluster.trip()
+        fetched = {}
+        for each in partitions:
+            start = self._positions[each]
+            end = max(start, min(start + 20, self._broker.stable_end(each)))
+            if records := [record async for record in self.read(each, start, end)]:
+                fetched[each] = records
+            self._positions[each] = end
+        return fetched
+
+    async def position(self, partition):
+        return self._positions[partition]
 
     async def read(self, partition, start, end):
         if start < min(end, self._broker.starts[partition]):

@@ -79,7 +79,7 @@ def _snapshots(stream, settings):
     model, parts = EmbeddedModel(settings, 2, threads=False), {}
     list(model.run([first]))
     model.saved()  # hands over every answer
-    [(state, _)] = model.aggregator.snapshot()
+    [(state, *_)] = model.aggregator.snapshot()
     for index, each in enumerate([state, *(each.snapshot()[0].state for each in model.statistics)]):
         pieces = [bytes(each.packed()), b"{}"]
         state_part, index_part = (Part([at], zlib.crc32(piece)) for at, piece in enumerate(pieces))

@@ -3,6 +3,7 @@
 import json
 import random
 from contextlib import nullcontext
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -13,6 +14,7 @@ from streams.model.aggregator import Metric
 from streams.model.embedded import EmbeddedModel
 from tests.support.data import mixed_stream, numeric_stream
 from tests.support.late import LABELS, START_MS, Sent, as_records, instance, label, sequenced
+from tests.support.operating import Operated, command, file_of, upload
 from tests.support.runs import EAGER, lines_of
 from tests.support.simulator import NOW_SECONDS, World, naming_seed, simulated
 from tests.support.small_store import all_on_disk
@@ -66,6 +68,42 @@ def _events(rng, stream):
     return [*(event for _, event in sorted(timed, key=lambda pair: pair[0])), label("last", 0)]
 
 
+def _any_command(rng, settings, world):
+    match rng.choice(["tag", "rollback", "freeze", "configure", "slices", "load", "forget"]):
+        case "tag":
+            return [command("tag", name="good")]
+        case "rollback":
+            return [command("rollback", wanted=rng.choice(["good", 0, 1]))]
+        case "freeze":
+            return [command(rng.choice(["freeze", "resume"]))]
+        case "configure":
+            return [
+                command("configure", values=rng.choice([{"members": 2}, {"ignore": ["amount"]}]))
+            ]
+        case "slices":
+            slices, world.needs_rebalance = rng.randint(1, 4), True
+            for topic, number in product(("m.slices", "m.control"), range(slices)):
+                world.broker.logs.setdefault(TP(topic, number), [])
+            return [command("configure", values={"slices": slices})]
+        case "load":
+            other = Operated(task=settings.task, members=2)
+            other.feed([({"amount": at}, 1.5 * (at % 2)) for at in range(50)])
+            return upload(file_of(other.model.saved()))
+        case "forget":
+            return [command("forget", values=[("card", str(rng.randrange(12)))])]
+
+
+def _check_purges(broker):
+    """Once the workers rest, the log begins after each purge."""
+    purges = {
+        each.get("id") for each in map(json.loads, broker.values("m.metrics")) if "purges" in each
+    }
+    for record in broker.records(TP("m.sequenced", 0)):
+        if (id_ := getattr(decode(record.value), "id", "")) in purges:
+            purges.remove(id_)
+            assert record.offset < broker.starts[TP("m.sequenced", 0)], "a purge has not ended"
+
+
 def _undisturbed(settings, inputs):
     """What each output topic should hold."""
     model = EmbeddedModel(settings.learner, settings.slices, threads=False, join=settings.join)
@@ -74,6 +112,7 @@ def _undisturbed(settings, inputs):
     return {
         "predictions": lines_of(outputs),
         "metrics": [each.model_dump_json(exclude_none=True).encode() for each in metrics],
+        "epochs": model.aggregator.operations.epoch,
         "dead letters": model.aggregator.dead_letters,
         "history features": len(model.aggregator.history.feature_names),
     }
@@ -95,7 +134,7 @@ def _simulate(seed, state_dir):
     stream = (numeric_stream if is_regression else mixed_stream)(_ROWS, seed)
     events = _events(rng, _of_cards(rng, is_regression) if settings.entities else stream)
     world = World(topology, settings, seed)
-    broker = world.broker
+    broker, has_commands = world.broker, seed % 5 in (1, 2, 4)
     # Once time passes, the worker's ticks say when labels are learned.
     if has_a_clock := rng.random() < 0.3:
         world.seconds_per_step, world.splits_inputs = 0.01, rng.random() < 0.5
@@ -106,6 +145,13 @@ def _simulate(seed, state_dir):
     def ask_for_a_report(_):
         broker.append(TP("m.sequenced", 0), encode(Tick(report=True)))
 
+    def give_a_command(_):
+        if len(broker.logs[TP("m.predictions", 0)]) > 40 * world.happened["commands"]:
+            world.happened["commands"] += 1
+            *pieces, last = _any_command(rng, settings, world)
+            for event in (*pieces, last._replace(time_ms=1_000 * NOW_SECONDS)):
+                broker.append(TP("m.sequenced", 0), encode(event))
+
     def damage_the_cache(_):
         """A worker may have a file mapped, so another takes its place."""
         for path in sorted(state_dir.rglob("*.parts"), key=Path.read_bytes)[::2]:
@@ -113,6 +159,10 @@ def _simulate(seed, state_dir):
             path.unlink()
             path.write_bytes(content[: len(content) // 2] + b"!" + content[len(content) // 2 + 1 :])
             world.happened["cached files damaged"] += 1
+
+    async def do_chores():
+        world.do_chores()
+        await world.settle()
 
     def is_done():
         inputs = [each for each in broker.logs if each.topic in ("m.instances", "m.labels")]
@@ -123,7 +173,10 @@ def _simulate(seed, state_dir):
 
     with naming_seed(seed):
         with simulated(world) as run:
-            run(world.storm(is_done, [ask_for_a_report, damage_the_cache]))
+            actions = [ask_for_a_report, damage_the_cache, *[give_a_command] * has_commands]
+            run(world.storm(is_done, actions))
+            for _ in range(4 * has_commands):  # A purge takes two snapshots.
+                run(do_chores())
         predictions = broker.values("m.predictions")
         ids = [json.loads(line)["id"] for line in predictions]
         assert sorted(ids) == list(range(_ROWS)), "not one for each instance"
@@ -135,8 +188,10 @@ def _simulate(seed, state_dir):
         calm = _undisturbed(settings, sequenced(events, 4096, is_regression, read_at=read_at))
         letters = len(broker.values("m.dead-letters"))
         assert letters == calm["dead letters"], "not one dead letter for each"
-        if not has_a_clock:
+        _check_purges(broker)
+        if not (has_a_clock or has_commands):
             assert predictions == calm["predictions"], "predictions differ from a calm run"
+    world.happened["epochs"] = replay["epochs"]
     world.happened["history features"] = replay["history features"]
     world.happened["settled parts stored"] = len(broker.records(TP("m.waiting", 0)))
     world.happened["records trimmed"] = broker.starts[TP("m.sequenced", 0)]

@@ -146,6 +146,7 @@ class World:
             self._land: 300,
             lambda worker: worker.begin("time", worker.host.on_time): 60,
             lambda worker: worker.begin("commit", worker.host.commit): 20,
+            lambda worker: worker.begin("stand by", worker.host.stand_by): 150,
             self._repeat: 4,
             self._kill: 3,
             self._freeze: 1.5,
@@ -175,6 +176,7 @@ class World:
         for worker in self.awake:
             worker.begin("time", worker.host.on_time)
             worker.begin("commit", worker.host.commit)
+            worker.begin("stand by", worker.host.stand_by)
 
     async def _pass_a_moment(self):
         self.seconds += self.seconds_per_step
@@ -204,10 +206,14 @@ class World:
     def _units_of(self, agent):
         """The sets of partitions that go to one worker together."""
         if not agent.is_source:
-            numbers = range(agent.reads[0].partitions)
+            numbers = range(self._partitions_of(agent.reads[0]))
             return [{TP(topic.name, number) for topic in agent.reads} for number in numbers]
         inputs = {each for topic in agent.reads for each in self.broker.partitions_of(topic.name)}
         return [{each} for each in sorted(inputs)] if self.splits_inputs else [inputs]
+
+    def _partitions_of(self, topic):
+        """A command may have added some."""
+        return max(topic.partitions, len(self.broker.partitions_of(topic.name)))
 
     def _has_all(self, teams):
         return not Counter(map(tuple, teams)) - Counter(tuple(each.agents) for each in self.awake)
@@ -254,7 +260,7 @@ class World:
     def _repeat(self, _):
         """As a producer does that tries again, or a former owner."""
         topic = self.rng.choice([t for a in self.agents for t in a.reads if isinstance(t, Topic)])
-        partition = TP(topic.name, self.rng.randrange(topic.partitions))
+        partition = TP(topic.name, self.rng.randrange(self._partitions_of(topic)))
         if records := self.broker.records(partition):
             start = self.rng.randrange(len(records))
             for record in records[start : start + self.rng.randint(1, 5)]:

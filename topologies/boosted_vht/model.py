@@ -2,39 +2,39 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
-from prometheus_client.core import Metric
+from aiokafka.errors import KafkaError
+from pydantic import ValidationError
 
-from streams.base.processor import Processor
-from streams.base.state import State
-from streams.events.rows import Tick
-from streams.model.aggregator import Aggregator, Measure
+from streams.base.errors import RiparianError
+from streams.model.aggregator import Aggregator
 from streams.model.model_file import load_model
+from streams.model.operations.changes import Configuration
 from streams.model.warm_up import compile_worker_kernels
 from streams.records.ingest import Ingest
+from streams.records.settings import FieldSettings
 from streams.store.store import Store
+from streams.trees.settings import LearnerSettings
 from streams.trees.statistics import LocalStatistics
-from topologies.boosted_vht.progress import Progress, model_metrics
 from topologies.boosted_vht.stored_settings import (
-    StoredModel,
+    FoundModel,
     StoredSettings,
-    download,
     read_settings,
     store_or_compare,
 )
-from topologies.boosted_vht.ticker import Ticker, WorkerReports
-from topologies.boosted_vht.upgrade import for_replay_of_version_1
+from topologies.boosted_vht.supervisor import AggregatorSupervisor
+from topologies.kafka.admin import TP
 from topologies.kafka.cluster import Cluster
 from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import TopicFacts
-from topologies.runtime.outputs import Outputs
 from topologies.runtime.state_dir import check_state_dir
-from topologies.runtime.topology import Supervisor
+from topologies.runtime.supervisors import IngestSupervisor
 from topologies.settings.environment import Settings
 from topologies.topics.model import ModelTopics
+from topologies.topics.settings_topic import later_records, read_inputs
 
 # Workers learn of each other's progress about once a second, so each may run a little ahead.
 _LEAST_SLACK_SECONDS, _SLACK_SHARE_OF_WAIT = 30, 0.01
@@ -44,13 +44,44 @@ log = logging.getLogger("riparian")
 
 class Model:
     def __init__(self, settings: Settings, topics: ModelTopics) -> None:
-        self._settings, self._topics = settings, topics
+        self._settings, self.topics = settings, topics
         self._stored = StoredSettings(learner=settings.learner, join=settings.join)
+        self._slices = settings.slices  # at its start
+        self._first_ignore = settings.ignore
+        self.changes: list[Configuration] = []
         slack_seconds = max(
             _LEAST_SLACK_SECONDS, _SLACK_SHARE_OF_WAIT * settings.label_wait_seconds
         )
         self.slack_ms = round(1_000 * slack_seconds)
-        # These are refused now, so that they leave no topics behind.
+
+    @classmethod
+    def of(cls, found: FoundModel, settings: Settings) -> "Model":
+        """For a process that is none of its workers."""
+        model = cls(settings, found.topics)
+        model._stored, model._slices, model.changes = (
+            found.stored,
+            found.first_slices,
+            found.changes,
+        )
+        return model
+
+    @property
+    def learner(self) -> LearnerSettings:
+        return self.changes[-1].learner if self.changes else self._stored.learner
+
+    @property
+    def fields(self) -> FieldSettings:
+        """A command's `ignore` replaces the worker's. One that the model never had is added."""
+        fields = self._settings.fields
+        if not self.changes or (configured := self.changes[-1].ignore) is None:
+            return fields
+        known = [self._first_ignore, *(each.ignore for each in self.changes)]
+        own = () if fields.ignore in known else fields.ignore
+        return fields.model_copy(update={"ignore": tuple(sorted({*configured, *own}))})
+
+    def check_for_worker(self) -> None:
+        """These are refused now, so that they leave no topics behind."""
+        settings = self._settings
         if settings.runs("aggregator"):
             check_state_dir(settings)
         if settings.runs("aggregator") and settings.expired_label is not None:
@@ -60,34 +91,54 @@ class Model:
 
     def ingest(self, _: int) -> Ingest:
         """Reads instances and labels, and puts them in one sequence."""
-        names = (self._topics.instances, self._topics.labels)
-        is_regression = self._stored.learner.task == "regression"
-        return Ingest(*names, is_regression, self._settings.fields, values=self._stored.learner)
+        names = (self.topics.instances, self.topics.labels)
+        return Ingest(*names, self.learner.is_regression, self.fields, values=self.learner)
+
+    def ingest_supervisor(self, ingest: Ingest) -> IngestSupervisor:
+        return _ConfiguredIngest(ingest, self)
 
     def aggregator(self, _: int) -> Aggregator:
         """Owns the trees: predicts each instance, and learns from each label."""
         settings, stored = self._settings, self._stored
         store = Store(settings.state_dir)
-        return Aggregator(stored.learner, settings.slices, settings.explain, stored.join, store)
+        return Aggregator(stored.learner, self._slices, settings.explain, stored.join, store)
 
     def statistics(self, slice_index: int) -> LocalStatistics:
         """Finds the best splits among one slice of the columns."""
-        return LocalStatistics(slice_index, self._settings.slices)
+        return LocalStatistics(slice_index, self._slices)
 
-    def aggregator_supervisor(self, aggregator: Aggregator) -> "AggregatorSupervisor":
-        return AggregatorSupervisor(aggregator, self._settings, self._topics, self._stored.start)
+    def aggregator_supervisor(self, aggregator: Aggregator) -> AggregatorSupervisor:
+        return AggregatorSupervisor(aggregator, self._settings, self.topics, self._stored.start)
 
     def compile_kernels(self) -> None:
-        compile_worker_kernels(self._stored.learner.preset)
+        compile_worker_kernels(*{self._stored.learner.preset, self.learner.preset})
 
     async def sync_settings(self, connection: Connection, facts: dict[str, TopicFacts]) -> None:
-        settings, topics = self._settings, self._topics
+        settings, topics = self._settings, self.topics
         if settings.runs("ingest"):
             _warn_of_unshared_labels(settings)
         if settings.runs("aggregator"):
             self._stored = await store_or_compare(connection, settings, topics, facts)
         else:
             self._stored = await read_settings(connection, topics) or self._stored
+        self._slices = self._stored.slices or facts[topics.slices].partitions
+        self.changes = await later_records(connection, topics, Configuration)
+        if settings.runs("ingest") and (inputs := await read_inputs(connection, topics)):
+            self._first_ignore = inputs.fields.ignore
+
+    async def watch_changes(self, cluster: Cluster) -> None:
+        """Ingest is in no model's log, so it hears of commands through the settings topic."""
+        partition = TP(self.topics.settings, 0)
+        with suppress(RiparianError, KafkaError, TimeoutError):
+            async with cluster.tail() as reader:
+                reader.follow({partition: 0})
+                while True:
+                    for record in (await reader.poll([partition])).get(partition, ()):
+                        with suppress(ValidationError):
+                            new = Configuration.model_validate_json(record.value)
+                            if new.change > (self.changes[-1].change if self.changes else 0):
+                                self.changes.append(new)
+        await asyncio.sleep(1)
 
 
 def _warn_of_unshared_labels(settings: Settings) -> None:
@@ -101,50 +152,15 @@ def _warn_of_unshared_labels(settings: Settings) -> None:
         )
 
 
-class AggregatorSupervisor(Supervisor[Processor]):
-    """Finds where a new aggregator starts from, and acts for it by the clock."""
+class _ConfiguredIngest(IngestSupervisor):
+    """Passes on what commands change."""
 
-    def __init__(
-        self,
-        aggregator: Aggregator,
-        settings: Settings,
-        topics: ModelTopics,
-        model_file: StoredModel | None,
-    ) -> None:
-        super().__init__(aggregator)
-        self._aggregator, self._settings = aggregator, settings
-        self._topics, self._model_file = topics, model_file
+    def __init__(self, ingest: Ingest, model: Model) -> None:
+        super().__init__(ingest)
+        self._model, self._changes = model, len(model.changes)
 
-    @property
-    def problem(self) -> str | None:
-        return self._progress.problem
-
-    async def start(self, state: State | None, outputs: Outputs, cluster: Cluster) -> Iterable[Any]:
-        aggregator = self._aggregator
-        # A large state takes longer than the consumer group waits for a heartbeat.
-        opening = await asyncio.to_thread(aggregator.restore, state) if state else ()
-        if self._model_file and (state is None or outputs.main.is_presuming):
-            saved = await download(cluster, self._topics.start, self._model_file)
-            outputs.main.first_seq = saved.rows_predicted
-            opening = opening if state else aggregator.load(saved)
-        may_be_upgrade = state is None or state.versions.is_of_earlier_epoch
-        self.processor = await for_replay_of_version_1(
-            aggregator, outputs, cluster, self._topics, may_be_upgrade
-        )
-        self._ticker, self._progress = Ticker(), Progress(aggregator)
-        self._worker_reports = WorkerReports(aggregator)
-        # Whether these are new is known only after the replay, so they are always sent.
-        return chain(opening, [Tick(join_settings=self._settings.join_changes)])
-
-    def on_time(self, now: float) -> Iterator[Any]:
-        if tick := self._ticker.next_tick(self._aggregator, now):
-            yield tick
-        if stall := self._progress.check(self._aggregator, now):
-            yield stall
-        if self._worker_reports.is_measure_due(now):
-            yield from self.processor.process(Measure())
-        if report := self._worker_reports.report(now):
-            yield report
-
-    def metrics(self) -> Iterable[Metric]:
-        return model_metrics(self._settings.model, self._aggregator)
+    def on_time(self, now: float) -> Iterable[Any]:
+        if len(self._model.changes) != self._changes:
+            self._changes = len(self._model.changes)
+            self.processor.configure(self._model.fields, self._model.learner)
+        return super().on_time(now)

@@ -42,7 +42,7 @@ class Progress:
 
     def _log_counts(self, aggregator: Aggregator) -> None:
         learner = aggregator.learner
-        counts = (aggregator.rows_predicted, aggregator.dead_letters, learner.count("learned_rows"))
+        counts = (aggregator.rows_predicted, aggregator.dead_letters, aggregator.learned_rows)
         if counts != self._logged:
             self._logged = counts
             is_oza = aggregator.settings.preset == "oza"
@@ -88,7 +88,7 @@ def _labels_now(aggregator: Aggregator) -> LabelReport:
     counts = {
         "seq": aggregator.metrics,
         "rows_predicted": aggregator.rows_predicted,
-        "learned_rows": aggregator.learner.count("learned_rows"),
+        "learned_rows": aggregator.learned_rows,
         "skipped": aggregator.skipped,
     }
     return LabelReport.model_validate(counts | aggregator.join.figures())

@@ -6,9 +6,10 @@ The file is kept in a topic, so that any machine can replay the model.
 import asyncio
 import hashlib
 import io
+import logging
 import secrets
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from aiokafka import AIOKafkaProducer
 from pydantic import BaseModel
@@ -16,10 +17,12 @@ from pydantic import BaseModel
 from streams.base.errors import BrokenLogError, RiparianError
 from streams.events.codec import in_pieces
 from streams.join.settings import JoinSettings
-from streams.model.aggregator import SAVED_JOIN_SETTINGS, SavedModel
 from streams.model.model_file import read_model
+from streams.model.operations.changes import Configuration
+from streams.model.saved_model import SAVED_JOIN_SETTINGS, SavedModel
+from streams.records.settings import FieldSettings
 from streams.trees.settings import LearnerSettings
-from topologies.kafka.admin import TP
+from topologies.kafka.admin import TP, TopicSpec, look_up
 from topologies.kafka.cluster import Cluster
 from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import TopicFacts
@@ -28,10 +31,14 @@ from topologies.topics.model import ModelTopics
 from topologies.topics.settings_topic import (
     check_names,
     first_record,
+    later_records,
+    read_inputs,
     refuse_old_outputs,
     store_first,
     unlike_the_model,
 )
+
+log = logging.getLogger("riparian")
 
 
 class StoredModel(BaseModel):
@@ -85,6 +92,46 @@ class StoredSettings(BaseModel):
     join: JoinSettings = JoinSettings()  # at first; ticks change them
     start: StoredModel | None = None
     topics: dict[str, str] = {}  # its outputs
+    slices: int | None = None  # at first
+
+
+class FoundModel(NamedTuple):
+    """A model that has started, as others than its workers see it."""
+
+    connection: Connection
+    topics: ModelTopics  # with the names that its workers use
+    stored: StoredSettings
+    changes: list[Configuration]
+    fields: FieldSettings  # as its first ingest worker had them
+    partitions: int  # of `.slices`
+
+    @property
+    def first_slices(self) -> int:
+        return self.stored.slices or self.partitions
+
+    @property
+    def ignore(self) -> tuple[str, ...]:
+        configured = self.changes[-1].ignore if self.changes else None
+        return self.fields.ignore if configured is None else configured
+
+
+async def find_model(settings: Settings) -> FoundModel:
+    topics, connection = ModelTopics(settings.model), Connection(settings.broker, settings)
+    specs = [TopicSpec(spec.name, rights=("Read",)) for spec in topics.internal_specs(1)]
+    facts = await look_up(connection, *specs)
+    partitions = facts[topics.slices].partitions
+    exists = partitions and facts[topics.settings].partitions
+    if not (stored := await read_settings(connection, topics) if exists else None):
+        raise RiparianError(
+            f'There is no model "{settings.model}" at {", ".join(settings.broker)}. '
+            "Check RIPARIAN_MODEL and RIPARIAN_BROKER."
+        )
+    inputs, changes = await asyncio.gather(
+        read_inputs(connection, topics), later_records(connection, topics, Configuration)
+    )
+    topics = topics.with_names(stored.topics | (inputs.topics if inputs else {}))
+    fields = inputs.fields if inputs else FieldSettings()
+    return FoundModel(connection, topics, stored, changes, fields, partitions)
 
 
 async def read_settings(connection: Connection, topics: ModelTopics) -> StoredSettings | None:
@@ -105,21 +152,27 @@ async def store_or_compare(
             kept = {name: getattr(saved, name) for name in SAVED_JOIN_SETTINGS}
         settings.expired_label_over(kept.get("expired_label"), learner.task == "regression")
         join = settings.join.model_copy(update=kept | settings.join_changes)
-        own = StoredSettings(learner=learner, join=join, start=start, topics=topics.outputs)
+        own = StoredSettings(
+            learner=learner, join=join, start=start, topics=topics.outputs, slices=settings.slices
+        )
         stored = await store_first(connection, topics, None, own)
     check_names(topics, stored.topics)
-    _compare(settings, stored)
+    _compare(settings, stored, await later_records(connection, topics, Configuration))
     settings.expired_label_over(None, stored.learner.task == "regression")
     return stored
 
 
-def _compare(settings: Settings, stored: StoredSettings) -> None:
+def _compare(settings: Settings, stored: StoredSettings, changes: list[Configuration]) -> None:
     """A model file brings its settings, and need not be there once the model has started."""
-    differences = settings.differences_from(stored.learner, only_given=stored.start is not None)
+    learners = [each.learner for each in changes]
+    differences = settings.differences_from(stored.learner, stored.start is not None, learners)
     path = settings.start_from
     if path and not stored.start:
         differences = ["no RIPARIAN_START_FROM"]
     elif path and stored.start and path.exists() and _identify(path) != stored.start.sha256:
         differences = [f"another file than {path}"]
     if differences:
-        raise unlike_the_model(settings.model, differences)
+        way_out = "change the model's with `riparian model`, "
+        raise unlike_the_model(settings.model, differences, way_out)
+    if overridden := learners and settings.differences_from(learners[-1], only_given=True):
+        log.warning("A command has set %s, which stands.", " and ".join(overridden))

@@ -73,7 +73,7 @@ class WorkerReports:
     def is_measure_due(self, now: float) -> bool:
         """Call it often, and `report` after it. A piece takes a few milliseconds."""
         aggregator = self._aggregator
-        rows = (aggregator.rows_predicted, aggregator.learner.count("learned_rows"))
+        rows = (aggregator.rows_predicted, aggregator.learned_rows)
         has_news = rows != self._rows or now >= self._reported_at + _IDLE_REPORT_SECONDS
         if not self._has_begun and has_news and now >= self._due_at:
             self._has_begun, self._rows = True, rows

@@ -5,24 +5,34 @@ from operator import attrgetter
 from streams.events.predictions import PredictionBlock
 from streams.events.public import StallReport, WorkerReport
 from streams.model.aggregator import Input, Metric
-from streams.trees.learner import Answers, ForEverySlice, ForOneSlice
+from streams.model.operations.changes import Configuration
+from streams.trees.learner import Answers, ForEverySlice, ForOneSlice, slices_for
 from topologies.boosted_vht.model import Model
-from topologies.runtime.supervisors import IngestSupervisor
 from topologies.runtime.topology import InputTopic, OutputTopic, Topic, Topology, dead_letter_topic
 from topologies.settings.environment import Settings
 from topologies.topics.model import ModelTopics
 
 
 def topology(settings: Settings) -> Topology:
-    names, count = ModelTopics(settings.model, settings), settings.slices
-    model = Model(settings, names)
-    app = Topology(names, model.sync_settings, model.compile_kernels)
+    model = Model(settings, ModelTopics(settings.model, settings))
+    model.check_for_worker()
+    app = topology_of(model, settings)
+    return app.with_only(settings.agents_among(app.agent_names))
+
+
+def topology_of(model: Model, settings: Settings) -> Topology:
+    names, count = model.topics, settings.slices
+    watch = model.watch_changes if settings.runs("ingest") else None
+    app = Topology(names, model.sync_settings, model.compile_kernels, watch)
 
     inputs = [InputTopic(name) for name in names.inputs]  # instances, and any labels
     sequenced = Topic(names.sequenced, Input | bytes)  # Ingest encodes its own blocks.
     slices = Topic(names.slices, ForOneSlice, count, attrgetter("slice"), is_numbered=True)
-    control = Topic(names.control, ForEverySlice, count, is_numbered=True)
+    control = Topic(names.control, ForEverySlice, count, slices_for, is_numbered=True)
     results = Topic(names.results, Answers, is_numbered=True)
+    changes = Topic(
+        names.settings, Configuration, encode=lambda new: new.model_dump_json().encode()
+    )
     outputs = [
         OutputTopic(names.predictions, PredictionBlock),
         dead_letter_topic(names.dead_letters),
@@ -34,16 +44,17 @@ def topology(settings: Settings) -> Topology:
         model.ingest,
         reads=inputs,
         writes=[sequenced],
-        supervisor=IngestSupervisor,
+        supervisor=model.ingest_supervisor,
         slack_ms=model.slack_ms,
     )
     app.agent(
         "aggregator",
         model.aggregator,
         reads=[sequenced, results],
-        writes=[slices, control, sequenced, *outputs],
+        writes=[slices, control, sequenced, changes, *outputs],
         supervisor=model.aggregator_supervisor,
         storage=names.aggregator_storage,
+        has_standby=True,
     )
     app.agent(
         "statistics",
@@ -52,4 +63,4 @@ def topology(settings: Settings) -> Topology:
         writes=[results],
         storage=names.partition_storage,
     )
-    return app.with_only(settings.agents_among(app.agent_names))
+    return app

@@ -67,6 +67,10 @@ class _Replay(Processor):
         self._aggregator, self._outputs = aggregator, outputs
         self._refused, self._end_input = refused, end_input
 
+    @property
+    def purges(self) -> int:
+        return self._aggregator.purges
+
     def process(self, event: Any) -> Iterator[Output]:
         # Each record of `.sequenced` is one input.
         offset = self._aggregator.inputs_taken + self._aggregator.queued_inputs

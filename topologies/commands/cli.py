@@ -13,6 +13,7 @@ from topologies.commands.cluster.arguments import (
 from topologies.commands.jobs.arguments import job
 from topologies.commands.kmeans.arguments import kmeans, kmeans_run
 from topologies.commands.learning.arguments import demo, evaluate, explain, predict
+from topologies.commands.model.arguments import model
 from topologies.commands.tuning.arguments import profile, tune
 
 cli = Typer(
@@ -29,4 +30,5 @@ for command in (
     *(status, export, produce, kmeans_run, tail, dead_letters, topics),
 ):
     cli.command()(command)
+cli.add_typer(model, name="model")
 cli.add_typer(job, name="job")

@@ -5,24 +5,15 @@ import time
 from aiokafka import AIOKafkaConsumer, ConsumerRecord
 
 from topologies.commands.terminal import warn
-from topologies.kafka.admin import TopicSpec, check_rights
+from topologies.kafka.admin import TopicSpec
 from topologies.kafka.connection import Connection
 from topologies.kafka.errors import BrokerError
 from topologies.kafka.groups import is_empty_group
-from topologies.kafka.topic_facts import TopicFacts, describe
 from topologies.settings.environment import Settings
 from topologies.topics.app import SETTING_OF_TOPIC, ServiceTopics
 from topologies.topics.settings_topic import stored_names
 
 _QUIET_SECONDS = 3
-
-
-async def look_up(connection: Connection, *specs: TopicSpec) -> dict[str, TopicFacts]:
-    """Checks the rights that they ask for, and creates none."""
-    async with connection.admin() as admin:
-        facts = await describe(admin, [spec.name for spec in specs])
-    check_rights(list(specs), facts)
-    return facts
 
 
 async def spec_of(

@@ -73,6 +73,14 @@ async def ensure_topics(connection: Connection, specs: list[TopicSpec]) -> dict[
     raise BrokerError(f"Topics {', '.join(names)} are not ready after {_TOPICS_READY_SECONDS} s.")
 
 
+async def look_up(connection: Connection, *specs: TopicSpec) -> dict[str, TopicFacts]:
+    """Checks the rights that they ask for, and creates none."""
+    async with connection.admin() as admin:
+        facts = await describe(admin, [spec.name for spec in specs])
+    check_rights(list(specs), facts)
+    return facts
+
+
 async def match_replication(connection: Connection, specs: list[TopicSpec]) -> None:
     """Of existing topics, which may be older than their input or than its replicas.
 

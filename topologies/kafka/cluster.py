@@ -33,6 +33,10 @@ class Cluster:
     def reader(self) -> AbstractAsyncContextManager[LogReader]:
         return log_reader(self._connection)
 
+    def tail(self) -> AbstractAsyncContextManager[LogReader]:
+        """A reader to `follow` partitions with. Its fetches are small, and may wait."""
+        return log_reader(self._connection, 1 << 20, wait_ms=100)
+
     async def tails(self, partitions: list[TP], count: int = 1) -> list[Tail]:
         return await tails(self._connection, partitions, count)
 

@@ -22,6 +22,7 @@ SMALL_FETCH_BYTES = 64_000
 _DEBUGGING_REPLICA, _LATEST = -2, -1
 # Kafka stops waiting for a follower after 30 s, and checks for that every 15.
 _REPLICATION_SECONDS = 60
+_POLL_MS = 100
 
 
 class RecordsGoneError(BrokenLogError):
@@ -127,6 +128,22 @@ class LogReader:
             elif clock() > deadline:
                 raise TimeoutError(f"reading {partition.topic}")
 
+    def follow(self, offsets: Mapping[TP, int]) -> None:
+        """For `poll`. Until the next call, only `spans` and `position` may be used beside that."""
+        self._consumer.assign(list(offsets))
+        for partition, offset in offsets.items():
+            self._consumer.seek(partition, offset)
+
+    async def poll(self, partitions: list[TP]) -> dict[TP, list[ConsumerRecord]]:
+        """The next records of some of those that it follows. It waits a moment for any."""
+        try:
+            return dict(await self._consumer.getmany(*partitions, timeout_ms=_POLL_MS))
+        except OffsetOutOfRangeError as error:
+            raise RecordsGoneError(*next(iter(error.args[0].items()))) from None
+
+    async def position(self, partition: TP) -> int:
+        return int(await self._consumer.position(partition))
+
     async def read_newest(
         self, partition: TP, start: int, most_records: int
     ) -> AsyncIterator[ConsumerRecord]:
@@ -154,13 +171,13 @@ class LogReader:
 
 @asynccontextmanager
 async def log_reader(
-    connection: Connection, fetch_bytes: int = 8 << 20
+    connection: Connection, fetch_bytes: int = 8 << 20, wait_ms: int = 20
 ) -> AsyncIterator[LogReader]:
     async with connection.connected(
         AIOKafkaConsumer,
         isolation_level="read_committed",
         auto_offset_reset="none",
-        fetch_max_wait_ms=20,
+        fetch_max_wait_ms=wait_ms,
         max_partition_fetch_bytes=fetch_bytes,
     ) as consumer:
         yield LogReader(consumer)

@@ -21,6 +21,8 @@ from topologies.kafka.fencing import Owner
 
 Delivery = asyncio.Future[RecordMetadata]
 
+_LOOKS_FOR_A_PARTITION = 50
+
 
 class Outbox:
     def __init__(self, connection: Connection) -> None:
@@ -56,6 +58,8 @@ class Outbox:
 
     async def send(self, topic: str, partition: int, value: bytes) -> Delivery:
         self.raise_failure()
+        if partition:
+            await self._hear_of(topic, partition)
         return await self._track(topic, self._producer.send(topic, value, partition=partition))
 
     async def send_rows(
@@ -102,6 +106,15 @@ class Outbox:
     def longest_wait_seconds(self) -> float:
         now = time.monotonic()
         return now - min([now, *self._deliveries.values(), *self._queueing.values()])
+
+    async def _hear_of(self, topic: str, partition: int) -> None:
+        """A command may just have added it."""
+        cluster = self._producer.client.cluster
+        for _ in range(_LOOKS_FOR_A_PARTITION):
+            if partition in (cluster.partitions_for_topic(topic) or ()):
+                return
+            if await self.partitions_of(topic) <= partition:
+                await asyncio.sleep(0.1)
 
     async def _track(self, topic: str, queueing: Awaitable[Delivery]) -> Delivery:
         self._queueing[queueing] = time.monotonic()

@@ -83,7 +83,8 @@ class FaustApp(BatchApp):
         # It would log a table for every partition that a snapshot is read from.
         logging.getLogger("aiokafka.consumer.subscription_state").setLevel(logging.WARNING)
         self.site = web.Application()  # takes more routes until the worker starts
-        self.host = WorkerHost(topology, Cluster(connection), settings)
+        self._cluster = Cluster(connection)
+        self.host = WorkerHost(topology, self._cluster, settings)
         self._metrics = WorkerMetrics(topology.topics.group, self.host, self._problems)
         self.site.router.add_get("/metrics", self._metrics.answer)
         self._topology, self._settings = topology, settings
@@ -127,7 +128,10 @@ class FaustApp(BatchApp):
             self.host.on_time: _ON_TIME_SECONDS,
             self.host.commit: _COMMIT_SECONDS,
             self._check_progress: _CHECK_SECONDS,
+            self._stand_by: _ON_TIME_SECONDS,
         }
+        if watch := self._topology.watch:
+            chores[partial(watch, self._cluster)] = 0
         for task in self.host.tasks:
             if isinstance(task, ListenerTask):
                 chores[partial(self.host.listen, task)] = 0
@@ -172,6 +176,10 @@ class FaustApp(BatchApp):
         while not self.host.has_ended:
             await asyncio.sleep(seconds)
             await self._or_stop(chore())
+
+    async def _stand_by(self) -> None:
+        while not self.host.has_ended and await self.host.stand_by():
+            await asyncio.sleep(0)
 
     async def _check_progress(self) -> None:
         # This ends the process if the event loop hangs, and with it these checks.

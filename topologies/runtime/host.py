@@ -52,15 +52,15 @@ class WorkerHost(Host):
 
     def __init__(self, topology: Topology, cluster: Cluster, settings: Settings) -> None:
         self._topology, self._cluster, self._settings = topology, cluster, settings
-        self.tasks = [task for agent in topology.agents for task in self._tasks_of(agent)]
-        super().__init__(task for task in self.tasks if isinstance(task, StatefulTask))
+        super().__init__(())
+        self.tasks: list[WorkerTask] = []
+        self._group_tasks: list[WorkerTask] = []
         self.has_ended = False
-        self._group_tasks = [task for task in self.tasks if not isinstance(task, ListenerTask)]
         # A task that is handed events runs during its sender's turn, so they share a lock.
-        shared_lock = asyncio.Lock()
-        for task in self.tasks:
-            if any(isinstance(topic, Topic) and topic.is_numbered for topic in task.reads):
-                task.lock = shared_lock
+        self._shared_lock = asyncio.Lock()
+        for agent in topology.agents:
+            for number in range(agent.reads[0].partitions):
+                self._add_task(agent, number)
         # For each sender and partition: both tasks' `starts`, and the last event not handed over.
         self._last_by_kafka: dict[tuple[Any, ...], tuple[tuple[int, int], Delivery | None]] = {}
         self._newest: dict[TP, Delivery] = {}
@@ -73,7 +73,8 @@ class WorkerHost(Host):
 
     async def deliver(self, batch: Batch) -> None:
         """Give fetched records to their task, and send all that comes of them."""
-        task = next(task for task in self.tasks if task.is_for(batch.partition))
+        if not (task := next((each for each in self.tasks if each.is_for(batch.partition)), None)):
+            return  # It is new, and is fetched again once it has been taken over.
 
         async def receive() -> None:
             # A batch from before a rebalance is fetched again after the seek that follows it.
@@ -165,6 +166,11 @@ class WorkerHost(Host):
         for task in self._group_tasks:
             await self._in_turn(task, partial(pass_time, task))
 
+    async def stand_by(self) -> bool:
+        """Call it again and again. False says that it has nothing to wait for just now."""
+        standbys = [task.standby for task in self.tasks if isinstance(task, StatefulTask)]
+        return any([await each.step() for each in standbys if each and self.consumer.is_reading])
+
     async def listen(self, task: ListenerTask) -> None:
         await self._in_turn(task, partial(task.hear, await task.fetch()))
 
@@ -196,6 +202,9 @@ class WorkerHost(Host):
     async def take_over(self, partitions: set[TP], lost: set[TP]) -> dict[TP, int]:
         """Returns the offset to read each from. Others may have had the `lost` ones meanwhile."""
         self._committed = {}
+        for partition in sorted(partitions):  # A command may have added some.
+            if not any(task.is_for(partition) for task in self.tasks):
+                self._add_task(self._topology.reader_of(partition.topic), partition.partition)
         for task in self._group_tasks:
             for partition in lost:
                 task.next_offsets.pop(partition, None)
@@ -272,13 +281,17 @@ class WorkerHost(Host):
         """When a turn is cut short, any of these may have lost outputs."""
         return [each for each in self.tasks if each.lock is task.lock]
 
-    def _tasks_of(self, agent: Agent) -> list[WorkerTask]:
+    def _add_task(self, agent: Agent, number: int) -> None:
         cluster, settings = self._cluster, self._settings
+        task: WorkerTask
         if agent.is_source:
-            return [SourceTask(agent, cluster, settings.patience_seconds)]
-        if not agent.is_in_the_group:
-            return [ListenerTask(agent, cluster)]
-        return [
-            StatefulTask(agent, cluster, each, self._topology.topics, settings)
-            for each in range(agent.reads[0].partitions)
-        ]
+            task = SourceTask(agent, cluster, settings.patience_seconds)
+        elif agent.is_in_the_group:
+            task = StatefulTask(agent, cluster, number, self._topology.topics, settings)
+            self.add_reader(task)
+        else:
+            task = ListenerTask(agent, cluster)
+        if any(isinstance(topic, Topic) and topic.is_numbered for topic in task.reads):
+            task.lock = self._shared_lock
+        self.tasks.append(task)
+        self._group_tasks += [task] * agent.is_in_the_group

@@ -5,12 +5,13 @@ import logging
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Literal
+from typing import Any, Literal
 
 import orjson
 from aiokafka import ConsumerRecord
 
 from streams.base.errors import RiparianError, printable
+from streams.events.public import keys_of
 from topologies.kafka.admin import TP, TopicSpec
 from topologies.kafka.cluster import Cluster
 from topologies.kafka.fencing import Owner
@@ -108,6 +109,11 @@ class NumberedTopic:
             )
         if has_news:
             self._outputs.on_new_events(self)
+
+    async def write_block(self, block: Any) -> None:
+        """Of predictions or assignments."""
+        if not self.has_all_before(block.first_seq + len(block.ids)):
+            await self.write(block.first_seq, keys_of(block.ids), block.to_json())
 
     def last_seq_beside(self, key: bytes) -> int:
         [partition] = rows_by_partition([key], self.entry.partitions)
@@ -210,15 +216,17 @@ class Outputs:
         """Version 1 kept no ledger. If its outputs have expired, their offsets alone must tell."""
         return self._presumed_inputs > 0
 
-    async def take_over(self, owner: Owner, first_input: TP) -> None:
+    async def take_over(self, owner: Owner, first_input: TP, former: Entry | None = None) -> None:
+        """A standby has read the ledger already."""
         if not (topics := self.topics.values()):
             return
         # 1. See how far the former owner came, by its ledger and by what the topics hold.
         self._producer_id, self._epoch = owner.identity
         facts = await self._cluster.ensure_topics(self._specs)
-        async with self._cluster.reader() as reader:
-            former = await read_entry(reader, self._storage.snapshots)
-            end_of_input = 0 if former else (await reader.span(first_input))[1]
+        if not former:
+            async with self._cluster.reader() as reader:
+                former = await read_entry(reader, self._storage.snapshots)
+                end_of_input = 0 if former else (await reader.span(first_input))[1]
         self._presumed_inputs = former.presumed_inputs if former else end_of_input
         self.reached_input = 0
         await asyncio.gather(

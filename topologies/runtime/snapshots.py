@@ -17,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 from streams.base.errors import RiparianError
 from streams.base.state import SNAPSHOT_FORMAT, Arrays, State, unpacked
 from streams.events.codec import in_pieces
+from streams.records.merging import SourceRecord
 from streams.store.part_cache import Key, PartCache
 from streams.store.settled import Settled, is_packed
 from streams.store.store import Store
@@ -55,6 +56,8 @@ class Manifest(BaseModel):
     next_offsets: list[int]  # of the inputs
     state: Part
     index: Part  # of the settled parts, as JSON
+    edition: int = 0  # These two are as its processor gave them.
+    purges: int = 0
 
 
 class Stored(NamedTuple):
@@ -81,6 +84,8 @@ async def write_snapshot(
     state: memoryview,
     settled: Mapping[str, Part | Settled],
     cache: PartCache | None,
+    edition: int = 0,
+    purges: int = 0,
 ) -> Stored:
     """Of the settled parts, those that are already stored are given by their place."""
     await owner.begin()
@@ -103,6 +108,8 @@ async def write_snapshot(
         next_offsets=next_offsets,
         state=await _write_part(owner, storage.snapshots, state),
         index=await _write_part(owner, storage.snapshots, listing),
+        edition=edition,
+        purges=purges,
     )
     await owner.append(storage.snapshots, manifest.model_dump_json().encode(), MANIFEST_KEY)
     await owner.commit()
@@ -138,9 +145,9 @@ async def _newest_whole(
     pieces = {record.offset: record.value or b"" for record in records}
     for record in reversed([each for each in records if each.key == MANIFEST_KEY]):
         try:
-            manifest = read_manifest(record.value or b"", storage.snapshots.topic)
-            listing = orjson.loads(content_of(manifest.index, pieces))
-            index = {name: Part(*part) for name, part in listing.items()}
+            if not (stored := stored_at(record, storage.snapshots.topic, pieces)):
+                raise _DamagedError
+            manifest, index = stored
             settled = await _read_settled(reader, storage, index, local)
             content = content_of(manifest.state, pieces)
         except (_DamagedError, RecordsGoneError):
@@ -152,8 +159,18 @@ async def _newest_whole(
             continue
         state = await to_thread(State.unpacked, content, settled)
         offsets = dict(zip(inputs, manifest.next_offsets, strict=True))
-        return Start(offsets, state, Stored(manifest, index))
+        return Start(offsets, state, stored)
     return None
+
+
+def stored_at(record: SourceRecord, topic: str, pieces: dict[int, bytes]) -> Stored | None:
+    """By a manifest and the records before it. None if it is damaged."""
+    try:
+        manifest = read_manifest(record.value or b"", topic)
+        listing = orjson.loads(content_of(manifest.index, pieces))
+    except _DamagedError:
+        return None
+    return Stored(manifest, {name: Part(*part) for name, part in listing.items()})
 
 
 def read_manifest(content: bytes, topic: str) -> Manifest:

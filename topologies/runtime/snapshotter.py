@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import time
+import zlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from streams.base.errors import RiparianError
 from streams.base.state import State, Versions
@@ -52,16 +54,19 @@ class Snapshotter:
         self._saved_at = time.monotonic()
         self._newest: Stored | None = None
         self._versions: Versions | None = None  # of the newest
+        self._edition: int | None = None  # of the names that its settled parts have there
+        self._purged = 0  # Of such a purge and earlier ones, nothing is left.
         self._settled_end = 0
         self._trims: deque[tuple[float, dict[TP, int]]] = deque()
         self._task: asyncio.Task[None] | None = None
 
     async def begin(self) -> Start:
-        await self.owner.claim()
+        """After `owner.claim`."""
         async with self._cluster.reader() as reader:
             start = await find_start(reader, self._storage, self._inputs, self._local)
             if self._storage.settled:
                 _, self._settled_end = await reader.span(self._storage.settled)
+        self._edition = start.stored.manifest.edition if start.stored else None
         self._newest, self._versions = start.stored, start.state.versions if start.state else None
         where = ", ".join(f"{each.topic} at {at}" for each, at in start.next_offsets.items())
         log.info(
@@ -71,6 +76,12 @@ class Snapshotter:
             where,
         )
         return start
+
+    def begin_after(self, stored: Stored) -> None:
+        """With a standby's state, whose settled parts are cut in its own way."""
+        self._newest, self._versions = stored, Versions()
+        self._settled_end = max((at + 1 for at in _settled_offsets(stored)), default=0)
+        log.info("%s goes on from its standby.", self._storage.name)
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -83,15 +94,18 @@ class Snapshotter:
         return self._worked_seconds > 0
 
     @property
+    def is_writing(self) -> bool:
+        return self._task is not None and not self._task.done()
+
+    @property
     def is_behind(self) -> bool:
         """A backlog leaves the writer few turns, so each snapshot would be larger than the last."""
-        is_writing = self._task is not None and not self._task.done()
         lead_seconds = max(_LONGEST_LEAD_SECONDS, self._chosen_seconds or 0)
-        return is_writing and self._worked_seconds > lead_seconds
+        return self.is_writing and self._worked_seconds > lead_seconds
 
-    def is_due(self) -> bool:
+    def is_due(self, purges: int = 0) -> bool:
         """Call it often. It also raises what a snapshot has failed with, and starts trims."""
-        if self._task and not self._task.done():
+        if self.is_writing:
             return False
         if task := self._task:
             self._task = None
@@ -99,24 +113,43 @@ class Snapshotter:
         now, needed = time.monotonic(), self._chosen_seconds
         needed = needed or max(_WORK_SECONDS, _WORK_PER_SECOND_OF_PACKING * self._packing_seconds)
         longest_wait = _WAIT_PER_SECOND_OF_WORK * needed if self.has_news else _IDLE_SECONDS
-        if self._worked_seconds >= needed or now >= self._saved_at + longest_wait:
+        is_late = now >= self._saved_at + longest_wait
+        if self._worked_seconds >= needed or is_late or purges > self._purged:
             return True
         if self._trims and self._trims[0][0] <= now:
             self._task = asyncio.create_task(self._trim(now, {}))
         return False
 
-    def save(self, state: State, next_offsets: list[int], flush: Flush) -> None:
+    def save(
+        self, state: State, next_offsets: list[int], flush: Flush, edition: int = 0, purges: int = 0
+    ) -> None:
         """Packs the state now, and stores it in the background."""
-        # A migration may have changed a settled part under its name.
-        stored = self._still_stored() if state.versions == self._versions else {}
-        started, self._versions = time.thread_time(), state.versions
+        newest = self._newest and self._newest.manifest
+        if newest and any(map(int.__lt__, next_offsets, newest.next_offsets)):
+            return  # A standby has yet to catch up, and what lies between may be trimmed.
+        # A migration may have changed any settled part, and a purge must leave no old one.
+        is_purge = newest is not None and purges != newest.purges
+        earlier = self._still_stored() if state.versions == self._versions and not is_purge else {}
+        stored, doubtful = (earlier, {}) if edition == self._edition else ({}, earlier)
+        if is_purge and self._local.cache:
+            self._local.cache.start_a_file()
+        started, self._versions, self._edition = time.thread_time(), state.versions, edition
         content = state.packed()
         self._packing_seconds = time.thread_time() - started
         # A part that is not in a store yet may be a view of an array that goes on changing.
         settle = self._local.store.settled
         settled = {name: stored.get(name) or settle(part) for name, part in state.settled.items()}
         self._worked_seconds, self._saved_at = 0.0, time.monotonic()
-        self._task = asyncio.create_task(self._commit(content, settled, next_offsets, flush))
+        write = partial(
+            write_snapshot,
+            self.owner,
+            self._storage,
+            next_offsets,
+            content,
+            edition=edition,
+            purges=purges,
+        )
+        self._task = asyncio.create_task(self._commit(write, settled, doubtful, flush))
 
     async def wait(self) -> None:
         if self._task:
@@ -135,18 +168,18 @@ class Snapshotter:
 
     async def _commit(
         self,
-        content: memoryview,
+        write: Callable[..., Awaitable[Stored]],
         settled: dict[str, Part | Settled],
-        next_offsets: list[int],
+        doubtful: dict[str, Part],
         flush: Flush,
     ) -> None:
         # 1. Wait until the broker has every output that a replay from here would not make again.
         await flush()
+        if doubtful:
+            settled |= await asyncio.to_thread(_unchanged, doubtful, settled)
         # 2. Store the state with the offsets of its inputs, whole or not at all.
         try:
-            stored = await write_snapshot(
-                self.owner, self._storage, next_offsets, content, settled, self._local.cache
-            )
+            stored = await write(settled, self._local.cache)
         except TimeoutError:
             raise RiparianError(
                 f"Kafka does not accept a snapshot of {self._storage.name}."
@@ -168,9 +201,14 @@ class Snapshotter:
                 kept = [self._settled_end, *_settled_offsets(older), *_settled_offsets(stored)]
                 cuts[self._storage.settled] = min(kept)
             self._trims.append((time.monotonic() + _TRIM_DELAY_SECONDS, cuts))
-            await self._trim(
-                time.monotonic(), {self._storage.snapshots: older.manifest.state.offsets[0]}
-            )
+            ends_purge = older.manifest.purges > self._purged
+            if ends_purge and (start := self._storage.start):
+                async with self._cluster.reader() as reader:
+                    first, end = await reader.span(start)
+                await self._trim(0, {start: end} if first < end else {})
+            now = float("inf") if ends_purge else time.monotonic()
+            await self._trim(now, {self._storage.snapshots: older.manifest.state.offsets[0]})
+            self._purged = older.manifest.purges
 
     async def _trim(self, now: float, cuts: dict[TP, int]) -> None:
         while self._trims and self._trims[0][0] <= now:
@@ -184,6 +222,16 @@ class Snapshotter:
         reach = _SPARE_PIECES + _PIECES_PER_LIVE_PIECE * len(_settled_offsets(self._newest))
         parts = self._newest.settled.items()
         return {name: part for name, part in parts if part.offsets[0] >= self._settled_end - reach}
+
+
+def _unchanged(stored: dict[str, Part], settled: dict[str, Part | Settled]) -> dict[str, Part]:
+    return {
+        name: stored[name]
+        for name, part in settled.items()
+        if name in stored
+        and isinstance(part, Settled)
+        and zlib.crc32(part.content.data) == stored[name].crc32
+    }
 
 
 def _settled_offsets(stored: Stored) -> list[int]:

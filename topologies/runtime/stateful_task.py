@@ -6,12 +6,13 @@ from typing import Any
 
 from streams.base.processor import Snapshot
 from streams.base.state import Versions
-from streams.events.public import DeadLetter, keys_of
+from streams.events.public import DeadLetter
 from streams.records.merging import SourceRecord
 from topologies.kafka.admin import TP, TopicSpec
 from topologies.kafka.cluster import Cluster
 from topologies.runtime.outputs import Outputs
 from topologies.runtime.snapshotter import Snapshotter
+from topologies.runtime.standby import Standby
 from topologies.runtime.state_dir import local_parts
 from topologies.runtime.task import WorkerTask, decoded
 from topologies.runtime.topology import Agent, OutputTopic
@@ -37,6 +38,7 @@ class StatefulTask(WorkerTask):
         specs: list[TopicSpec] = [each for each in topics.output_specs() if each.name in written]
         self._outputs = Outputs(cluster, self.outbox, self._storage, specs, topics.writer)
         self._snapshotter: Snapshotter | None = None
+        self.standby: Standby | None = None
 
     @property
     def is_active(self) -> bool:
@@ -46,16 +48,31 @@ class StatefulTask(WorkerTask):
         return partition in self.inputs
 
     async def take_over(self, partitions: set[TP], consumer: Any) -> None:
-        if partitions and self.is_active:
+        # Partitions that are being added may not all be known yet.
+        is_owner = len(partitions) == len(self.inputs)
+        if is_owner and self.is_active:
             return
-        await self.close()
-        if not partitions:
-            return
+        await self._step_down()
+        if is_owner:
+            try:
+                await self._claim()
+            finally:
+                await self._end_standby()
+        elif self.agent.has_standby and self._settings.standby and not self.standby:
+            local = local_parts(self._settings, self._storage, is_owner=False)
+            self.standby = Standby(self.agent, self.cluster, local)
+
+    async def _claim(self) -> None:
         # 1. Claim the processor, which shuts its former owner out, and find its newest snapshot.
         local = local_parts(self._settings, self._storage)
         self._snapshotter = snapshotter = Snapshotter(
             self.cluster, self._storage, self.inputs, self._settings.snapshot_seconds, local
         )
+        await snapshotter.owner.claim()
+        if (standby := self.standby) and await standby.hand_over():
+            await self._go_on_from(standby, snapshotter)
+            return
+        await self._end_standby()
         offsets, state, _ = await snapshotter.begin()
         # 2. Find how far its outputs are written. Internal topics need no fence.
         await self.outbox.start(snapshotter.owner if self._outputs.topics else None)
@@ -69,6 +86,17 @@ class StatefulTask(WorkerTask):
         self.unsent.append(await supervisor.start(state, self._outputs, self.cluster))
         self.processor, self.supervisor = supervisor.processor, supervisor
         self.next_offsets, self.taken_to = dict(offsets), dict(offsets)
+        await super().on_time()
+
+    async def _go_on_from(self, standby: Standby, snapshotter: Snapshotter) -> None:
+        snapshotter.begin_after(standby.stored)
+        supervisor, offsets = standby.follower.supervisor, standby.follower.offsets
+        await self.outbox.start(snapshotter.owner)
+        await self._outputs.take_over(snapshotter.owner, self.inputs[0], standby.ledger)
+        self.unsent += [standby.outputs, await supervisor.take_over(self.cluster)]
+        self.processor, self.supervisor = supervisor.processor, supervisor
+        self.next_offsets, self.taken_to = dict(offsets), dict(offsets)
+        self.starts += 1
         await super().on_time()
 
     async def receive(self, partition: TP, records: list[SourceRecord]) -> AsyncIterator[list[Any]]:
@@ -95,7 +123,7 @@ class StatefulTask(WorkerTask):
     async def on_time(self) -> None:
         if self.is_active and self._snapshotter:
             await super().on_time()
-            if self._snapshotter.is_due():
+            if self._snapshotter.is_due(self.processor.purges):
                 self.unsent.append(self.processor.snapshot())
 
     def is_full(self, partition: TP) -> bool:
@@ -109,16 +137,18 @@ class StatefulTask(WorkerTask):
 
     def store(self, snapshot: Snapshot) -> None:
         assert self._snapshotter
+        if self._snapshotter.is_writing:  # A standby had asked for this one.
+            return
         left_out = snapshot.left_out or (0,) * len(self.inputs)
         offsets = [self.taken_to[each] - n for each, n in zip(self.inputs, left_out, strict=True)]
-        self._snapshotter.save(snapshot.state, offsets, self._outputs.flush)
+        numbers = snapshot.edition, self.processor.purges
+        self._snapshotter.save(snapshot.state, offsets, self._outputs.flush, *numbers)
 
     async def publish(self, channel: OutputTopic, event: Any) -> None:
         """Unless an earlier run has written it."""
         topic = self._outputs.topics[channel.name]
         if channel.key_of is None:
-            if not topic.has_all_before(event.first_seq + len(event.ids)):
-                await topic.write(event.first_seq, keys_of(event.ids), event.to_json())
+            await topic.write_block(event)
             return
         key = channel.key_of(event).encode()
         if not hasattr(event, "seq"):
@@ -140,6 +170,15 @@ class StatefulTask(WorkerTask):
             await self._outputs.record("closed")
 
     async def close(self) -> None:
+        await self._step_down()
+        await self._end_standby()
+
+    async def _end_standby(self) -> None:
+        standby, self.standby = self.standby, None
+        if standby:
+            await standby.close()
+
+    async def _step_down(self) -> None:
         self._drop_processor()
         if self._snapshotter:
             await self._snapshotter.close()

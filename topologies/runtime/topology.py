@@ -64,9 +64,17 @@ class Supervisor(Generic[Supervised]):
         """Why the worker fails its health check, if it does."""
         return None
 
-    async def start(self, state: State | None, outputs: Outputs, cluster: Cluster) -> Iterable[Any]:
+    async def restore(self, state: State | None, cluster: Cluster) -> Iterable[Any]:
         """From the newest snapshot, if there is one. Returns what to send first."""
         return self.processor.restore(state) if state else ()
+
+    async def start(self, state: State | None, outputs: Outputs, cluster: Cluster) -> Iterable[Any]:
+        """As the owner, instead of `restore`."""
+        return await self.restore(state, cluster)
+
+    async def take_over(self, cluster: Cluster) -> Iterable[Any]:
+        """As the owner, after `restore` and a time as a standby."""
+        return ()
 
     def on_time(self, now: float) -> Iterable[Any]:
         """Returns what to send. It is called at the start, and then many times a second."""
@@ -102,6 +110,7 @@ class Agent(NamedTuple):
     # How far it may run ahead of input partitions that other workers read. With None, a record of
     # its second input follows every earlier record of the first.
     slack_ms: int | None = None
+    has_standby: bool = False  # A worker that does not own it then follows it.
 
     @property
     def is_source(self) -> bool:
@@ -118,6 +127,8 @@ class Topology:
     # Before a worker joins: agree with the app's stored settings.
     sync_settings: _SyncSettings | None = None
     compile_kernels: Callable[[], None] = lambda: None
+    # Runs beside a worker's agents, for as long as they do.
+    watch: Callable[[Cluster], Awaitable[None]] | None = None
     agents: list[Agent] = field(default_factory=list)
 
     @property
@@ -130,6 +141,9 @@ class Topology:
         taken = {topic.name for agent in self.agents for topic in agent.reads}
         assert taken.isdisjoint(topic.name for topic in parts["reads"]), "A topic has one reader."
         self.agents.append(Agent(name, processor, **parts))
+
+    def reader_of(self, topic: str) -> Agent:
+        return next(each for each in self.agents if any(own.name == topic for own in each.reads))
 
     def with_only(self, names: list[str]) -> "Topology":
         return replace(self, agents=[agent for agent in self.agents if agent.name in names])

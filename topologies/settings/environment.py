@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from pydantic_settings import (
 )
 
 from streams.base.errors import RiparianError, UnusableRecordError, printable
+from streams.base.limits import MAX_EXPLAINED, MAX_SLICES
 from streams.base.names import Names
 from streams.base.options import Option, spelled
 from streams.events.kmeans_public import ControllerSettings
@@ -27,6 +29,7 @@ from streams.trees.settings import ONLY_FOR_OZA, LearnerSettings
 from streams.values.labels import checked_label
 from topologies.settings.jobs import JobSettings, TrainerSettings
 from topologies.settings.security import SecuritySettings, variable
+from topologies.settings.serving import ServingSettings
 from topologies.settings.topics import TopicSettings
 
 RoleName = Literal["ingest", "aggregator", "statistics", "controller", "partition"]
@@ -35,7 +38,7 @@ _PREFIX = "RIPARIAN_"
 _FILE = "riparian.toml"
 _FEATURES_WHEN_ON = 3
 _COUNTS = (
-    *("label_wait_seconds", "waiting_rows", "waiting_mb", "history_mb"),
+    *("label_wait_seconds", "waiting_rows", "waiting_mb", "history_mb", "versions_mb"),
     *("memory_mb", "max_leaves", "split_lag", "grace_period", "buffer_size"),
     *("window", "run_every", "cache_mb"),
     *("job_timeout_seconds", "job_lease_seconds"),
@@ -51,6 +54,7 @@ class Settings(
     JobSettings,
     FieldSettings,
     TopicSettings,
+    ServingSettings,
     SecuritySettings,
 ):
     model_config = SettingsConfigDict(
@@ -62,8 +66,9 @@ class Settings(
     roles: tuple[RoleName, ...] = Field(
         default=("ingest", "aggregator", "statistics"), min_length=1
     )
-    slices: int = Field(default=2, ge=1, le=256)
-    explain: int = Field(default=0, ge=0, le=100)
+    slices: int = Field(default=2, ge=1, le=MAX_SLICES)
+    explain: int = Field(default=0, ge=0, le=MAX_EXPLAINED)
+    standby: bool = True
     start_from: Path | None = None
     state_dir: Path | None = None
     snapshot_seconds: float | None = Field(default=None, gt=0, le=1e9)
@@ -119,8 +124,10 @@ class Settings(
             )
         return list(filter(self.runs, names))
 
-    def differences_from(self, learner: LearnerSettings, only_given: bool) -> list[str]:
-        """A model's own values for the settings in which these differ."""
+    def differences_from(
+        self, learner: LearnerSettings, only_given: bool, others: Sequence[LearnerSettings] = ()
+    ) -> list[str]:
+        """A model's own values for the settings in which these differ, also from the `others`."""
         # A model keeps the `tie_threshold` that was the default when it began.
         compared = self.model_fields_set.union(
             () if only_given else LearnerSettings.model_fields.keys() - {"tie_threshold"}
@@ -130,7 +137,8 @@ class Settings(
             if value is None or value == ()
             else f"{variable(name)}={','.join(value) if isinstance(value, tuple) else value}"
             for name, value in learner
-            if value != getattr(self, name) and name in compared
+            if name in compared
+            and all(getattr(each, name) != getattr(self, name) for each in (learner, *others))
         ]
 
     def check_fit(self, learner: LearnerSettings, model_file: Path) -> None:

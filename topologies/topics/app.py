@@ -34,6 +34,7 @@ class Storage(NamedTuple):
     name: str  # its transactional id
     snapshots: TP
     settled: TP | None = None  # for the parts of its state that are stored only once
+    start: TP | None = None  # for what it needs only until its first snapshot
 
 
 class AppTopics(ABC):

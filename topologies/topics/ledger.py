@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from aiokafka import AIOKafkaProducer
 from pydantic import BaseModel, ValidationError
 
+from streams.records.merging import SourceRecord
 from topologies.kafka.admin import TP
 from topologies.kafka.connection import Connection
 from topologies.kafka.logs import LogReader
@@ -52,10 +53,16 @@ async def read_entry(reader: LogReader, partition: TP) -> Entry | None:
     """The one that counts. None for a processor that has not kept a ledger."""
     newest = None
     async for record in reader.read_what_is_there(partition):
-        if record.key == LEDGER_KEY:
-            with suppress(ValidationError):  # The outputs' own records usually suffice.
-                entry = Entry.model_validate_json(record.value or b"")
-                newest = newest if newest and newest.outranks(entry) else entry
+        newest = with_record(newest, record)
+    return newest
+
+
+def with_record(newest: Entry | None, record: SourceRecord) -> Entry | None:
+    """The one that counts after the next record of its partition."""
+    if record.key == LEDGER_KEY:
+        with suppress(ValidationError):  # The outputs' own records usually suffice.
+            entry = Entry.model_validate_json(record.value or b"")
+            return newest if newest and newest.outranks(entry) else entry
     return newest
 
 

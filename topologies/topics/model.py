@@ -24,9 +24,9 @@ class ModelTopics(ServiceTopics):
         return [instances, *(spec._replace(way_out=way_out) for spec in labels)]
 
     def internal_specs(self, count: int = 1) -> list[TopicSpec]:
-        single = [self.sequenced, self.results, self.waiting]
-        return self._specs([self.settings, self.start], single, count)
+        single = [self.start, self.sequenced, self.results, self.waiting]
+        return self._specs([self.settings], single, count)
 
     def aggregator_storage(self, _: int = 0) -> Storage:
         name = f"{self.transactional_prefix}aggregator"
-        return Storage(name, TP(self.snapshots, 0), TP(self.waiting, 0))
+        return Storage(name, TP(self.snapshots, 0), TP(self.waiting, 0), TP(self.start, 0))

@@ -1,4 +1,7 @@
-"""A model's settings topic, in which the first record of each key counts."""
+"""A model's settings topic, in which the first record of each key counts.
+
+Later records with no key say what commands have changed.
+"""
 
 import logging
 import secrets
@@ -35,6 +38,8 @@ class _Outline(BaseModel):
     topics: dict[str, str] = {}
     fields: FieldSettings | None = None
     learner: dict[str, object] = {}
+    slices: int | None = None
+    change: int = 0
 
 
 async def first_record(
@@ -56,9 +61,28 @@ async def stored_fields(connection: Connection, topics: ServiceTopics) -> FieldS
 
 
 async def stored_learner(connection: Connection, topics: ServiceTopics) -> dict[str, object]:
-    """Empty until the model has started."""
+    """As it is now. Empty until the model has started."""
     outlines = await _outlines(connection, topics)
-    return next((each.learner for each in outlines if each.learner), {})
+    changes = await later_records(connection, topics, _Outline) if outlines else []
+    return next((each.learner for each in (*changes[::-1], *outlines) if each.learner), {})
+
+
+async def may_have_count(connection: Connection, topics: ServiceTopics, count: int) -> bool:
+    """Whether a worker may be given so many slices, though the topics have another number."""
+    outlines = await _outlines(connection, topics)
+    is_first = any(each.slices == count for each in outlines)
+    return is_first or bool(outlines and await later_records(connection, topics, _Outline))
+
+
+async def later_records(
+    connection: Connection, topics: ServiceTopics, kind: type[Record]
+) -> list[Record]:
+    """One for each change, in order."""
+    partition = TP(topics.settings, 0)
+    async with log_reader(connection) as reader:
+        values = [each.value async for each in reader.read_what_is_there(partition) if not each.key]
+    by_change = {_parsed(value, _Outline, topics).change: value for value in values}
+    return [_parsed(by_change[change], kind, topics) for change in sorted(by_change) if change]
 
 
 async def _outlines(connection: Connection, topics: ServiceTopics) -> list[_Outline]:
@@ -109,10 +133,10 @@ def check_names(topics: ServiceTopics, stored: Mapping[str, str]) -> None:
         raise unlike_the_model(topics.model, differences)
 
 
-def unlike_the_model(model: str, differences: list[str]) -> RiparianError:
+def unlike_the_model(model: str, differences: list[str], way_out: str = "") -> RiparianError:
     return RiparianError(
         f'Model "{model}" was started with {" and ".join(differences)}, unlike this worker. '
-        "Use the same settings, or start a new model with another RIPARIAN_MODEL."
+        f"Use the same settings, {way_out}or start a new model with another RIPARIAN_MODEL."
     )
 
 

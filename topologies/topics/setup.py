@@ -14,7 +14,7 @@ from topologies.kafka.topic_facts import TopicFacts
 from topologies.settings.environment import Settings
 from topologies.settings.security import variable
 from topologies.topics.app import INPUTS, OUTPUTS, AppTopics, ServiceTopics
-from topologies.topics.settings_topic import check_names, stored_names
+from topologies.topics.settings_topic import check_names, may_have_count, stored_names
 
 
 async def set_up_topics(
@@ -39,7 +39,11 @@ async def set_up_topics(
 
     facts = await ensure_topics(connection, inputs + own)
     if isinstance(topics, ServiceTopics):
-        _check_count(count, topics, facts)
+        found = facts[topics.partitioned[0]].partitions
+        if found != count and await may_have_count(connection, topics, count):
+            internal = topics.internal_specs(found)
+        else:
+            _check_count(count, topics, facts)
     _check_partition_counts(internal, facts)
     await check_configs(connection, [spec for spec in own if "DescribeConfigs" in spec.rights])
     await match_replication(connection, [spec for spec in inputs[1:] if not spec.named_by] + own)

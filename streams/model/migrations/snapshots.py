@@ -7,10 +7,11 @@ sides pass over the events of earlier epochs.
 
 import numpy as np
 
-from streams.base.state import Arrays, State
+from streams.base.state import State
 from streams.model.answer_queues import AnswerQueues
 from streams.model.migrations.join import join_from_v1
 from streams.model.migrations.model import model_from_v1
+from streams.trees.oza.eviction import without_statistics
 from streams.trees.stacked.boosting.booster import Booster
 
 
@@ -21,14 +22,5 @@ def for_new_epoch(state: State, preset: str) -> State:
     if state.versions.format == 1:
         model, join = model_from_v1(model), join_from_v1(join)
     arrays = model.arrays | {"sent": np.zeros_like(model.arrays["sent"])}
-    arrays |= _with_no_statistics(arrays) if preset == "oza" else Booster(0).progress()
+    arrays |= without_statistics(arrays) if preset == "oza" else Booster(0).progress()
     return model._replace(arrays=arrays).including(join=join, answers=answers)
-
-
-def _with_no_statistics(arrays: Arrays) -> Arrays:
-    """Only the slices had those of `oza`. Its leaves predict as before, and observe afresh."""
-    clock, leaves = arrays["forest.clock"].copy(), arrays["forest.leaves"].copy()
-    clock["answered"] = clock["decided"] = clock["asked"]
-    leaves[["observed", "observed_at_last_try", "waiting"]] = 0
-    observed = np.zeros_like(arrays["forest.observed_weights"])
-    return {"forest.clock": clock, "forest.leaves": leaves, "forest.observed_weights": observed}

@@ -6,6 +6,7 @@ A column's id says which slice has it, so columns keep their ids, and new ones f
 import numpy as np
 
 from streams.base.arrays import Booleans, Records
+from streams.base.state import Arrays
 from streams.events.splits import CONTROL, DROP_CLASS, DROP_COLUMN, DROP_FEATURE, NO_COLUMN
 from streams.events.translation import UNKNOWN, ClassEviction, FeatureEviction, new_ids
 from streams.trees.oza.forest import BY_NODE_AND_CLASS, IS_LEAF, Forest
@@ -105,3 +106,12 @@ def observers_without(observers: Observers, events: Records, place: tuple[int, i
 def _typed_columns_leaving(eviction: FeatureEviction) -> Records:
     features = eviction.features
     return np.unique(features["typed_column"][~eviction.column_stays[features["column"]]])
+
+
+def without_statistics(arrays: Arrays) -> Arrays:
+    """Only the slices have those. Its leaves predict as before, and observe afresh."""
+    clock, leaves = arrays["forest.clock"].copy(), arrays["forest.leaves"].copy()
+    clock["answered"] = clock["decided"] = clock["asked"]
+    leaves[["observed", "observed_at_last_try", "waiting"]] = 0
+    observed = np.zeros_like(arrays["forest.observed_weights"])
+    return {"forest.clock": clock, "forest.leaves": leaves, "forest.observed_weights": observed}

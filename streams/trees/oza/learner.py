@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streams.base.arrays import Floats, Int32s
+from streams.base.arrays import Floats, Int32s, Int64s
 from streams.base.limits import MAX_BLOCK_BYTES
 from streams.base.state import Arrays, by_name, from_names
 from streams.events.predictions import Votes
@@ -21,6 +21,7 @@ from streams.trees.oza.eviction import (
     void_questions,
     window_without,
     without_classes,
+    without_statistics,
 )
 from streams.trees.oza.forest import IS_LEAF, Forest, Rules, is_void
 from streams.trees.oza.growth import merge_answers, rows_since_oldest_question
@@ -132,6 +133,16 @@ class OzaLearner:
     def saved(self) -> Arrays:
         window = self._window.newest_learned(self._block_end, self._buffered_rows)
         return by_name("forest", self.forest) | by_name("window", window)
+
+    def detached(self) -> Arrays:
+        """With no open question, it needs no rows either."""
+        arrays = by_name("forest", self.forest)
+        window = self._window.newest_learned(self._block_end, 0)
+        return arrays | without_statistics(arrays) | by_name("window", window)
+
+    def forget_rows(self, cells: list[tuple[int, float]], numbers: Int64s) -> int:
+        """`detached` leaves out the few that it has."""
+        return 0
 
     def load(self, arrays: Arrays) -> Iterator[ForStatistics]:
         self._load(arrays)

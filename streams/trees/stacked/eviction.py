@@ -21,7 +21,7 @@ from streams.trees.stacked.model import (
     Rules,
 )
 from streams.trees.stacked.pairs import keeping_pairs
-from streams.trees.stacked.window import END_CELL, END_LIST, Window
+from streams.trees.stacked.window import END_CELL, END_LIST, FIRST_ROW, Window
 
 
 def without_classes(model: Model, rules: Rules, window: Window, stays: Booleans) -> Model:
@@ -81,6 +81,28 @@ def drop_cells(window: Window, eviction: FeatureEviction) -> None:
     is_text = features["category"][order[starts]] >= 0
     columns = new_ids(eviction.column_stays), np.where(is_text, starts, UNKNOWN)
     _drop_cells(window, *columns, np.where(stays[order], places, np.nan).astype(np.float32))
+
+
+def blank_rows(
+    window: Window, cells: list[tuple[int, float]], numbers: Int64s, target: float
+) -> Int64s:
+    """Those with these numbers or cells keep only their place. Returns their numbers.
+
+    The window must have no spare rows.
+    """
+    rows, values = window.rows, window.cell_value
+    row_of = np.arange(len(rows)).repeat(rows["cells"])
+    columns = np.arange(len(values)) - rows["start"][row_of]
+    columns[rows["is_listed"][row_of] == 1] = window.cell_column
+    own_numbers = window.marks[FIRST_ROW] + np.arange(len(rows))
+    leaves = np.isin(own_numbers, numbers)
+    for column in {column for column, _ in cells}:
+        own = np.flatnonzero(columns == column)
+        wanted = [value for each, value in cells if each == column]
+        leaves[row_of[own[np.isin(values[own], wanted)]]] = True
+    values[leaves[row_of]] = np.nan
+    rows["target"][leaves], rows["weight"][leaves], rows["error"][leaves] = target, LEAST_WEIGHT, 0
+    return np.asarray(own_numbers[leaves])
 
 
 def _staying_below(stays: Booleans, bounds: Int64s) -> Int64s:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streams.base.arrays import Floats, Int32s, Records, UInt16s, as_opaque
+from streams.base.arrays import Floats, Int32s, Int64s, Records, UInt16s, as_opaque
 from streams.base.state import Arrays, by_name, from_names
 from streams.events.boosting import GrownTrees
 from streams.events.predictions import Votes
@@ -19,6 +19,7 @@ from streams.trees.stacked.boosting.booster import Booster
 from streams.trees.stacked.boosting.drift import carries_the_mix, note_alarm
 from streams.trees.stacked.boosting.head import Tile
 from streams.trees.stacked.eviction import (
+    blank_rows,
     drop_cells,
     scales_without,
     without_classes,
@@ -48,6 +49,7 @@ from streams.trees.stacked.window import Window
 from streams.trees.vocabulary.vocabulary import Vocabulary
 
 _PARTS_OF_QUESTIONS = ("questions", "row_ages", "candidates")
+_OF_MEMBERS = ("members", "nodes", "leaves", "rows_until_try", "steps", "shares", "category_bits")
 _NO_PART = Part(0, 0, Inputs.sized(0, 0), (0, 0))
 
 
@@ -159,6 +161,30 @@ class StackedLearner:
             | by_name("window", self.window.trimmed(self.count("oldest_row")))
             | self.booster.saved()
             | {f"asked.{name}": getattr(self._asked, name) for name in _PARTS_OF_QUESTIONS}
+        )
+
+    detached = saved  # The aggregator has all that the statistics have.
+
+    def forget_rows(self, cells: list[tuple[int, float]], numbers: Int64s) -> int:
+        self.window = self.window.trimmed(self.count("oldest_row"))
+        target = self.model.target_scaler["centre"][0] if self._rules.is_regression else 0
+        blanked = blank_rows(self.window, cells, numbers, target)
+        return len(blanked) + self.booster.forget_rows(cells, np.union1d(blanked, numbers))
+
+    def replant(self, settings: LearnerSettings) -> None:
+        """For other settings. New members start from the window, and the other heads stay."""
+        self._rules, empty, asked = Rules.of(settings), Model.empty(settings.members), self._asked
+        trees = {name: getattr(empty, name) for name in _OF_MEMBERS}
+        model = self.model._replace(**trees).with_nodes(1, 1, self.model.groups)
+        window = self.window.trimmed(self.count("oldest_row"))
+        window = window._replace(links=np.zeros((settings.members, len(window.rows)), np.uint16))
+        round_end_row = self.count("round_end_row")
+        model.clock[["trial_from_row", "successor"]] = 0
+        plant(model, self._rules, window, np.empty(len(window.rows), np.int32))
+        model.clock["round_end_row"] = round_end_row
+        self.model, self.window = model, window
+        self._asked = self._unanswered(
+            asked.questions[:0], asked.row_ages[:0], asked.candidates[:0]
         )
 
     def load(self, arrays: Arrays) -> Iterator[ForStatistics]:

@@ -79,7 +79,7 @@ class Classes:
         """Fill in `row_class`. Yields the spans of rows between evictions, each before the next."""
         names = list(map(class_name, labels))
         start = row = 0
-        class_of_label = self._ids_of(names)
+        class_of_label = self.ids_of(names)
         while True:
             tables = self._clock, self._records[: len(self.labels)], bool(self._outsiders)
             row = _count(*tables, class_of_label, row_label, row_class, row)
@@ -89,7 +89,7 @@ class Classes:
             if clock["rows"] < clock["review_at_row"]:
                 code = row_label[row]
                 if self._admit(names[code], labels[code]):
-                    class_of_label = self._ids_of(names)
+                    class_of_label = self.ids_of(names)
                     row_class[row] = class_of_label[code]
                 row += 1
             elif not (stays := self._review()).all():
@@ -97,10 +97,10 @@ class Classes:
                     yield start, row
                 self._evict(stays)
                 yield ClassEviction(stays)
-                start, class_of_label = row, self._ids_of(names)
+                start, class_of_label = row, self.ids_of(names)
         yield start, row
 
-    def _ids_of(self, names: list[str]) -> Int32s:
+    def ids_of(self, names: list[str]) -> Int32s:
         return np.array([self._ids.get(name, NO_CLASS) for name in names], np.int32)
 
     def _admit(self, name: str, label: Label) -> bool:

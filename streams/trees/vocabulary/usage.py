@@ -115,6 +115,9 @@ class Usage:
         self.demand = self.demand[np.append(True, column_stays)]
         self._clock[["features", "columns"]] = (len(self.uses), len(self.demand) - 1)
 
+    def forget(self, keys: Int64s) -> None:
+        self._ghosts[np.isin(self._ghosts["key"], keys)] = 0
+
     def _review(self, features: Records) -> Booleans | None:
         clock = self._clock[0]
         now, count, _, _, search_at_row, paid_until_row = clock.item()

@@ -19,6 +19,7 @@ from streams.base.arrays import Booleans, Floats, Int32s, Int64s, Records, grown
 from streams.base.errors import Warnings
 from streams.base.limits import MAX_CATEGORIES_PER_COLUMN
 from streams.base.state import Arrays
+from streams.events.editing import Cell
 from streams.events.predictions import NO_CLASS, Effects, PredictionBlock, Votes
 from streams.events.public import Id, Label
 from streams.events.rows import NO_LABEL, RowBlock
@@ -46,7 +47,7 @@ from streams.trees.vocabulary.identifiers import (
 )
 from streams.trees.vocabulary.repeats import TEXTS_OF_AN_ID, Repeats
 from streams.trees.vocabulary.usage import Refused, Usage
-from streams.values.labels import numbers_of
+from streams.values.labels import class_name, numbers_of
 from streams.values.spellings import SpellingChecks, about_column
 
 _NEVER = np.iinfo(np.int64).max
@@ -171,6 +172,31 @@ class Vocabulary:
         unlearned = np.full(rows, NO_CLASS, np.int32), np.full(rows, np.nan), np.ones(rows)
         return Translation(*unlearned, id_of_feature, self.features, self.name_of_column)
 
+    def for_scoring(self, piece: Piece) -> Piece:
+        """As if its labels were learned, though it takes no new class from them."""
+        block = piece.block
+        if self._is_regression:
+            targets = numbers_of(block.labels)[block.row_label]
+            classes = np.where(np.isnan(targets), np.int32(NO_CLASS), np.int32(0))
+        else:
+            ids = self.classes.ids_of(list(map(class_name, block.labels)))
+            classes = np.append(ids, np.int32(NO_CLASS))[block.row_label]
+            unlearned = np.where(block.row_label == NO_LABEL, np.nan, TURNED_AWAY)
+            targets = np.where(classes == NO_CLASS, unlearned, classes)
+        translation = piece.translation._replace(row_class=classes, row_target=targets)
+        return piece._replace(translation=translation)
+
+    def forget(self, categories: list[Cell]) -> list[int]:
+        """Those that found no room. Returns the ids of the others, for `evict`."""
+        keys: list[Key] = [(name, text) for name, text, _ in categories]
+        self._usage.forget(hashes := fingerprints(keys))
+        keys += [(name, hash_) for (name, _), hash_ in zip(keys, hashes.tolist(), strict=True)]
+        return [self.ids[key] for key in keys if key in self.ids]
+
+    def last_rows_of(self, ids: list[int]) -> Int64s:
+        """Their numbers among the learned rows. A category's first row shows no trace of it."""
+        return np.asarray(self._usage.uses["last_row"][ids] - 1)
+
     def predictions(
         self, votes: Votes, first_seq: int, ids: list[Id], given_labels: list[Label], given: Int32s
     ) -> PredictionBlock:
@@ -220,7 +246,7 @@ class Vocabulary:
             if rows:
                 block = block.cut(0, rows)
                 yield Piece(block, translation._replace(id_of_feature=self.ids_of(block)), start)
-            yield self._evict(stays)
+            yield self.evict(stays)
             start += rows
 
     def _numbers_of(self, labels: list[Label]) -> Floats:
@@ -343,7 +369,7 @@ class Vocabulary:
         firsts = self.numeric_columns.get(number), self.text_columns.get(name)
         return min((each for each in firsts if each is not None), default=column)
 
-    def _evict(self, stays: Booleans) -> FeatureEviction:
+    def evict(self, stays: Booleans) -> FeatureEviction:
         """Features beyond `stays` are of rows still to come, which will bring them again."""
         features = self.features[: len(stays)]
         columns = features["column"]

@@ -222,7 +222,7 @@ def test_a_slice_that_is_restored_at_any_point_grows_the_same_trees():
     statistics, answers = LocalStatistics(0, 1), []
     for at, event in enumerate(run.inputs[0]):
         if at % 7 == 0:
-            [(state, _)] = statistics.snapshot()
+            [(state, *_)] = statistics.snapshot()
             (statistics := LocalStatistics(0, 1)).restore(type(state).unpacked(state.packed(), {}))
         answers += statistics.process(event)
     assert sum(isinstance(each, TreeRequest) for each in run.inputs[0]) > 20

@@ -33,7 +33,7 @@ def test_slices_batches_and_a_restart_change_no_byte():
 def test_a_checkpoint_resumes_with_its_open_questions():
     blocks = blocks_of(STREAM[:1_000], 500)
     whole, half = (Transcript(each, LearnerSettings(), 1) for each in (blocks, blocks[:1]))
-    [(state, _)] = half.aggregator.snapshot()
+    [(state, *_)] = half.aggregator.snapshot()
     assert len(state.arrays["asked.candidates"])
     resumed = Aggregator(LearnerSettings(), 1)
     resumed.restore(State.unpacked(state.packed(), state.settled))

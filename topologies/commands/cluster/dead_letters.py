@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from streams.base.errors import RiparianError, printable
 from streams.events.public import DeadLetter
-from topologies.commands.model_topic import look_up, spec_of
+from topologies.commands.model_topic import spec_of
 from topologies.commands.terminal import warn
-from topologies.kafka.admin import partitions_of
+from topologies.kafka.admin import look_up, partitions_of
 from topologies.kafka.connection import Connection
 from topologies.kafka.logs import log_reader
 from topologies.settings.environment import Settings

@@ -4,9 +4,9 @@ import sys
 
 from aiokafka import AIOKafkaConsumer
 
-from topologies.commands.model_topic import Liveness, look_up, spec_of
+from topologies.commands.model_topic import Liveness, spec_of
 from topologies.commands.terminal import warn
-from topologies.kafka.admin import ensure_topics, partitions_of
+from topologies.kafka.admin import ensure_topics, look_up, partitions_of
 from topologies.kafka.connection import Connection
 from topologies.settings.environment import Settings
 from topologies.topics.app import ServiceTopics

@@ -18,9 +18,15 @@ from streams.events.public import DeadLetter
 from streams.jobs.life_cycle import ENDS, state_of
 from topologies.commands.jobs.options import checked_id
 from topologies.commands.jobs.report import follow, last_word, table_of
-from topologies.commands.model_topic import Liveness, look_up
+from topologies.commands.model_topic import Liveness
 from topologies.commands.terminal import warn
-from topologies.kafka.admin import READ_SECONDS, ensure_topics, partitions_of, readable_partitions
+from topologies.kafka.admin import (
+    READ_SECONDS,
+    ensure_topics,
+    look_up,
+    partitions_of,
+    readable_partitions,
+)
 from topologies.kafka.connection import Connection
 from topologies.kafka.errors import BrokerError, raise_if_denied
 from topologies.kafka.logs import log_reader

@@ -15,9 +15,9 @@ from streams.events.kmeans_public import Request, RunEvent
 from streams.kmeans.clustering import Clustering
 from streams.kmeans.runs import ENDS
 from topologies.commands.kmeans.report import for_people, status_of, to_json
-from topologies.commands.model_topic import Liveness, look_up, spec_of
+from topologies.commands.model_topic import Liveness, spec_of
 from topologies.commands.terminal import ProgressBar, warn
-from topologies.kafka.admin import TP, partitions_of
+from topologies.kafka.admin import TP, look_up, partitions_of
 from topologies.kafka.connection import Connection
 from topologies.settings.environment import Settings
 from topologies.topics.kmeans import KMeansTopics

@@ -23,8 +23,8 @@ from streams.files.row_file import RowFile, RowFiles
 from streams.files.timeline import AT_ONCE, Timeline, Timing
 from streams.join.settings import JoinSettings
 from streams.metrics.scores import ClassScores, Scores, new_scores
-from streams.model.aggregator import SAVED_JOIN_SETTINGS, SavedModel
 from streams.model.embedded import EmbeddedModel, fastest_slices
+from streams.model.saved_model import SAVED_JOIN_SETTINGS, SavedModel
 from streams.model.warm_up import compile_kernels
 from streams.store.store import Store
 from streams.trees.settings import LearnerSettings

@@ -13,10 +13,11 @@ from streams.events.reordering import sorted_by_time
 from streams.events.rows import NO_LABEL
 from streams.files.reading import Reading
 from streams.files.row_file import RowFile
-from streams.model.aggregator import PROBABILITIES_HELD, SavedModel
+from streams.model.aggregator import PROBABILITIES_HELD
 from streams.model.encoder import FeatureEncoder
 from streams.model.implicit_zeros import ImplicitZeros
 from streams.model.predictor import Predictor
+from streams.model.saved_model import SavedModel
 from streams.model.unknown_values import UnknownValues, no_known_column
 from streams.trees.vocabulary.identifiers import text_column_of
 from topologies.commands.terminal import warn

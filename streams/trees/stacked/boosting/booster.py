@@ -24,6 +24,7 @@ from streams.trees.stacked.window import Window
 NOTHING_SENT = -1
 
 _TREES_TO_KNOW_A_CLASS = 16
+_WEIGHT_OF_A_BLANK_ROW = 1e-12
 # The sample is binned anew when its age has doubled, and sooner if a check finds the bins stale.
 _MOST_ROWS_PER_BINNING, _MOST_ROWS_PER_CHECK, _ROWS_CHECKED = 1 << 19, 1 << 14, 256
 
@@ -49,7 +50,7 @@ class Booster:
     def take_trees(self, block: GrownTrees, digest: int) -> bool:
         """They take effect at the end of the round. False if they answer another request."""
         if block.slice == FITTING_SLICE:
-            self._grown = Forest(*block[3:])
+            self._grown = Forest(block.sizes, block.splits, block.values)
         return bool(self.trees_asked and block.answers[0] == digest)
 
     def end_round(
@@ -90,6 +91,20 @@ class Booster:
             rows["target"], rows["weight"] = targets.clip(0), rows["weight"] * (targets >= 0)
             self._keep_classes(np.flatnonzero(stays))
         self._clock["asked"] = 0
+
+    def forget_rows(self, cells: list[tuple[int, float]], numbers: Int64s) -> int:
+        """Those with these numbers or categories. Returns how many others than the numbered."""
+        (rows, binned), bins = self._filled(), self.head.bins
+        has_category = np.zeros(len(rows), np.bool_)
+        for column, category in cells:
+            is_own = (bins.columns["column"] == column) & (bins.columns["is_text"] == 1)
+            for place, level in np.argwhere(is_own[:, None] & (bins.levels == category)).tolist():
+                has_category |= binned[:, place] == level + 1
+        is_numbered = np.isin(rows["row"], numbers)
+        leaves = has_category | is_numbered
+        binned[leaves], rows["weight"][leaves] = 0, _WEIGHT_OF_A_BLANK_ROW
+        rows["target"][leaves] = 0 if self._clock["classes"] else self._clock["centre"]
+        return int((has_category & ~is_numbered).sum())
 
     def without_features(self, eviction: FeatureEviction) -> None:
         bins, stays = binning.without_features(self.head.bins, self.head.forest, eviction)

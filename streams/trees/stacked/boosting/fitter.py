@@ -97,7 +97,8 @@ class _Copy:
         first, rows = block.first_place, self._rows
         if isinstance(block, KnownTrees):
             self._trees = first + len(block.sizes)
-            self._forest.put(np.arange(first, self._trees, dtype=np.int32), Forest(*block[3:]))
+            trees = Forest(block.sizes, block.splits, block.values)
+            self._forest.put(np.arange(first, self._trees, dtype=np.int32), trees)
             return
         end = first + len(block.bins)
         rows.bins[first:end, : block.bins.shape[1]] = block.bins

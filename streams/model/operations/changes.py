@@ -1,0 +1,105 @@
+"""A running model's settings: which can change, and what it keeps of its learning when they do."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from streams.base.errors import RefusalError, UnusableRecordError, listed
+from streams.base.limits import MAX_EXPLAINED, MAX_SLICES
+from streams.base.names import Names, matcher_of
+from streams.join.settings import JoinSettings
+from streams.model.learned import Learned
+from streams.model.model_file import check_model
+from streams.model.saved_model import SavedModel
+from streams.store.store import Store
+from streams.trees.settings import BY_PRESET, LearnerSettings
+from streams.trees.stacked.learner import StackedLearner
+from streams.values.labels import checked_label
+
+# Waiting rows and their labels have been read and dated by these.
+_FIXED = ("task", "time_field")
+_OF_COLUMNS = ("categorical", "timestamps", "text", "entities")
+
+
+class Configuration(BaseModel):
+    """A model's settings as commands have left them. It goes out whenever it changes."""
+
+    change: int = 0  # Of two, the higher is the later.
+    learner: LearnerSettings
+    slices: int = Field(ge=1, le=MAX_SLICES)
+    ignore: Names | None = None  # With None, these two are each worker's own.
+    explain: int | None = Field(default=None, ge=0, le=MAX_EXPLAINED)
+
+
+OWN_KEYS = ("slices", "ignore", "explain")
+KEYS = {*LearnerSettings.model_fields, *JoinSettings.model_fields, *OWN_KEYS}
+
+
+def changed(
+    old: Configuration, join: JoinSettings, values: dict[str, Any]
+) -> tuple[Configuration, JoinSettings]:
+    if unknown := sorted(values.keys() - KEYS):
+        raise RefusalError(f"The model's workers know no setting {listed(unknown)}. Upgrade them.")
+
+    def among(keys: Any) -> dict[str, Any]:
+        return {key: value for key, value in values.items() if key in keys}
+
+    # Another preset brings its own defaults.
+    is_other = values.get("preset", old.learner.preset) != old.learner.preset
+    kept = old.learner.model_dump(exclude=set(BY_PRESET) if is_other else None)
+    try:
+        learner = LearnerSettings.model_validate(kept | among(LearnerSettings.model_fields))
+        new = Configuration.model_validate(dict(old) | among(OWN_KEYS) | {"learner": learner})
+        join = JoinSettings.model_validate(join.model_dump() | among(JoinSettings.model_fields))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        message = problem["msg"].removeprefix("Value error, ")
+        raise RefusalError(f"{problem['loc'][0]} is not valid: {message}.") from None
+    for key in _FIXED:
+        if (own := getattr(old.learner, key)) != (other := getattr(learner, key)):
+            raise RefusalError(
+                f"The model's {key} is {own or 'not set'}, and cannot become {other or 'unset'}: "
+                "its waiting rows depend on it. Start a model under a new name."
+            )
+    try:
+        if (label := join.expired_label) is not None:
+            checked_label(label, learner.is_regression)
+    except UnusableRecordError as error:
+        raise RefusalError(f"expired_label is not valid: {error}.") from None
+    if learner.time_field and matcher_of(new.ignore or ())(learner.time_field):
+        raise RefusalError(f'"{learner.time_field}" is the time_field, and cannot be ignored.')
+    return new, join
+
+
+def refitted(model: SavedModel, settings: LearnerSettings) -> tuple[SavedModel | None, list[str]]:
+    """As much of it as is sound under other settings, and sentences on what is not kept."""
+    old = model.settings
+    notes = [
+        f"{key} changes how {listed(sorted(columns))} is read, so that is learned anew."
+        for key in _OF_COLUMNS
+        if (columns := {*getattr(old, key)} ^ {*getattr(settings, key)})
+    ]
+    if old.preset == settings.preset:
+        if _is_sound(candidate := model._replace(settings=settings)):
+            return candidate, notes
+        learned = Learned.of(model)
+        if isinstance(learned.learner, StackedLearner):
+            learned.learner.replant(settings)
+            candidate = candidate._replace(arrays=model.arrays | learned.learner.saved())
+            if _is_sound(candidate):
+                lost = "The members start again from the newest rows. The boosted trees stay."
+                return candidate, [lost, *notes]
+    return None, ["Nothing that was learned fits these settings. Only history is kept."]
+
+
+def blank(settings: LearnerSettings) -> SavedModel:
+    learned = Learned(settings, 1, Store())
+    return learned.saved(learned.learner.detached(), {})
+
+
+def _is_sound(model: SavedModel) -> bool:
+    try:
+        check_model(model.settings, model.vocabulary, model.arrays)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""`riparian model`: commands to a running model."""

@@ -1,0 +1,106 @@
+"""`riparian model configure`, and the pairs that it and `forget` are given."""
+
+import difflib
+import sys
+import unicodedata
+from typing import Any
+
+from aiokafka.admin import NewPartitions
+from aiokafka.errors import KafkaError
+
+from streams.base.errors import RiparianError, listed, printable, quoted
+from streams.base.limits import MAX_FORGOTTEN
+from streams.model.operations.changes import KEYS
+from topologies.boosted_vht.stored_settings import FoundModel, find_model
+from topologies.commands.model.sending import carry_out, send
+from topologies.kafka.admin import TopicSpec, look_up
+from topologies.settings.environment import Settings, load_settings
+from topologies.settings.security import variable
+
+
+def values_of(changes: list[str]) -> dict[str, Any]:
+    """Each value is read as its variable would be."""
+    texts = {}
+    for name, text in _pairs(changes, "KEY=VALUE, as in members=20"):
+        key = name.lower().replace("-", "_").removeprefix("riparian_")
+        if key in Settings.model_fields.keys() - KEYS:
+            raise RiparianError(
+                f"{key} is a setting of each worker, and not of the model. Change {variable(key)} "
+                "and restart the workers."
+            )
+        if key not in KEYS:
+            close = difflib.get_close_matches(key, KEYS, n=1)
+            advice = (
+                f"Did you mean {close[0]}?" if close else f"They are {', '.join(sorted(KEYS))}."
+            )
+            raise RiparianError(f"A model has no setting {quoted(name)}. {advice}")
+        if key in texts:
+            raise RiparianError(f"{key} is given twice. In a list, put commas between the names.")
+        texts[key] = text
+    unset = {
+        key: None
+        for key, text in texts.items()
+        if text.lower() in ("", "null") and Settings.model_fields[key].default is None
+    }
+    try:
+        settings = load_settings(**texts | unset)
+    except RiparianError as error:
+        flag, _, rest = error.message.partition(" ")
+        raise RiparianError(f"{flag.removeprefix('--').replace('-', '_')} {rest}") from None
+    return settings.model_dump(mode="json", include=set(texts)) | unset
+
+
+def forgotten_values(entities: list[str]) -> list[tuple[str, str]]:
+    pairs = _pairs(entities, "COLUMN=VALUE, as in card=4711")
+    if len(pairs) > MAX_FORGOTTEN:
+        raise RiparianError(f"Give at most {MAX_FORGOTTEN:,} values at once.")
+    if empty := [column for column, value in pairs if not value]:
+        raise RiparianError(
+            f"{quoted(empty[0])} has no value. To remove a whole column, use "
+            "`riparian model configure ignore=COLUMN`."
+        )
+    return [(unicodedata.normalize("NFC", column), value) for column, value in pairs]
+
+
+async def configure_model(
+    settings: Settings, values: dict[str, Any], dry_run: bool, as_json: bool
+) -> None:
+    found = await find_model(settings)
+    plan = await send(found, settings, "configure", {"values": values}, is_query=True)
+    if freed := sorted({*found.ignore} - {*values.get("ignore", found.ignore)}):
+        plan.notes.insert(0, f"{listed(freed)} will no longer be ignored.")
+    if dry_run and as_json:
+        print(plan.model_dump_json(exclude_none=True))
+        return
+    for note in plan.notes or ["All that the model has learned is kept."]:
+        print(printable(note), file=sys.stderr if as_json else sys.stdout, flush=True)
+    if not dry_run:
+        await _add_partitions(found, values.get("slices", 0))
+        said = tuple(plan.notes)
+        await carry_out(found, settings, "configure", {"values": values}, as_json, said=said)
+
+
+async def _add_partitions(found: FoundModel, slices: int) -> None:
+    """Kafka cannot take any away, so with fewer slices some stay empty."""
+    topics = found.topics
+    wanted = {topics.snapshots: 1 + slices} | dict.fromkeys(topics.partitioned, slices)
+    facts = await look_up(found.connection, *map(TopicSpec, wanted))
+    more = {name: NewPartitions(n) for name, n in wanted.items() if facts[name].partitions < n}
+    async with found.connection.admin() as admin:
+        try:
+            if more:
+                await admin.create_partitions(more)
+        except KafkaError as error:
+            counts = ", ".join(f"{name} to {wanted[name]}" for name in more)
+            raise RiparianError(
+                f"Kafka did not add partitions ({type(error).__name__}). That takes the right "
+                f"Alter. Have them raised, {counts}, and run this again."
+            ) from None
+
+
+def _pairs(given: list[str], form: str) -> list[tuple[str, str]]:
+    pairs = [each.partition("=") for each in given]
+    for text, (name, sign, _) in zip(given, pairs, strict=True):
+        if not (sign and name.strip()) or text.encode(errors="replace").decode() != text:
+            raise RiparianError(f"Expected {form}, and got {quoted(text)}.")
+    return [(name.strip(), value.strip()) for name, _, value in pairs]

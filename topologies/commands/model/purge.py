@@ -1,0 +1,62 @@
+"""Seeing that the workers have removed all from before a purge from the internal topics."""
+
+import asyncio
+import time
+
+from streams.base.errors import RiparianError
+from topologies.boosted_vht.stored_settings import FoundModel
+from topologies.commands.terminal import ProgressBar
+from topologies.kafka.admin import TP, TopicSpec, look_up
+from topologies.kafka.logs import LogReader, log_reader
+from topologies.runtime.snapshots import MANIFEST_KEY, Manifest
+
+_LOOK_SECONDS = 0.2
+
+_Spans = dict[TP, tuple[int, int]]
+
+
+async def wait_for_purge(found: FoundModel, purges: int, patience_seconds: float) -> None:
+    topics = found.topics
+    slices = (await look_up(found.connection, TopicSpec(topics.slices)))[topics.slices].partitions
+    # Each processor's snapshots, and its inputs.
+    left = {topics.aggregator_storage().snapshots: [TP(topics.sequenced, 0), TP(topics.results, 0)]}
+    for at in range(slices):
+        left[topics.partition_storage(at).snapshots] = [TP(name, at) for name in topics.partitioned]
+    last: object = None
+    with ProgressBar("Waiting for the workers to purge the internal topics"):
+        async with log_reader(found.connection) as reader:
+            while left:
+                spans = await reader.spans(
+                    [*left, *(each for own in left.values() for each in own)]
+                )
+                # A large state takes long to write anew, but shows that it is under way.
+                waiting = await reader.spans([TP(topics.waiting, 0)])
+                starts = [start for start, _ in spans.values()]
+                if (starts, waiting) != last:
+                    last, deadline = (starts, waiting), time.monotonic() + patience_seconds
+                    left = {
+                        snapshots: inputs
+                        for snapshots, inputs in left.items()
+                        if not await _is_purged(reader, snapshots, inputs, spans, purges)
+                    }
+                elif time.monotonic() > deadline:
+                    raise RiparianError(
+                        f"The model no longer has it, but {next(iter(left.values()))[0].topic} "
+                        "still does. The purge ends by itself once every role has a worker, and "
+                        "the workers have the right Delete on the internal topics."
+                    )
+                await asyncio.sleep(_LOOK_SECONDS)
+
+
+async def _is_purged(
+    reader: LogReader, snapshots: TP, inputs: list[TP], spans: _Spans, purges: int
+) -> bool:
+    """Its oldest snapshot is from after the purge, and its inputs begin no earlier."""
+    if not any(spans[each][1] for each in inputs):  # It has never had anything.
+        return True
+    async for record in reader.read_what_is_there(snapshots):
+        if record.key == MANIFEST_KEY:
+            oldest = Manifest.model_validate_json(record.value)
+            offsets = zip(inputs, oldest.next_offsets, strict=True)
+            return oldest.purges >= purges and all(spans[each][0] >= at for each, at in offsets)
+    return False

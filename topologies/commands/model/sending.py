@@ -1,0 +1,105 @@
+"""Writing a command to a model's log, and waiting for what the model says of it."""
+
+import asyncio
+import secrets
+import time
+from itertools import chain
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.errors import KafkaError
+
+from streams.base.errors import RiparianError, printable
+from streams.events.codec import encode, in_pieces
+from streams.events.commands import Command, CommandReport, FilePiece
+from topologies.boosted_vht.stored_settings import FoundModel, find_model
+from topologies.commands.model.purge import wait_for_purge
+from topologies.commands.model_topic import Liveness
+from topologies.commands.terminal import ProgressBar, warn
+from topologies.kafka.admin import TopicSpec, look_up, partitions_of
+from topologies.settings.environment import Settings
+
+_REPORT_KEY = b"command"
+
+
+def run_command(settings: Settings, name: str, arguments: dict[str, Any], as_json: bool) -> None:
+    async def run() -> None:
+        await carry_out(await find_model(settings), settings, name, arguments, as_json)
+
+    asyncio.run(run())
+
+
+async def carry_out(
+    found: FoundModel,
+    settings: Settings,
+    name: str,
+    arguments: dict[str, Any],
+    as_json: bool,
+    file: bytes = b"",
+    said: tuple[str, ...] = (),
+) -> None:
+    """And print what came of it, but for the notes that have been `said` already."""
+    report = await send(found, settings, name, arguments, file=file)
+    if as_json:
+        print(report.model_dump_json(exclude_none=True), flush=True)
+    else:
+        where = f"From seq {report.rows_predicted} on, with model_version {report.model_version}."
+        notes = [note for note in report.notes if note not in said]
+        print("\n".join(map(printable, [report.summary, *notes, where])), flush=True)
+    if report.purges:
+        await wait_for_purge(found, report.purges, settings.patience_seconds)
+        if not as_json:
+            print("The internal topics no longer hold it.")
+
+
+async def send(
+    found: FoundModel,
+    settings: Settings,
+    name: str,
+    arguments: dict[str, Any],
+    is_query: bool = False,
+    file: bytes = b"",
+) -> CommandReport:
+    """Raises a `RiparianError` if the model refuses it."""
+    connection, topics = found.connection, found.topics
+    specs = (
+        TopicSpec(topics.sequenced, rights=("Write",)),
+        TopicSpec(topics.metrics, rights=("Read",)),
+    )
+    metrics = partitions_of(topics.metrics, await look_up(connection, *specs))
+    if not metrics:
+        raise RiparianError(f"{topics.metrics} is gone. A worker creates it when it starts.")
+    command = Command(secrets.token_hex(8), name, int(1_000 * time.time()), arguments, is_query)
+    pieces = [FilePiece(command.id, *each) for each in enumerate(in_pieces(file) if file else ())]
+    async with connection.connected(AIOKafkaConsumer, auto_offset_reset="earliest") as consumer:
+        consumer.assign(metrics)
+        for partition, end in (await consumer.end_offsets(metrics)).items():
+            consumer.seek(partition, end)
+        async with connection.connected(AIOKafkaProducer, enable_idempotence=True) as producer:
+            try:
+                for record in chain(map(encode, pieces), [encode(command)]):
+                    await producer.send_and_wait(topics.sequenced, record, partition=0)
+            except KafkaError as error:
+                raise RiparianError(
+                    f"Kafka did not confirm the command, which may still take effect: {error!r}"
+                ) from None
+        try:
+            liveness = Liveness(connection, settings.patience_seconds, topics.group)
+            report = await _report_of(command, consumer, liveness)
+        except (asyncio.CancelledError, RiparianError):
+            if not is_query:
+                warn("The command is in the model's log, and takes effect when a worker reads it.")
+            raise
+    if report.is_refused:
+        raise RiparianError(report.summary)
+    return report
+
+
+async def _report_of(
+    command: Command, consumer: AIOKafkaConsumer, liveness: Liveness
+) -> CommandReport:
+    with ProgressBar("Waiting for the model to reach the command"):
+        while True:
+            for record in await liveness.fetch(consumer, timeout_ms=200):
+                if record.key == _REPORT_KEY and command.id.encode() in record.value:
+                    return CommandReport.model_validate_json(record.value)

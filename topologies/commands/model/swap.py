@@ -1,0 +1,40 @@
+"""`riparian model load` and `promote`. The other model goes through this one's log, as a file."""
+
+import io
+from pathlib import Path
+
+from streams.base.errors import RiparianError, printable
+from streams.model.model_file import load_model, write_model
+from streams.model.saved_model import SavedModel
+from topologies.boosted_vht.replay import current_model
+from topologies.boosted_vht.stored_settings import find_model
+from topologies.commands.model.sending import carry_out
+from topologies.settings.environment import Settings, load_settings
+
+
+async def load_file(settings: Settings, path: Path, as_json: bool) -> None:
+    content, found = _as_file(load_model(path)), await find_model(settings)
+    await carry_out(found, settings, "load", {"source": printable(path.name)}, as_json, content)
+
+
+async def promote_challenger(settings: Settings, name: str, as_json: bool) -> None:
+    if name == settings.model:
+        raise RiparianError(f'"{name}" is this model. RIPARIAN_MODEL names the one to take over.')
+    of_challenger = load_settings(model=name)
+    found, other = await find_model(settings), await find_model(of_challenger)
+    if found.fields.target != other.fields.target:
+        raise RiparianError(
+            f'"{name}" predicts {other.fields.target or "label"}, and "{settings.model}" predicts '
+            f"{found.fields.target or 'label'}."
+        )
+    model = await current_model(of_challenger)
+    values = model.aggregator.join.settings.model_dump(exclude={"versions_mb"})
+    if other.ignore != found.ignore:
+        values["ignore"] = other.ignore
+    arguments = {"source": f'the state of "{name}"', "settings": values}
+    await carry_out(found, settings, "promote", arguments, as_json, _as_file(model.saved()))
+
+
+def _as_file(saved: SavedModel) -> bytes:
+    write_model(saved, content := io.BytesIO())
+    return content.getvalue()
