@@ -6,6 +6,7 @@ import orjson
 from pydantic import BaseModel, Field
 
 from streams.base.limits import MAX_WEIGHT
+from streams.events.inputs import InputProblem
 
 Id = str | int | float
 Label = str | bool | int | float
@@ -233,6 +234,7 @@ class ProgressReport(BaseModel):
     detection: Detection | None = Field(
         default=None, description="For two classes or a named `positive`, once a label is scored."
     )
+    input_problems: list[InputProblem] = Field(default=[], description="Those that last.")
     positive_problem: str | None = Field(
         default=None, description="Why `positive` or `alert_rate` does not work as it should."
     )

@@ -91,6 +91,7 @@ class RowBlock(NamedTuple):
     # Serials go up from one predicted row to the next. Any other row has NO_SERIAL.
     serials: Int64s | None = None
     carried: list[Any] | None = None  # by row: what goes into its prediction unread
+    replaces: Booleans | None = None  # the labels that correct an earlier one
 
     @property
     def rows(self) -> int:
@@ -156,6 +157,7 @@ class RowBlock(NamedTuple):
             self.lacks_numerals,
             None if self.times is None else self.times[rows],
             None if self.serials is None else self.serials[rows],
+            replaces=None if self.replaces is None else self.replaces[rows],
         )
 
     def to_json(self) -> list[bytes]:
