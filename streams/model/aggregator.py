@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,8 @@ from streams.events.sequence import SourceMarks
 from streams.events.translation import ClassEviction, Piece, new_ids
 from streams.join.label_join import LabelJoin
 from streams.join.settings import JoinSettings
+from streams.metrics.input_drift.monitor import InputMonitor
+from streams.model import reports
 from streams.model.answer_queues import AnswerQueues
 from streams.model.migrations.snapshots import for_new_epoch
 from streams.model.operations.changes import Configuration
@@ -54,8 +56,6 @@ Output = (
 
 # Bounds the table of probabilities that steps fill, however many classes there are.
 PROBABILITIES_HELD = 1 << 18
-# Behind a backlog, a tick would be long in coming. A young model changes most, and reports most.
-_FEWEST_RECORDS_PER_REPORT, _MOST_RECORDS_PER_REPORT, _REPORTS_PER_LIFE = 1_000, 200_000, 50
 _COUNTS = (
     "inputs_taken",
     "rows_predicted",
@@ -65,6 +65,7 @@ _COUNTS = (
     "metrics",
     "ticks",
 )
+_ENCODING = ("codes", "timestamps", "time_field", "date_order")  # the settings that make cells
 
 
 class Measure(NamedTuple):
@@ -89,6 +90,7 @@ class Aggregator(Processor):
         store = store or Store()
         self.join = LabelJoin(join or JoinSettings(), settings.is_regression, store)
         self.operations = Operations(settings, slices, self.join, store)
+        self.monitor = InputMonitor()
         self._take_up_learned()
         self.wants_to_measure = self.has_input_in_hand = False
         # If so, the predictions of several rounds go out as one block, which costs less.
@@ -151,7 +153,16 @@ class Aggregator(Processor):
 
     @property
     def detection(self) -> Detection | None:
-        return self.join.scoreboard.detections.of(self.positive.label, self.positive.side)
+        return reports.detection_of(self.join, self.operations.learned)
+
+    @property
+    def label_report(self) -> LabelReport:
+        """What one would say, if it were made now."""
+        return reports.label_report(self.metrics, self._counts, self.join)
+
+    @property
+    def _counts(self) -> reports.Counts:
+        return reports.Counts._make(getattr(self, name) for name in reports.Counts._fields)
 
     def process(self, event: Input | Answers | Measure) -> Iterator[Output]:
         if isinstance(event, Answers):
@@ -182,6 +193,11 @@ class Aggregator(Processor):
         self._answers.restore(state.part("answers"))
         self.join.restore(state.part("join"))
         self._take_up_learned()
+        self.monitor = InputMonitor()
+        if "monitor" in state.facts:
+            self.monitor.restore(state.part("monitor"))
+        else:
+            self.monitor.on_new_model(self.learner.count("learned_rows"))
         return self._stamped(self.learner.load(state.arrays)) if opens_epoch else ()
 
     def is_full(self, input_number: int) -> bool:
@@ -207,6 +223,7 @@ class Aggregator(Processor):
         )
         opening = self.operations.learned.load(saved)
         self.operations.configure_positive()
+        self.monitor.on_new_model(self.learner.count("learned_rows"))
         return self._stamped(opening)
 
     def step_through(self, block: RowBlock) -> Iterator[Output]:
@@ -322,7 +339,7 @@ class Aggregator(Processor):
     def _carry_out(self, command: Command) -> Iterator[Output]:
         operations, is_refused = self.operations, False
         operations.begin(command.time_ms, self.rows_predicted)
-        change, purges = operations.configuration.change, operations.purges
+        former, purges, version = operations.configuration, operations.purges, self.model_version
         try:
             outcome = operations.carry_out(command, self.rows_predicted)
         except RefusalError as error:
@@ -331,8 +348,9 @@ class Aggregator(Processor):
             self._answers = self._answers.for_epoch(self.slices, operations.epoch)
             self._block = None
             self._take_up_learned()
+            self._tell_monitor(command, former, is_replaced=self.model_version != version)
             yield from self._stamped(outcome.opening)
-        if operations.configuration.change != change:
+        if operations.configuration.change != former.change:
             yield operations.configuration
         if not outcome.summary:
             return
@@ -355,6 +373,16 @@ class Aggregator(Processor):
             purges=operations.purges if operations.purges != purges else None,
         )
 
+    def _tell_monitor(self, command: Command, former: Configuration, is_replaced: bool) -> None:
+        monitor, operations = self.monitor, self.operations
+        if any(getattr(self.settings, key) != getattr(former.learner, key) for key in _ENCODING):
+            monitor.on_new_encoding()
+        if operations.configuration.ignore != former.ignore and operations.is_ignored:
+            monitor.drop_columns(operations.is_ignored)
+        if is_replaced:
+            # New settings leave in place what bad labels have taught.
+            monitor.on_new_model(self.learner.count("learned_rows"), command.name == "configure")
+
     def _plan(self, block: RowBlock) -> Iterator[RowBlock | RejectedRecord]:
         if block.arrivals is None:
             yield self.encoder.take(block)
@@ -364,7 +392,10 @@ class Aggregator(Processor):
         if len(used) == 0:
             return
         self.history.tidy_up(self.join.waiting_serials)
-        yield from self.join.on_block(self.encoder.take(block.subset(used)))
+        block = self.encoder.take(block.subset(used))
+        planned = self.join.on_block(block)
+        self.monitor.take_rows(block, self.rows_predicted)
+        yield from planned
 
     def _dead_letter(self, record: RejectedRecord) -> DeadLetter:
         self.dead_letters += 1
@@ -374,8 +405,8 @@ class Aggregator(Processor):
         return [self.join.count("records"), self.learned_rows, self.skipped, self.dead_letters]
 
     def _is_report_due(self) -> bool:
-        gap = max(_FEWEST_RECORDS_PER_REPORT, self._reported[0] // _REPORTS_PER_LIFE)
-        return self.join.count("records") >= self._reported[0] + min(gap, _MOST_RECORDS_PER_REPORT)
+        records = self.join.count("records")
+        return self.monitor.has_news or reports.is_report_due(records, self._reported[0])
 
     def _step(self) -> list[Output]:
         assert self._block
@@ -408,7 +439,10 @@ class Aggregator(Processor):
             self.join.scoreboard.ranked = ranked = self.positive.rank(
                 self._votes, learned, learn_only
             )
-        self.join.note(self._scored, self._votes, (first, self._next_row - first))
+        span = first, self._next_row - first
+        self.join.note(self._scored, self._votes, span)
+        classes = None if self.settings.is_regression else self.join.scoreboard.number_of_class
+        self.monitor.take_votes(self._scored, self._votes, span, classes, self.rows_predicted)
         self.history.note(self._votes, self._next_row - first, self.vocabulary.class_names)
         predictions = self._predictions(self._block, self._votes, rows, ranked)
         self.rows_predicted += len(predictions.ids)
@@ -442,30 +476,11 @@ class Aggregator(Processor):
 
     def _reports(self) -> list[Metric]:
         self._reported, self.metrics = self._progress(), self.metrics + 2
-        board, is_regression = self.join.scoreboard, self.settings.task == "regression"
-        counts: dict[str, Any] = {
-            "rows_predicted": self.rows_predicted,
-            "learned_rows": self.learned_rows,
-        }
+        self.monitor.has_news, counts = False, self._counts
+        parts = self.join, self.operations, self._marks, self.monitor.problems
         return [
-            LabelReport(seq=self.metrics - 2, skipped=self.skipped, **counts | self.join.figures()),
-            ProgressReport(
-                seq=self.metrics - 1,
-                dead_letters=self.dead_letters,
-                drifts=self.drifts,
-                model_version=self.model_version,
-                is_frozen=self.operations.is_frozen,
-                entities=self.history.entities,
-                alerts=self.positive.alerts_sent,
-                detection=self.detection,
-                positive_problem=self.positive.problem(),
-                expired_unread=self._marks.expired,
-                expired_unread_at_ms=self._marks.expired_at_ms,
-                overall=board.overall(is_regression),
-                recent=board.recent(is_regression),
-                unscored=board.unscored,
-                **counts,
-            ),
+            reports.label_report(self.metrics - 2, counts, self.join),
+            reports.progress_report(self.metrics - 1, counts, *parts),
         ]
 
     def _snapshot(self) -> Snapshot:
@@ -475,6 +490,7 @@ class Aggregator(Processor):
         state = learned._replace(facts=learned.facts | facts).including(
             answers=self._answers.snapshot(),
             join=self.join.snapshot(),
+            monitor=self.monitor.snapshot(),
             operations=self.operations.snapshot(),
         )
         return Snapshot(state, (len(self._inputs), 0), self.operations.epoch)

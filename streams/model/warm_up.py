@@ -5,11 +5,13 @@ from collections import deque
 import numpy as np
 
 from streams.events.reordering import with_late_labels
-from streams.events.rows import ARRIVAL, LABEL, Tick
+from streams.events.rows import ARRIVAL, LABEL, RowBlock, Tick
 from streams.events.translation import FeatureEviction
 from streams.history.columns import join_keys
 from streams.join.ring import Ring, close_holes
 from streams.kernels.hashing import hashes_of
+from streams.metrics.input_drift.column_table import WINDOW_ROWS
+from streams.metrics.input_drift.monitor import InputMonitor
 from streams.model.embedded import EmbeddedModel
 from streams.records.ingest import compile_ingest_kernels
 from streams.store.store import Store
@@ -49,9 +51,16 @@ def compile_worker_kernels(*presets: str) -> None:
         deque(model.run([block._replace(arrivals=arrivals), Tick(True, trust_before=1)]), maxlen=0)
         model.aggregator.join.restore(model.aggregator.join.snapshot())
         model.aggregator.join.waiting_serials()
+    _compile_monitor_kernels(block._replace(arrivals=arrivals))
     close_holes(Ring.empty(Store()), 0)
     _compile_history_kernels()
     words_of(["a"])
+
+
+def _compile_monitor_kernels(block: RowBlock) -> None:
+    monitor = InputMonitor()
+    monitor.take_rows(block.take(np.zeros(WINDOW_ROWS, np.int64)), 0)
+    monitor.restore(monitor.snapshot())
 
 
 def _compile_history_kernels() -> None:

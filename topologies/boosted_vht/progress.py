@@ -7,8 +7,9 @@ from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from streams.base.errors import printable
+from streams.base.errors import printable, quoted
 from streams.events.public import LabelReport, StallReport
+from streams.metrics.input_drift.monitor import InputMonitor
 from streams.model.aggregator import Aggregator
 from streams.values.labels import class_name
 from topologies.monitoring.status.detection import MEASURES
@@ -22,14 +23,19 @@ log = logging.getLogger("riparian")
 
 class Progress:
     def __init__(self, aggregator: Aggregator) -> None:
-        self._lost_labels = _labels_now(aggregator).overall.lost
+        self._lost_labels = aggregator.label_report.overall.lost
         self.problem: str | None = None
         self._logged_at = self._moved_at = self._stall_said_at = time.monotonic()
         self._warned_at = -float("inf")
         self._positive_problem: str | None = None
         self._logged, self._place = (0, 0, 0), (0, 0)
+        # Those that have ended since are the former owner's news.
+        aggregator.monitor.newly_raised.clear()
+        aggregator.monitor.newly_raised += aggregator.monitor.problems
+        self._input_problems: set[tuple[str, str | None]] = set()
 
     def check(self, aggregator: Aggregator, now: float) -> StallReport | None:
+        self._log_input_problems(aggregator.monitor)
         if now >= self._logged_at + _LOG_SECONDS:
             self._logged_at = now
             self._log_counts(aggregator)
@@ -37,8 +43,18 @@ class Progress:
                 log.warning("%s", printable(problem))
             self._positive_problem = problem
             if now >= self._warned_at + _WARN_SECONDS:
-                self._warn_of_loss(_labels_now(aggregator), now)
+                self._warn_of_loss(aggregator.label_report, now)
         return self._stall(aggregator, now)
+
+    def _log_input_problems(self, monitor: InputMonitor) -> None:
+        while monitor.newly_raised:
+            problem = monitor.newly_raised.popleft()
+            self._input_problems.add((problem.kind, problem.column))
+            log.warning("At seq %d: %s", problem.since_seq, printable(problem.message))
+        for kind, column in self._input_problems - monitor.lasting if self._input_problems else ():
+            self._input_problems.remove((kind, column))
+            about = "" if column is None else f" of {quoted(column)}"
+            log.info("The problem %s%s is over.", kind, about)
 
     def _log_counts(self, aggregator: Aggregator) -> None:
         learner = aggregator.learner
@@ -83,19 +99,8 @@ class Progress:
         )
 
 
-def _labels_now(aggregator: Aggregator) -> LabelReport:
-    """What a report would say, if it were made now."""
-    counts = {
-        "seq": aggregator.metrics,
-        "rows_predicted": aggregator.rows_predicted,
-        "learned_rows": aggregator.learned_rows,
-        "skipped": aggregator.skipped,
-    }
-    return LabelReport.model_validate(counts | aggregator.join.figures())
-
-
 def model_metrics(model: str, aggregator: Aggregator) -> Iterator[Metric]:
-    board, labels = aggregator.join.scoreboard, _labels_now(aggregator)
+    board, labels = aggregator.join.scoreboard, aggregator.label_report
     counter, gauge = CounterMetricFamily, GaugeMetricFamily
     for kind, name, meaning, value in (
         (counter, "predictions", "Instances predicted.", aggregator.rows_predicted),
@@ -110,13 +115,16 @@ def model_metrics(model: str, aggregator: Aggregator) -> Iterator[Metric]:
         (gauge, "waiting_rows", "Instances with no label yet.", labels.waiting_rows),
         (gauge, "waiting_labels", "Labels with no instance yet.", labels.waiting_labels),
         (gauge, "sample_rate", "The share of rows with room to wait.", labels.sample_rate),
+        (gauge, "awaited_slices", "Slices that rows wait for.", len(aggregator.awaited_slices)),
+        (gauge, "model_version", "Of the predictions being made.", aggregator.model_version),
+        (gauge, "frozen", "1 while learning is stopped.", aggregator.operations.is_frozen),
     ):
         family = kind(f"riparian_{name}", meaning, labels=["model"])
         family.add_metric([model], value)
         yield family
     usual = "mean" if aggregator.settings.task == "regression" else "majority"
     errors = zip(("model", "no_change", usual), board.totals.errors, strict=True)
-    loss = label_loss(labels)
+    loss, raised = label_loss(labels), aggregator.monitor.raised.items()
     problems = [
         *((f"labels_{cause}", bool(loss and loss.cause == cause)) for cause in get_args(Cause)),
         ("input_expired", is_recent_expiry(aggregator.expired_unread_at_ms)),
@@ -127,12 +135,28 @@ def model_metrics(model: str, aggregator: Aggregator) -> Iterator[Metric]:
         (gauge, "labels", "Labels since the model's start.", "fate", labels.overall),
         (gauge, "recent_labels", "The last 500 to 1,000 labels.", "fate", labels.recent),
         (gauge, "problem", "1 while labels or input are being lost.", "cause", problems),
+        (counter, "input_problems_raised", "Also brief ones.", "kind", raised),
     ):
         family = kind(f"riparian_{name}", meaning, labels=["model", label])
         for key, value in values:
             family.add_metric([model, key], value)
         yield family
+    yield _input_problems(model, aggregator.monitor)
+    if kept := aggregator.operations.versions.kept:
+        age = gauge("riparian_version_age_seconds", "Of the newest version.", labels=["model"])
+        age.add_metric([model], max(0.0, time.time() - kept[-1].time_ms / 1_000))
+        yield age
     yield from _detection_metrics(model, aggregator)
+
+
+def _input_problems(model: str, monitor: InputMonitor) -> Metric:
+    family = GaugeMetricFamily(
+        "riparian_input_problem", "1 for each that lasts.", labels=["model", "kind", "column"]
+    )
+    # Two very long names may start alike, and a series must not come twice.
+    for kind, column in {(each.kind, each.column or "") for each in monitor.problems}:
+        family.add_metric([model, kind, column], 1)
+    return family
 
 
 def _detection_metrics(model: str, aggregator: Aggregator) -> Iterator[Metric]:
