@@ -17,6 +17,7 @@ from benchmarks import (
     large_state,
     long_streams,
     over_kafka,
+    operating,
     oza_accuracy,
     oza_speed,
     profiling,
@@ -66,6 +67,8 @@ BENCHMARKS = {
     "roles": roles.run,
     "snapshots": recovery.run_snapshots,
     "restarts": recovery.run_restarts,
+    "standby": operating.run_standby,
+    "commands": operating.run_commands,
     "waiting": recovery.run_waiting,
     "large-state": large_state.run,
     "burst": recovery.run_burst,
@@ -80,6 +83,7 @@ BENCHMARKS = {
 }
 NEED_NO_DATA = {"generators", "endurance", "sparse", "waiting", "large-state", "slices", "startup"}
 NEED_NO_DATA |= {"cores", "roles", "cache", "history", "profile-speed", "profile-drops"}
+NEED_NO_DATA |= {"standby", "commands"}
 NEED_NO_DATA |= {name for name in BENCHMARKS if name.startswith("kmeans")}
 
 
