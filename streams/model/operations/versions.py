@@ -2,6 +2,8 @@
 
 import difflib
 from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,11 +11,14 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
+from streams.base.arrays import Bytes
 from streams.base.errors import RefusalError, quoted
 from streams.base.limits import MAX_TAGS, MAX_VERSIONS
-from streams.base.state import Arrays, State, json_array, packed, unpacked
+from streams.base.state import Arrays, State, json_array
 from streams.events.commands import Version
+from streams.kernels.second_thread import on_third_thread
 from streams.model.saved_model import SavedModel
+from streams.store.settled import Settled, packed_runs
 from streams.store.store import Store
 from streams.trees.settings import LearnerSettings
 from streams.trees.vocabulary.vocabulary import SavedVocabulary
@@ -23,7 +28,7 @@ HOUR_MS = 3_600_000
 _DAY_MS, _DAYS_KEPT = 24 * HOUR_MS, 30
 # The newest may well hold the very labels that a rollback is to undo.
 _FEWEST_KEPT = 2
-_CODEC = pa.Codec("zstd", 1)
+_CODEC = "zstd"
 
 
 class Content(NamedTuple):
@@ -36,7 +41,9 @@ class Versions:
         self.number = 0  # of the predictions that are being made
         self.kept: list[Version] = []  # oldest first
         self._store = store
-        self._parts: dict[int, Arrays] = {}
+        self._stored: dict[int, Arrays] = {}
+        # Predictions need not wait while the newest is compressed.
+        self._coming: tuple[int, Future[Arrays]] | None = None
 
     def keep(self, version: Version, content: Content) -> None:
         self.number = version.number
@@ -44,8 +51,9 @@ class Versions:
         self._put(version.number, content)
 
     def content_of(self, version: Version) -> Content:
-        part = self._parts[version.number]
-        arrays = unpacked(_CODEC.decompress(part["content"], int(part["bytes"][0]), asbytes=True))
+        part = self._stored.get(version.number) or self._parts[version.number]
+        whole = pa.decompress(part["content"], int(part["bytes"][0]), _CODEC)
+        arrays = dict(Settled(np.frombuffer(whole, np.uint8)))
         settings, vocabulary = orjson.loads(arrays.pop("header").tobytes())
         state = State({"labels": {}}, arrays, {})
         model = SavedModel(
@@ -96,6 +104,8 @@ class Versions:
 
     def surplus(self, now_ms: int, most_bytes: int) -> list[int]:
         """Those that should go. Sizes may differ in a replay, so the log must say which do."""
+        if self._coming and not self._coming[1].done():
+            return []
         untagged = [each for each in self.kept if not each.tags]
         firsts_of_days = {each.time_ms // _DAY_MS: each.number for each in reversed(untagged)}
         staying = [
@@ -116,7 +126,7 @@ class Versions:
     def prune(self, numbers: list[int]) -> None:
         """One that has been tagged meanwhile stays."""
         self.kept = [each for each in self.kept if each.tags or each.number not in numbers]
-        self._parts = {each.number: self._parts[each.number] for each in self.kept}
+        self._stored = {each.number: self._parts[each.number] for each in self.kept}
 
     def snapshot(self) -> State:
         facts = {"number": self.number, "kept": [each.model_dump() for each in self.kept]}
@@ -125,7 +135,12 @@ class Versions:
     def restore(self, state: State) -> None:
         self.number = state.facts["number"]
         self.kept = list(map(Version.model_validate, state.facts["kept"]))
-        self._parts = {int(n): self._store.settled(part) for n, part in state.settled.items()}
+        self._stored = {int(n): self._store.settled(part) for n, part in state.settled.items()}
+
+    @property
+    def _parts(self) -> dict[int, Arrays]:
+        self._store_what_is_coming()
+        return self._stored
 
     @property
     def _tags(self) -> list[str]:
@@ -138,10 +153,20 @@ class Versions:
         model = content.model
         header = json_array([model.settings.model_dump(), tuple(model.vocabulary)])
         state = State({}, model.arrays | {"header": header}, {})
-        whole = packed(state.including(labels=State({}, content.labels, {})).arrays)
-        compressed = np.frombuffer(_CODEC.compress(whole), np.uint8)
-        part: Arrays = {"bytes": np.array([len(whole)]), "content": compressed}
-        self._parts[number] = self._store.settled(part)
+        arrays = state.including(labels=State({}, content.labels, {})).arrays
+        whole = np.concatenate(packed_runs(arrays))
+        self._parts.pop(number, None)
+        self._coming = number, on_third_thread(partial(_compressed, whole))
+
+    def _store_what_is_coming(self) -> None:
+        if self._coming:
+            (number, part), self._coming = self._coming, None
+            self._stored[number] = self._store.settled(part.result())
+
+
+def _compressed(whole: Bytes) -> Arrays:
+    content = np.frombuffer(pa.Codec(_CODEC, 1).compress(whole), np.uint8)
+    return {"bytes": np.array([len(whole)]), "content": content}
 
 
 def _least_missed(versions: list[Version], now_ms: int) -> int:
