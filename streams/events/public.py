@@ -51,6 +51,9 @@ class LabelEvent(BaseModel):
     weight: float | None = Field(
         default=None, ge=0, le=MAX_WEIGHT, description="Multiplies the instance's weight."
     )
+    replaces: bool | None = Field(
+        default=None, description="True if it corrects an earlier label of the same id."
+    )
 
 
 class Effect(BaseModel):
@@ -132,6 +135,7 @@ class LabelReport(BaseModel):
     matched: int = Field(description="Labels that have met their instance.")
     with_features: int = Field(description="Labels that brought their own features.")
     repeated: int = Field(description="Labels for a row that had one. They are not learned.")
+    corrected: int = Field(default=0, description="Labels that replaced an earlier one.")
     unmatched: int = Field(description="Labels that were dropped without meeting an instance.")
     expired: int = Field(description="Instances that gave up waiting for a label.")
     cut_short: int = Field(description="Of those two, the ones that left early for want of room.")

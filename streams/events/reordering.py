@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -29,11 +29,6 @@ def joined(blocks: Sequence[RowBlock]) -> RowBlock:
         row_cells.append(np.diff(block.row_starts))
         labels += block.labels
     weights = [np.ones(block.rows) if block.weights is None else block.weights for block in blocks]
-    times = None
-    if any(block.times is not None for block in blocks):
-        times = np.concatenate(
-            [np.full(each.rows, np.nan) if each.times is None else each.times for each in blocks]
-        )
     return RowBlock(
         np.concatenate([block.offsets for block in blocks]),
         list(chain.from_iterable(block.ids for block in blocks)),
@@ -45,7 +40,18 @@ def joined(blocks: Sequence[RowBlock]) -> RowBlock:
         cell_feature,
         np.concatenate([block.cell_number for block in blocks]),
         weights=np.concatenate(weights),
-        times=times,
+        times=_joined_column(blocks, "times", np.nan),
+        replaces=_joined_column(blocks, "replaces", False),
+    )
+
+
+def _joined_column(blocks: Sequence[RowBlock], field: str, default: object) -> Any:
+    """None if no block has it."""
+    parts = [(getattr(block, field), block.rows) for block in blocks]
+    if all(part is None for part, _ in parts):
+        return None
+    return np.concatenate(
+        [np.full(rows, default) if part is None else part for part, rows in parts]
     )
 
 

@@ -181,6 +181,9 @@ class RowBlock(NamedTuple):
             if weight != 1.0:
                 event["weight"] = weight
             events.append(orjson.dumps(event))
+        if self.replaces is not None:
+            for row in np.flatnonzero(self.replaces).tolist():
+                events[row] = events[row][:-1] + b',"replaces":true}'
         return events
 
 

@@ -32,7 +32,7 @@ from streams.kernels.hashing import hashes_of
 from streams.records.instances import checked_id, parse_object
 from streams.records.keys import as_in_a_row, json_in, keys_to_join_by, plain_id, primary_key_in
 from streams.records.merging import SourceRecord, times_in_order
-from streams.records.reader import NO_ROW, RecordReader, Row
+from streams.records.reader import NO_ROW, REPLACES, RecordReader, Row
 from streams.records.redaction import redacted
 from streams.records.settings import FieldSettings
 from streams.records.shapes import FEWEST_RECORDS, ShapeReader
@@ -163,7 +163,7 @@ class Ingest(Processor):
             except UnusableRecordError as error:
                 yield self._rejected(source, record, error)
                 continue
-            if row[0] == EXAMPLE:
+            if row[0] & ~REPLACES == EXAMPLE:
                 examples[len(rows)] = _content_of(record, has_id)
             elif not (has_id or record.key):
                 with_no_id.append(len(rows))
@@ -176,7 +176,9 @@ class Ingest(Processor):
             block = pack_rows(offsets, list(ids), features, labels, weights)
             arrivals = _arrivals(sources[places], used, block.ids, kinds, examples)
             arrivals["content_key"][with_no_id] = MADE_UP_ID
-            yield block._replace(arrivals=arrivals)
+            replaces = arrivals["kind"] >= REPLACES
+            arrivals["kind"] &= ~REPLACES
+            yield block._replace(arrivals=arrivals, replaces=replaces if replaces.any() else None)
 
     def _rejected(
         self, source: int, record: SourceRecord, error: UnusableRecordError
@@ -201,7 +203,7 @@ class Ingest(Processor):
             if self._fields.id_field:
                 structure = as_in_a_row(structure)
             return checked_id(plain_id(key) if structure is None else primary_key_in(structure))
-        if kind == LABEL:
+        if kind & ~REPLACES == LABEL:
             field = self._fields.id_field or "id"
             raise UnusableRecordError(
                 f'the label has no "{field}", no key and no "features"', "bad_id"

@@ -79,3 +79,9 @@ def checked_weight(value: object) -> float:
             f"the weight is not a number from 0 to {MAX_WEIGHT:g}", "bad_weight"
         )
     return number + 0.0
+
+
+def checked_replaces(value: object) -> bool:
+    if value is not None and type(value) is not bool:
+        raise UnusableRecordError('"replaces" is not true or false', "bad_label")
+    return bool(value)

@@ -12,7 +12,7 @@ from streams.base.names import matcher_of
 from streams.events.public import Id, Label
 from streams.events.rows import EXAMPLE, INSTANCE, LABEL, SKIPPED
 from streams.records.envelopes import GONE, PATCH, PLAIN, UPDATE, unwrapped
-from streams.records.instances import checked_features, checked_id, checked_weight
+from streams.records.instances import checked_features, checked_id, checked_replaces, checked_weight
 from streams.records.settings import FieldSettings
 from streams.values.flattening import Features, pop_field, too_large_a_row
 from streams.values.labels import checked_label
@@ -23,6 +23,7 @@ from streams.values.wrapped_values import plain_value
 Row = tuple[int, Id | None, Features, Label | None, float]
 
 NO_ROW: Row = (SKIPPED, 0, {}, None, 1.0)
+REPLACES = 4  # a bit in the kind of a label that corrects an earlier one
 
 _BYTES_PER_CELL = 17  # in a block, besides its name and text
 SURE_TO_FIT_BYTES = MAX_ROW_BYTES - _BYTES_PER_CELL * MAX_FEATURES
@@ -46,7 +47,7 @@ class RecordReader:
         """It takes `event` apart. `is_label` says that it comes from a topic of labels.
 
         The kind is INSTANCE, unless `is_label` or it is a change event: an update is a LABEL, and
-        one that has nothing to teach is SKIPPED.
+        one that has nothing to teach is SKIPPED. The kind of a correction also has REPLACES.
         """
         change = PLAIN
         if self._is_flat or "features" not in event:
@@ -83,7 +84,10 @@ class RecordReader:
             raise UnusableRecordError(f"no label: expected a value for {expected}", "bad_label")
         if change == PATCH and id_ is None:
             self._check_key_is_id()
-        return EXAMPLE if features else LABEL, id_, features, label, weight
+        kind = EXAMPLE if features else LABEL
+        if is_label and checked_replaces(event.get("replaces")):
+            kind |= REPLACES
+        return kind, id_, features, label, weight
 
     def _check_key_is_id(self) -> None:
         """The key of MongoDB's event holds the document's `_id`, under the name `id`."""

@@ -21,7 +21,15 @@ from streams.events.rows import INSTANCE, LABEL, NO_LABEL, RowBlock
 from streams.records.envelopes import may_be_envelope
 from streams.records.instances import checked_weight, parse_object
 from streams.records.reader import SURE_TO_FIT_BYTES, RecordReader
-from streams.values.cells import NOT_TEXT, Cells, Tagged, distinct_of, pack_cells, table_places
+from streams.values.cells import (
+    NOT_TEXT,
+    Cells,
+    Tagged,
+    distinct_of,
+    mask_of,
+    pack_cells,
+    table_places,
+)
 from streams.values.labels import checked_label, label_table
 from streams.values.numerals import (
     FIRST_INEXACT,
@@ -54,6 +62,7 @@ class _Shape(NamedTuple):
     id: int | None
     label: int | None
     weight: int | None
+    replaces: int | None
     names: list[str]  # of the features: first those that hold no texts
     numbers: list[int]
     texts: list[int]
@@ -103,7 +112,12 @@ class ShapeReader:
         _require(len(set(names)) == len(names))
         _require(not may_be_envelope(fields) and not may_hold_wrapped(fields))
         numbered = _numbered(fields, count(_FIRST_NUMBER))
+        replaces = None
+        if self._is_label and "replaces" in fields:  # The reader takes no number for it.
+            _require(fields["replaces"] in (bool, None))
+            replaces, numbered["replaces"] = _place_of(numbered["replaces"]), False
         kind, id_, features, label, weight = self._reader.row_of(numbered, 0, self._is_label)
+        _require(replaces is None or "replaces" in numbered)  # or it is the id or the target
         _require(kind == (LABEL if self._is_label else INSTANCE))
         roles = list(map(_place_of, (id_, label, weight)))
         types = list(_types_in(fields))
@@ -125,6 +139,7 @@ class ShapeReader:
             roles[0],
             roles[1],
             roles[2],
+            replaces,
             [*numbers, *texts],
             list(numbers.values()),
             list(texts.values()),
@@ -150,7 +165,11 @@ class ShapeReader:
             if set(checked := list(map(checked_weight, distinct.to_pylist()))) != {1.0}:
                 weights = np.array(checked)[places]
         cells = _cells_of(shape, columns, records)
-        return RowBlock(np.arange(rows), ids, labels, row_label, *cells, weights=weights)
+        block = RowBlock(np.arange(rows), ids, labels, row_label, *cells, weights=weights)
+        if shape.replaces is not None:
+            replaces = mask_of(columns[shape.replaces].cast(pa.bool_()))
+            block = block._replace(replaces=replaces if replaces.any() else None)
+        return block
 
 
 def _require(condition: bool) -> None:

@@ -11,7 +11,8 @@ from streams.base.limits import (
     MAX_ROW_BYTES,
 )
 from streams.events.codec import decode
-from streams.events.rows import Tick, source_of
+from streams.events.reordering import joined
+from streams.events.rows import EXAMPLE, LABEL, Tick, source_of
 from streams.model.aggregator import Aggregator
 from streams.trees.settings import LearnerSettings
 from streams.values.labels import class_name
@@ -132,6 +133,9 @@ def test_an_unusable_record_is_rejected_with_its_bytes_position_and_reason(value
         (b'{"id": 1, "label": ""}', "no label"),
         (b'{"label": "ok"}', 'no "id", no key and no "features"'),
         (b'{"id": 1, "label": "ok", "features": 3}', '"features" is not an object'),
+        (b'{"label": "ok", "replaces": true}', 'no "id", no key and no "features"'),
+        (b'{"id": 1, "label": "ok", "replaces": 1}', '"replaces" is not true or false'),
+        (b'{"id": 1, "label": "ok", "replaces": "true"}', '"replaces" is not true or false'),
     ],
 )
 def test_an_unusable_label_is_rejected_under_its_own_topic(value, reason):
@@ -156,6 +160,27 @@ def test_a_huge_record_gives_a_dead_letter_that_fits_and_comes_out_once(value, r
     assert letter.truncated
     assert len(letter.model_dump_json()) < MESSAGE_BYTES
     assert list(aggregator.process(rejected)) == []
+
+
+@pytest.mark.parametrize("copies", [1, 20])  # Many are read at once.
+@pytest.mark.parametrize(
+    ("label", "fields", "kind"),
+    [
+        ('{"id": 1, "label": "a"%s}', {}, LABEL),
+        ('{"id": 1, "label": "a", "features": {"x": 1}%s}', {}, EXAMPLE),
+        ('{"order": 1, "status": "a"%s}', {"id_field": "order", "target": "status"}, LABEL),
+        ('{"schema": null, "payload": {"id": 1, "label": "a"%s}}', {}, LABEL),
+    ],
+)
+def test_a_label_says_whether_it_replaces_an_earlier_one(label, fields, kind, copies):
+    ends = [', "replaces": true', ', "replaces": false', ', "replaces": null', ""] * copies
+    records = [Record(at, None, (label % end).encode()) for at, end in enumerate(ends)]
+    [block] = map(decode, ingest_all(records, source_of(0, True), **fields))
+    assert block.replaces.tolist() == [True, False, False, False] * copies
+    assert set(block.arrivals["kind"]) == {kind}
+    [plain] = map(decode, ingest_all(records[1:4], source_of(0, True), **fields))
+    assert plain.replaces is None
+    assert joined([plain, block.cut(0, 2)]).replaces.tolist() == [False] * 3 + [True, False]
 
 
 def test_tombstones_are_skipped_and_counted_once():

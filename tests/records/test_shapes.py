@@ -41,7 +41,7 @@ def keyed(rng, row):
 
 
 def late(rng, row):
-    return {"id": row, "label": rng.random() < 0.5}
+    return {"id": row, "label": rng.random() < 0.5, "replaces": rng.choice([True, False, None])}
 
 
 SHAPES = [(event, {}, False, 0), (flat, FLAT, False, 0), (keyed, {}, True, 0), (late, {}, False, 1)]
