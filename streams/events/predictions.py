@@ -1,13 +1,15 @@
 """Predictions as the aggregator makes them, and as users read them."""
 
 from itertools import pairwise
+from operator import itemgetter, mul
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 
 from streams.base.arrays import Floats, Int32s, Int64s, Records
-from streams.events.public import Id, Label
+from streams.events.public import Id, Label, keys_of
+from streams.events.rows import NULL_KEY
 
 NO_CLASS = -1
 
@@ -23,7 +25,8 @@ RANKED = np.dtype(
         ("era", "u1"),  # It moves on when earlier ranks turn out to have been of another class.
     ]
 )
-_ENDS_BY_ALERT = (b"}", b',"alert":false}', b',"alert":true}')
+_BY_ALERT = (b"", b',"alert":false', b',"alert":true')
+_EXACT_MS = 2**53  # A Kafka timestamp can be larger than a float holds.
 
 
 class Effects(NamedTuple):
@@ -67,32 +70,69 @@ class PredictionBlock(NamedTuple):
 
     def to_json(self) -> list[bytes]:
         """One `Prediction` event for each row."""
-        names = self.class_names
-        events = self._estimates_as_json() if names is None else self._classes_as_json(names)
-        if self.ranked is not None and self.ranked["alert"].any():
-            ends = map(_ENDS_BY_ALERT.__getitem__, self.ranked["alert"].tolist())
-            events = [event[:-1] + end for event, end in zip(events, ends, strict=True)]
-        if self.effects is None:
-            return events
-        return [
-            b'%b,"explanation":%b}' % (event[:-1], orjson.dumps(effects))
-            for event, effects in zip(events, self.effects.by_row(), strict=True)
-        ]
+        # Filling in a template is twice as fast as building and dumping a dictionary for each row.
+        names, ending = self.class_names, self._ending()
+        if names is None:
+            return self._estimates_as_json(*ending)
+        return self._classes_as_json(names, *ending)
 
     def to_json_lines(self) -> bytes:
         return b"\n".join([*self.to_json(), b""])
 
-    def _estimates_as_json(self) -> list[bytes]:
-        seqs = range(self.first_seq, self.first_seq + len(self.ids))
-        template, numbers = b'{"id":%b,"seq":%d,"prediction":%b}', [self.estimates]
-        if self.bounds is not None:
-            template = template[:-1] + b',"lower":%b,"upper":%b}'
-            numbers += [np.where(self.classes_seen > 0, each, np.nan) for each in self.bounds.T]
-        fields = zip(map(orjson.dumps, self.ids), seqs, *map(json_numbers, numbers), strict=True)
-        return list(map(template.__mod__, fields))
+    def record_keys(self) -> list[bytes | None] | None:
+        """By row. None if each is its id."""
+        if self.carried is None or all(key is None for _, _, key in self.carried):
+            return None
+        return [
+            of_id if key is None else None if key is NULL_KEY else key.encode("latin-1")
+            for (_, _, key), of_id in zip(self.carried, keys_of(self.ids), strict=True)
+        ]
 
-    def _classes_as_json(self, class_names: list[str]) -> list[bytes]:
-        # Filling in a template is twice as fast as building and dumping a dictionary for each row.
+    def record_headers(self) -> list[list[tuple[str, bytes | None]]] | None:
+        """By row. None if no row has any."""
+        if self.carried is None or not any(map(itemgetter(1), self.carried)):
+            return None
+        return [
+            [(name, None if text is None else text.encode("latin-1")) for name, text in pairs or ()]
+            for _, pairs, _ in self.carried
+        ]
+
+    def _ending(self) -> tuple[bytes, list[list[bytes]]]:
+        """The template of what follows the prediction itself, and a column for each of its gaps."""
+        template, columns = b"", []
+        if self.ranked is not None and self.ranked["alert"].any():
+            template += b"%b"
+            columns.append(list(map(_BY_ALERT.__getitem__, self.ranked["alert"].tolist())))
+        template += b',"model_version":%d' % self.model_version
+        optional: dict[bytes, list[bytes]] = {}  # with nothing for a row that lacks the field
+        if self.times is not None:
+            optional[b"event_time_ms"] = _json_times(self.times)
+        if self.carried is not None:
+            optional[b"pass_through"] = [(text or "").encode() for text, _, _ in self.carried]
+        if self.effects is not None:
+            optional[b"explanation"] = list(map(orjson.dumps, self.effects.by_row()))
+        for name, values in optional.items():
+            if all(values):
+                template += b',"%b":%%b' % name
+                columns.append(values)
+            elif any(values):
+                template += b"%b"
+                columns.append([value and b',"%b":%b' % (name, value) for value in values])
+        return template + b"}", columns
+
+    def _estimates_as_json(self, ending: bytes, columns: list[list[bytes]]) -> list[bytes]:
+        seqs = range(self.first_seq, self.first_seq + len(self.ids))
+        template, numbers = b'{"id":%b,"seq":%d,"prediction":%b', [self.estimates]
+        if self.bounds is not None:
+            template += b',"lower":%b,"upper":%b'
+            numbers += [np.where(self.classes_seen > 0, each, np.nan) for each in self.bounds.T]
+        ids = map(orjson.dumps, self.ids)
+        fields = zip(ids, seqs, *map(json_numbers, numbers), *columns, strict=True)
+        return list(map((template + ending).__mod__, fields))
+
+    def _classes_as_json(
+        self, class_names: list[str], ending: bytes, columns: list[list[bytes]]
+    ) -> list[bytes]:
         labels = [*map(orjson.dumps, self.labels), b"null"]
         new_class_rows = (np.flatnonzero(np.diff(self.classes_seen)) + 1).tolist()
         events: list[bytes] = []
@@ -104,20 +144,28 @@ class PredictionBlock(NamedTuple):
                 range(self.first_seq + start, self.first_seq + stop),
                 map(labels.__getitem__, self.predicted[start:stop].tolist()),
                 *[iter(numbers)] * classes,
+                *(column[start:stop] for column in columns),
                 strict=True,
             )
-            events += map(_template(class_names[:classes]).__mod__, fields)
+            events += map((_template(class_names[:classes]) + ending).__mod__, fields)
         return events
 
 
-def json_numbers(values: Floats) -> list[bytes]:
+def _json_times(times: Floats) -> list[bytes]:
+    """In whole milliseconds. Empty for a row with no time, or an impossible one."""
+    is_known = np.abs(times) < _EXACT_MS
+    texts = json_numbers(np.floor(np.where(is_known, times, 0)).astype(np.int64))
+    return texts if is_known.all() else list(map(mul, texts, is_known.tolist()))
+
+
+def json_numbers(values: Floats | Int64s) -> list[bytes]:
     """NaN becomes null."""
     return orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
 
 
 def _template(class_names: list[str]) -> bytes:
     entries = b",".join(orjson.dumps(name).replace(b"%", b"%%") + b":%b" for name in class_names)
-    return b'{"id":%b,"seq":%d,"prediction":%b,"probabilities":{' + entries + b"}}"
+    return b'{"id":%b,"seq":%d,"prediction":%b,"probabilities":{' + entries + b"}"
 
 
 class Votes(NamedTuple):

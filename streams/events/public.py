@@ -65,7 +65,7 @@ class Effect(BaseModel):
 
 
 class Prediction(BaseModel):
-    """A record on `<model>.predictions`, keyed by its id."""
+    """A record on `<model>.predictions`, keyed by its id unless `output_key` says otherwise."""
 
     id: Id
     seq: int = Field(ge=0, description="The instance's place in the order of learning, from 0.")
@@ -86,6 +86,19 @@ class Prediction(BaseModel):
         default=False,
         description="Whether its probability of the positive class is among the highest of recent "
         "rows. Absent unless `alert_rate` is set.",
+    )
+    model_version: int = Field(
+        default=0, ge=0, description="The version of the model that made it. Always present."
+    )
+    event_time_ms: int | None = Field(
+        default=None,
+        description="The instance's `time_field` if that is set, and otherwise its Kafka "
+        "timestamp, in milliseconds since 1970. Absent if it has none.",
+    )
+    pass_through: dict[str, Any] = Field(
+        default={},
+        description="The instance's fields that the setting of this name lists, with null for "
+        "any that it lacks. Absent unless that is set.",
     )
     explanation: list[Effect] = Field(
         default=[], description="The largest effects first. Absent unless `explain` is set."
@@ -231,7 +244,7 @@ class ProgressReport(BaseModel):
     learned_rows: int
     dead_letters: int
     drifts: int
-    model_version: int = 0
+    model_version: int = Field(default=0, description="That of the next prediction.")
     is_frozen: bool = Field(default=False, description="Whether a command has stopped learning.")
     entities: list[str] = Field(default=[], description="The columns whose history is kept.")
     alerts: int | None = Field(default=None, description="Absent unless `alert_rate` is set.")
@@ -289,6 +302,7 @@ class DeadLetter(BaseModel):
     topic: str
     partition: int
     offset: int
+    timestamp_ms: int | None = Field(default=None, description="The record's Kafka timestamp.")
     key_base64: str | None
     value_base64: str
     value_preview: str = Field(description="The start of the value as text, for people to read.")

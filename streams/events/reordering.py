@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streams.base.arrays import Booleans, Int32s, Int64s
 from streams.events.public import Label
-from streams.events.rows import NO_LABEL, RowBlock
+from streams.events.rows import NO_LABEL, NOTHING_CARRIED, RowBlock
 
 Item = TypeVar("Item")
 
@@ -29,6 +29,10 @@ def joined(blocks: Sequence[RowBlock]) -> RowBlock:
         row_cells.append(np.diff(block.row_starts))
         labels += block.labels
     weights = [np.ones(block.rows) if block.weights is None else block.weights for block in blocks]
+    carried = None
+    if any(block.carried for block in blocks):
+        parts = (block.carried or [NOTHING_CARRIED] * block.rows for block in blocks)
+        carried = list(chain.from_iterable(parts))
     return RowBlock(
         np.concatenate([block.offsets for block in blocks]),
         list(chain.from_iterable(block.ids for block in blocks)),
@@ -41,6 +45,7 @@ def joined(blocks: Sequence[RowBlock]) -> RowBlock:
         np.concatenate([block.cell_number for block in blocks]),
         weights=np.concatenate(weights),
         times=_joined_column(blocks, "times", np.nan),
+        carried=carried,
         replaces=_joined_column(blocks, "replaces", False),
     )
 

@@ -39,6 +39,12 @@ ARRIVAL = np.dtype(
 NUMERAL = " "
 LONG_INTEGER = " ="  # It came as an integer, with more digits than a float holds.
 
+# What an instance hands on to its prediction unread is three things, each None if there is none:
+# the JSON object of `pass_through`, its trace headers as pairs, and the key that it is to have.
+# Bytes are texts in Latin-1, since a block's lists are stored as JSON.
+NOTHING_CARRIED = (None, None, None)
+NULL_KEY = False
+
 # A dead letter must fit a message too, after base64 has added a third.
 _KEPT_VALUE_BYTES = 600_000
 _KEPT_KEY_BYTES = 10_000
@@ -90,7 +96,7 @@ class RowBlock(NamedTuple):
     # A row whose label comes late has one serial both times, by which its history is found again.
     # Serials go up from one predicted row to the next. Any other row has NO_SERIAL.
     serials: Int64s | None = None
-    carried: list[Any] | None = None  # by row: what goes into its prediction unread
+    carried: list[Any] | None = None  # by row: see `NOTHING_CARRIED`
     replaces: Booleans | None = None  # the labels that correct an earlier one
 
     @property
@@ -113,7 +119,7 @@ class RowBlock(NamedTuple):
             return self
         cells = slice(self.row_starts[start], self.row_starts[stop])
         row_starts = self.row_starts[start : stop + 1] - cells.start
-        return self._part(slice(start, stop), self.ids[start:stop], row_starts, cells)
+        return self._part(slice(start, stop), row_starts, cells)
 
     def batches(self, size: int) -> Iterator["RowBlock"]:
         """Its rows, cut at every offset that is a multiple of `size`."""
@@ -127,19 +133,17 @@ class RowBlock(NamedTuple):
         cells = np.repeat(self.row_starts[rows] - row_starts[:-1], counts) + np.arange(
             row_starts[-1]
         )
-        return self._part(rows, list(map(self.ids.__getitem__, rows.tolist())), row_starts, cells)
+        return self._part(rows, row_starts, cells)
 
     def subset(self, ascending_rows: Int64s) -> "RowBlock":
         return self if len(ascending_rows) == self.rows else self.take(ascending_rows)
 
-    def _part(
-        self, rows: slice | Int64s, ids: list[Id], row_starts: Int64s, cells: slice | Int64s
-    ) -> "RowBlock":
+    def _part(self, rows: slice | Int64s, row_starts: Int64s, cells: slice | Int64s) -> "RowBlock":
         features, cell_feature = _renumber(self.cell_feature[cells], len(self.names))
         labels, row_label = _renumber(self.row_label[rows], len(self.labels))
         return RowBlock(
             self.offsets[rows],
-            ids,
+            _items_at(self.ids, rows),
             _among(self.labels, labels),
             row_label,
             _among(self.names, features),
@@ -157,7 +161,8 @@ class RowBlock(NamedTuple):
             self.lacks_numerals,
             None if self.times is None else self.times[rows],
             None if self.serials is None else self.serials[rows],
-            replaces=None if self.replaces is None else self.replaces[rows],
+            None if self.carried is None else _items_at(self.carried, rows),
+            None if self.replaces is None else self.replaces[rows],
         )
 
     def to_json(self) -> list[bytes]:
@@ -265,6 +270,10 @@ def _renumber(codes: Int32s, table_size: int) -> tuple[Booleans, Int32s]:
     new_code = used.cumsum(dtype=np.int32) - 1
     new_code[-1] = -1
     return used[:-1], new_code.take(codes)
+
+
+def _items_at(items: list[Entry], rows: slice | Int64s) -> list[Entry]:
+    return items[rows] if isinstance(rows, slice) else list(map(items.__getitem__, rows.tolist()))
 
 
 def _among(table: list[Entry], is_used: Booleans) -> list[Entry]:

@@ -29,6 +29,7 @@ from streams.events.rows import (
     rejected,
 )
 from streams.kernels.hashing import hashes_of
+from streams.records.carrying import Carrier
 from streams.records.instances import checked_id, parse_object
 from streams.records.keys import as_in_a_row, json_in, keys_to_join_by, plain_id, primary_key_in
 from streams.records.merging import SourceRecord, times_in_order
@@ -91,7 +92,12 @@ class Ingest(Processor):
         self.reader: RecordReader = reader or RecordReader(
             fields, fields.is_flat, self.reader.is_regression
         )
-        self._shapes = {kind: ShapeReader(self.reader, kind == LABEL) for kind in (INSTANCE, LABEL)}
+        carrier = Carrier(fields, self.reader.warnings) if self.reader.is_for_predictions else None
+        self._carrier = carrier
+        self._shapes = {
+            INSTANCE: ShapeReader(self.reader, False, carrier),
+            LABEL: ShapeReader(self.reader, True),
+        }
 
     def process(self, event: RecordBatch | ExpiredInput) -> Iterable[Any]:
         if isinstance(event, ExpiredInput):
@@ -117,26 +123,30 @@ class Ingest(Processor):
     def _read_at_once(self, sources: Int32s, records: Sequence[SourceRecord]) -> RowBlock | None:
         has_no_id = np.zeros(len(records), np.bool_)
         values, parts = list(map(attrgetter("value"), records)), []
-        kinds = np.where(sources % 2, LABEL, INSTANCE)
+        kinds, carrier = np.where(sources % 2, LABEL, INSTANCE), self._carrier
+        passed: list[bytes] = []
         for kind in np.flatnonzero(np.bincount(kinds)).tolist():
             own = (kinds == kind).tolist()
             block = self._shapes[kind].block_of(list(compress(values, own)))
             if block is None:
                 return None
-            if not block.ids:
-                pairs = compress(zip(sources.tolist(), records, strict=True), own)
-                try:
+            try:
+                if not block.ids:
+                    pairs = compress(zip(sources.tolist(), records, strict=True), own)
                     block.ids.extend(self._id_without_field(kind, *pair) for pair in pairs)
-                except UnusableRecordError:
-                    return None
-                has_no_id[own] = [not record.key for record in compress(records, own)]
+                    has_no_id[own] = [not record.key for record in compress(records, own)]
+                if carrier and kind == INSTANCE:
+                    carrier.check(passed := self._shapes[kind].passed, compress(records, own))
+            except UnusableRecordError:
+                return None
             parts.append(block)
         if len(parts) > 1:
             parts = [joined(parts).take(kinds.argsort(kind="stable").argsort())]
         arrivals = _arrivals(sources, records, parts[0].ids, kinds.tolist(), {})
         arrivals["content_key"][has_no_id] = MADE_UP_ID
         offsets = np.fromiter(map(attrgetter("offset"), records), np.int64, len(records))
-        return parts[0]._replace(offsets=offsets, arrivals=arrivals)
+        block = parts[0]._replace(offsets=offsets, arrivals=arrivals)
+        return carrier.added_to(block, records, passed) if carrier else block
 
     def _read_one_by_one(
         self, sources: Int32s, records: Sequence[SourceRecord]
@@ -145,21 +155,30 @@ class Ingest(Processor):
         rows: list[Row] = []
         examples: dict[int, bytes] = {}  # by row: what a repeat would share with it
         with_no_id: list[int] = []
-        row_of, schemas = self.reader.row_of, self._schemas
+        passed: list[bytes] = []
+        row_of, schemas, carrier = self.reader.row_of, self._schemas, self._carrier
+        asked = carrier if carrier and carrier.is_asked else None
         for place, (source, record) in enumerate(zip(sources.tolist(), records, strict=True)):
             try:
                 if (value := record.value) is None:
                     self.tombstones += 1
                     row = NO_ROW
-                elif schemas and (
-                    (header := header_of(record, VALUE_HEADER)) or (value and value[0] == 0)
-                ):
-                    # Its names are in the schema, so its size says nothing of the row's.
-                    row = row_of(_decoded(schemas, value, header), MAX_RECORD_BYTES, source & 1)
                 else:
-                    row = row_of(parse_object(value), len(value), source & 1)
+                    if schemas and (
+                        (header := header_of(record, VALUE_HEADER)) or (value and value[0] == 0)
+                    ):
+                        # Its names are in the schema, so its size says nothing of the row's.
+                        event, size = _decoded(schemas, value, header), MAX_RECORD_BYTES
+                    else:
+                        event, size = parse_object(value), len(value)
+                    if asked and not source & 1:
+                        own = [asked.passed_in(event)] if asked.names else []
+                    row = row_of(event, size, source & 1)
                 if not (has_id := row[1] is not None):
                     row = (row[0], self._id_without_field(row[0], source, record), *row[2:])
+                if asked and row[0] == INSTANCE:
+                    asked.check(own, [record])
+                    passed += own
             except UnusableRecordError as error:
                 yield self._rejected(source, record, error)
                 continue
@@ -178,7 +197,8 @@ class Ingest(Processor):
             arrivals["content_key"][with_no_id] = MADE_UP_ID
             replaces = arrivals["kind"] >= REPLACES
             arrivals["kind"] &= ~REPLACES
-            yield block._replace(arrivals=arrivals, replaces=replaces if replaces.any() else None)
+            block = block._replace(arrivals=arrivals, replaces=replaces if replaces.any() else None)
+            yield carrier.added_to(block, used, passed) if carrier else block
 
     def _rejected(
         self, source: int, record: SourceRecord, error: UnusableRecordError

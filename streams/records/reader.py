@@ -43,6 +43,11 @@ class RecordReader:
         self._checked_records = 0
         self.warnings = Warnings()  # The subject of each is a setting.
 
+    @property
+    def is_for_predictions(self) -> bool:
+        """Otherwise its rows are points to cluster."""
+        return self._reads_labels
+
     def row_of(self, event: dict[str, Any], json_bytes: int, is_label: bool = False) -> Row:
         """It takes `event` apart. `is_label` says that it comes from a topic of labels.
 

@@ -18,6 +18,7 @@ from streams.base.errors import UnusableRecordError
 from streams.base.limits import MAX_ID_CHARACTERS
 from streams.events.public import Label
 from streams.events.rows import INSTANCE, LABEL, NO_LABEL, RowBlock
+from streams.records.carrying import Carrier
 from streams.records.envelopes import may_be_envelope
 from streams.records.instances import checked_weight, parse_object
 from streams.records.reader import SURE_TO_FIT_BYTES, RecordReader
@@ -66,6 +67,7 @@ class _Shape(NamedTuple):
     names: list[str]  # of the features: first those that hold no texts
     numbers: list[int]
     texts: list[int]
+    passed: list[int | None] | None  # for each name of `pass_through`, unless one is no such field
 
 
 class _UnfitError(Exception):
@@ -75,8 +77,12 @@ class _UnfitError(Exception):
 class ShapeReader:
     """It learns the shape from a batch that it declines, and seldom if that does not help."""
 
-    def __init__(self, reader: RecordReader, is_label: bool) -> None:
+    def __init__(
+        self, reader: RecordReader, is_label: bool, carrier: Carrier | None = None
+    ) -> None:
         self._reader, self._is_label = reader, is_label
+        self._carrier = carrier if carrier and carrier.names else None
+        self.passed: list[bytes] = []  # by row of the last block, if the carrier names any fields
         self._shape: _Shape | None = None
         self._failures = self._backoff_batches = 0
 
@@ -112,6 +118,7 @@ class ShapeReader:
         _require(len(set(names)) == len(names))
         _require(not may_be_envelope(fields) and not may_hold_wrapped(fields))
         numbered = _numbered(fields, count(_FIRST_NUMBER))
+        passed = _passed_places(self._carrier, numbered) if self._carrier else None
         replaces = None
         if self._is_label and "replaces" in fields:  # The reader takes no number for it.
             _require(fields["replaces"] in (bool, None))
@@ -124,6 +131,7 @@ class ShapeReader:
         # 1 and 1.0 would become one, and an id or a class keeps its spelling.
         exact = roles[: 1 if self._reader.is_regression else 2]
         _require(all(types[at] is not float for at in exact if at is not None))
+        exact += passed or []
         _require(roles[0] is None or types[roles[0]] is not bool)
         types = [
             float if each is int and at not in exact else each for at, each in enumerate(types)
@@ -143,6 +151,7 @@ class ShapeReader:
             [*numbers, *texts],
             list(numbers.values()),
             list(texts.values()),
+            passed,
         )
 
     def _read(self, shape: _Shape, records: list[bytes]) -> RowBlock:
@@ -164,6 +173,8 @@ class ShapeReader:
             distinct, places = distinct_of(columns[shape.weight])
             if set(checked := list(map(checked_weight, distinct.to_pylist()))) != {1.0}:
                 weights = np.array(checked)[places]
+        if self._carrier:
+            self.passed = _passed_of(self._carrier, shape.passed, columns, records)
         cells = _cells_of(shape, columns, records)
         block = RowBlock(np.arange(rows), ids, labels, row_label, *cells, weights=weights)
         if shape.replaces is not None:
@@ -179,6 +190,28 @@ def _require(condition: bool) -> None:
 
 def _place_of(number: Any) -> int | None:
     return None if number in (None, 1) else int(number) - _FIRST_NUMBER
+
+
+def _passed_places(carrier: Carrier, numbered: dict[str, Any]) -> list[int | None] | None:
+    matches = [list(each) or [None] for each in carrier.matches_in(numbered)]
+    if any(others or type(first) is dict for first, *others in matches):
+        return None
+    return [_place_of(number) for [number] in matches]
+
+
+def _passed_of(
+    carrier: Carrier, places: list[int | None] | None, columns: list[pa.Array], records: list[bytes]
+) -> list[bytes]:
+    if places is None:
+        return [carrier.passed_in(parse_object(record)) for record in records]
+    own = [pa.nulls(len(records)) if at is None else columns[at] for at in places]
+    passed = carrier.passed_of([column.to_pylist() for column in own])
+    for column in own:
+        if type(column) is pa.DoubleArray:  # Only the record tells 1 from 1.0.
+            numbers = column.to_numpy(False)
+            for row in np.flatnonzero(numbers == np.floor(numbers)).tolist():
+                passed[row] = carrier.passed_in(parse_object(records[row]))
+    return passed
 
 
 def _add_fields(fields: _Fields, record: dict[str, Any], seen: Iterator[int]) -> None:

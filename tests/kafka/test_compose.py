@@ -55,7 +55,7 @@ def test_the_services_predict_and_the_page_is_published(tmp_path):
             worker.wait_for_log("Reading")
 
         model.produce(instance_records(stream := mixed_stream(500)))
-        assert [each.value for each in model.consume(500)] == prediction_lines(stream)
+        assert model.untimed_predictions(500) == prediction_lines(stream)
         for service, port, _ in workers:
             _, program, *arguments = service["healthcheck"]["test"]
             arguments = [each.replace("6066", str(port)) for each in arguments]

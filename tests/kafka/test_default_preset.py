@@ -26,7 +26,7 @@ def test_drift_is_reported_once_even_by_a_worker_that_is_killed(model):
     model.start_worker()
     model.produce(records[5_000:])
 
-    assert values(model.consume(len(stream))) == prediction_lines(stream)
+    assert model.untimed_predictions(len(stream)) == prediction_lines(stream)
     assert [each["rows_predicted"] // 200 for each in model.metrics("drift")] == [15, 30]
     reports = [json.loads(value) for value in values(model.consume(2, "metrics"))]
     seqs = [each["seq"] for each in reports if each["kind"] != "worker"]
@@ -44,7 +44,7 @@ def test_regression_with_weights_and_explanations(model):
     flags = ["--weight", "w", "--task", "regression"]
     output_of("produce", "rows.csv", *flags, broker=model.broker, model=model.name)
 
-    assert values(model.consume(len(stream))) == prediction_lines(stream, **settings)
+    assert model.untimed_predictions(len(stream)) == prediction_lines(stream, **settings)
     [letter] = values(model.consume(1, "dead-letters"))
     assert "'high' is not a number" in json.loads(letter)["reason"]
 
@@ -75,4 +75,4 @@ def test_a_worker_starts_from_a_model_file_and_then_needs_it_no_more(model, pres
     model.start_worker(slices=3)
     model.produce(records[4_500:])
     expected = prediction_lines(stream, **preset | {"seed": 5})[3_000:]
-    assert values(model.consume(3_000)) == expected
+    assert model.untimed_predictions(3_000) == expected

@@ -55,7 +55,7 @@ class Flow:
         print(f"{what}: predicted after {time.monotonic() - started:.1f} s")
 
     def assert_each_row_is_predicted_once(self):
-        received = [each.value for each in self._model.consume(self._sent)]
+        received = self._model.untimed_predictions(self._sent)
         assert received == prediction_lines(self._stream[: self._sent])
         self._assert_workers_are_up()
 

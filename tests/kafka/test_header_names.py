@@ -91,6 +91,6 @@ def test_such_records_are_predicted_and_printed_as_any_other(model):
     asyncio.run(send("predictions", lines[20:22]))
     asyncio.run(send("instances", values[20:]))
     model.start_worker()
-    assert [each.value for each in model.consume(40, quiet_seconds=0.2)] == lines
+    assert model.untimed_predictions(40, quiet_seconds=0.2) == lines
     printed = output_of("tail", "--limit", 40, broker=model.broker, model=model.name)
     assert [json.loads(each)["seq"] for each in printed.splitlines()] == list(range(40))

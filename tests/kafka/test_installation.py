@@ -60,6 +60,6 @@ def test_demo_and_worker_run_from_a_wheel_and_from_git(broker, tmp_path, monkeyp
         with Model(broker, tmp_path) as model:
             model.start_worker(faust=installed / "faust").wait_for_log("Reading")
             model.produce(instance_records(stream))
-            predictions = [record.value for record in model.consume(len(stream))]
+            predictions = model.untimed_predictions(len(stream))
         assert predictions == prediction_lines(stream)
         run(installed / "pip", "uninstall", "--yes", "riparian")

@@ -15,7 +15,7 @@ from streams.trees.settings import LearnerSettings
 from tests.support.cluster import Model, instance_records
 from tests.support.data import mixed_stream
 from tests.support.late import instance, sequenced
-from tests.support.runs import behaviour_of, lines_of
+from tests.support.runs import behaviour_of, lines_of, untimed
 
 ROLES = ("aggregator", "statistics", "ingest")
 # So short that a worker with rows to do is nearly always storing a snapshot.
@@ -73,7 +73,7 @@ def test_kills_and_a_broker_restart_change_no_prediction(own_broker, tmp_path, r
         feeding.result()
 
         lines, final_model = undisturbed(stream)
-        assert [each.value for each in model.consume(rows)] == lines
+        assert model.untimed_predictions(rows) == lines
         assert all(each.process.poll() is None for each in workers.values()), logs(workers)
         assert_same_model(model.export(), final_model)
         assert model.span("waiting")[1] > 0
@@ -95,7 +95,7 @@ def undisturbed(stream):
     events = [
         instance(row, None, values, label=truth) for row, (values, truth) in enumerate(stream)
     ]
-    return lines_of(model.run(sequenced(events))), model.saved()
+    return untimed(lines_of(model.run(sequenced(events)))), model.saved()
 
 
 def kill(worker, model, during_snapshot):

@@ -40,7 +40,7 @@ def test_live_labels_1000_rows_late_score_as_in_evaluate(source, model, request)
     # Only timestamps order two topics. At full speed, labels would be up to 1,130 rows late.
     model.send(events, live=True, most_per_ms=10)
 
-    ours = accuracy_of([each.value for each in model.consume(len(stream))], stream)
+    ours = accuracy_of(model.untimed_predictions(len(stream)), stream)
     expected = accuracy_of(evaluated(stream, 1_000), stream)
     print(f"over Kafka {100 * ours:.2f}, evaluate {100 * expected:.2f}")
     assert ours == pytest.approx(expected, abs=0.005)
@@ -65,7 +65,7 @@ def test_a_backlog_joins_as_it_would_have_live_and_waiting_rows_outlive_a_kill(m
     model.send(events[before:])
     second = model.start_worker(**settings)
 
-    assert [each.value for each in model.consume(len(stream))] == evaluated(stream, 9_000)
+    assert model.untimed_predictions(len(stream)) == evaluated(stream, 9_000)
     assert "aggregator starts from a snapshot" in second.log
     assert model.span("waiting")[1] > 0
     labelled = sum(truth is not None for _, truth in stream)

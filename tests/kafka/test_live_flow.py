@@ -61,8 +61,7 @@ def test_ingest_hands_a_block_to_the_aggregator_beside_it(model):
     worker.wait_for_log("Reading")
     worker.wait_until(lambda: model.committed_offset("sequenced") == 1)
     model.produce(RECORDS[:1])
-    [prediction] = model.consume(1, quiet_seconds=0.1)
-    assert [prediction.value] == prediction_lines(STREAM[:1])
+    assert model.untimed_predictions(1, quiet_seconds=0.1) == prediction_lines(STREAM[:1])
 
 
 def test_bad_records_are_not_awaited_one_by_one_and_a_log_that_goes_back_is_noticed(model):

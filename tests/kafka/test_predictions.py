@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaProducer
 from tests.support.cluster import instance_records
 from tests.support.commands import output_of, write_csv
 from tests.support.data import mixed_stream, read_stream
-from tests.support.runs import EAGER, prediction_lines
+from tests.support.runs import EAGER, prediction_lines, untimed
 
 
 def values(records):
@@ -34,7 +34,7 @@ def test_three_workers_predict_what_evaluate_does(source, model, tmp_path, reque
     model.produce(instance_records(stream))
     records = model.consume(len(stream))
 
-    assert values(records) == (tmp_path / "expected.jsonl").read_bytes().splitlines()
+    assert untimed(values(records)) == (tmp_path / "expected.jsonl").read_bytes().splitlines()
     assert [record.key for record in records] == [b"%d" % row for row in range(len(stream))]
     assert [worker.stop() for worker in model.workers] == [0, 0, 0]
 
@@ -57,7 +57,7 @@ def test_one_worker_reads_every_compression_and_skips_aborted_records(model):
                 await end()
 
     asyncio.run(abort_then_commit())
-    assert values(model.consume(len(stream))) == prediction_lines(stream, **EAGER)
+    assert model.untimed_predictions(len(stream)) == prediction_lines(stream, **EAGER)
 
 
 def test_unusable_records_go_to_dead_letters_and_the_stream_goes_on(model):
@@ -106,7 +106,7 @@ def test_partitioned_topics_give_one_prediction_for_each_instance_in_one_order(m
     received = model.consume(len(stream), partitions=2)
 
     assert {record.partition for record in received} == {0, 1}
-    events = sorted(map(json.loads, values(received)), key=lambda event: event["seq"])
+    events = sorted(map(json.loads, untimed(values(received))), key=lambda event: event["seq"])
     order = [event.pop("id") for event in events]
     assert sorted(order) == list(range(len(stream)))
     expected = map(json.loads, prediction_lines([stream[row] for row in order], **EAGER))

@@ -9,6 +9,7 @@ from tests.support.broker import unused_address
 from tests.support.cluster import BIN, WAIT_SECONDS
 from tests.support.commands import error_of, output_of, write_csv
 from tests.support.data import mixed_stream, numeric_stream
+from tests.support.runs import untimed
 
 
 def test_produce_goes_by_the_task_of_a_model_that_has_started(model, tmp_path):
@@ -29,7 +30,8 @@ def test_produce_then_tail_shows_what_evaluate_predicts(model, tmp_path):
     output_of("evaluate", path, "--predictions", "expected.jsonl")
     worker.wait_for_log("Reading")  # Until then, `tail` would say that it waits for its topic.
 
-    assert output_of("tail", "--limit", 5_000, **where) == (tmp_path / "expected.jsonl").read_text()
+    printed = output_of("tail", "--limit", 5_000, **where).encode().splitlines(keepends=True)
+    assert b"".join(untimed(printed)) == (tmp_path / "expected.jsonl").read_bytes()
     letter = json.loads(output_of("tail", "--dead-letters", "--limit", 1, **where))
     assert letter["value_preview"] == "not JSON"
 

@@ -6,7 +6,7 @@ from itertools import cycle
 from tests.support import shapes
 from tests.support.commands import error_of, output_of
 from tests.support.registry import PASSWORD, Registry, settings_for
-from tests.support.runs import lines_of
+from tests.support.runs import lines_of, untimed
 
 SHAPES = (
     shapes.as_flat,
@@ -39,7 +39,7 @@ def test_every_shape_on_one_topic_predicts_as_plain_instances_do(model, tmp_path
         refusal = error_of("produce", "rest.jsonl", broker=model.broker, model=model.name)
         assert "RIPARIAN_ID_FIELD=order_id RIPARIAN_TARGET=status" in refusal
         output_of("produce", "rest.jsonl", broker=model.broker, model=model.name, **shapes.FIELDS)
-        assert [record.value for record in model.consume(600, quiet_seconds=0.3)] == expected
+        assert model.untimed_predictions(600, quiet_seconds=0.3) == untimed(expected)
 
     [letter] = (json.loads(each.value) for each in model.consume(1, "dead-letters", 1, 0.1))
     assert (letter["kind"], letter["topic"], letter["offset"]) == ("bad_schema", topic, 500)

@@ -17,7 +17,7 @@ RECORDS = instance_records(STREAM)
 
 
 def assert_predictions_are_unchanged(model, **settings):
-    received = [record.value for record in model.consume(len(STREAM))]
+    received = model.untimed_predictions(len(STREAM))
     assert received == prediction_lines(STREAM, **settings)
 
 

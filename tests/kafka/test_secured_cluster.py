@@ -11,7 +11,7 @@ from streams.base.errors import RiparianError
 from tests.support.cluster import Model, instance_records
 from tests.support.commands import error_of, output_of
 from tests.support.data import mixed_stream
-from tests.support.runs import prediction_lines
+from tests.support.runs import prediction_lines, untimed
 from tests.support.secured import KEY_PASSWORD, PASSWORD, USER, Administrator, secured_broker
 from topologies.kafka.admin import TP
 from topologies.kafka.cluster import Cluster
@@ -164,7 +164,7 @@ def the_printed_topics_and_acls_suffice(model, administrator, login):
     rest = model.directory / "rest.jsonl"
     rest.write_bytes(b"\n".join(value for _, value in records[300:]))
     output_of("produce", rest, **login)
-    assert output_of("tail", "--limit", 400, **login).encode().splitlines() == expected
+    assert untimed(output_of("tail", "--limit", 400, **login).encode().splitlines()) == expected
     assert "after 400 predictions" in output_of("export", "exported.model", **login)
     assert json.loads(output_of("dead-letters", "--json", **login))["total"] == 0
     assert re.search("aggregator starts from a snapshot(.|\n)*DEBUG", second.log)

@@ -42,8 +42,8 @@ def test_a_worker_keeps_within_the_brokers_limits(tmp_path, request, least_ms, m
             worker.kill()
             model.start_worker(patience_seconds=20).wait_for_log("Reading")
         model.produce(records[300:])
-        received = model.consume(len(STREAM), quiet_seconds=0.2)
-        assert [each.value for each in received] == prediction_lines(STREAM)
+        received = model.untimed_predictions(len(STREAM), quiet_seconds=0.2)
+        assert received == prediction_lines(STREAM)
 
 
 @pytest.mark.long

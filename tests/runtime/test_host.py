@@ -12,7 +12,7 @@ from streams.model.embedded import EmbeddedModel
 from streams.model.model_file import write_model
 from tests.support.data import mixed_stream
 from tests.support.late import instance, sequenced
-from tests.support.runs import lines_of, trained
+from tests.support.runs import lines_of, trained, untimed
 from tests.support.simulator import World, simulated
 from topologies.boosted_vht.stored_settings import StoredModel
 from topologies.boosted_vht.topology import topology
@@ -62,7 +62,7 @@ def test_a_take_over_that_is_cancelled_amid_its_first_outputs_is_done_again(pres
         run(story())
     assert world.broker.generation == 2
     expected = lines_of(EmbeddedModel(saved, 2).run(sequenced(EVENTS[700:])))
-    assert world.broker.values("m.predictions") == expected
+    assert untimed(world.broker.values("m.predictions")) == untimed(expected)
 
 
 def test_rows_are_not_handed_to_an_aggregator_that_is_full():

@@ -20,6 +20,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from streams.events.rows import holds_labels, partition_of
 from streams.model.model_file import load_model
 from tests.support.late import START_MS, as_records
+from tests.support.runs import untimed
 from topologies.kafka.admin import TopicSpec, ensure_topics
 from topologies.kafka.connection import Connection
 from topologies.kafka.logs import log_reader
@@ -268,6 +269,9 @@ class Model:
                     assert time.monotonic() < deadline, self._failure(len(records), count)
 
         return asyncio.run(receive())
+
+    def untimed_predictions(self, count, **options):
+        return untimed(record.value for record in self.consume(count, **options))
 
     def events_until(self, topic, **fields):
         """Returns as soon as one has these fields, so that a test can act while more flow."""

@@ -145,11 +145,11 @@ class _Outbox(Outbox):
             self._producer.queues.clear()
         await super().stop()
 
-    async def send_rows(self, topic, partition, rows, keys, values, last_headers=()):
+    async def send_rows(self, topic, partition, rows, keys, values, last_headers=(), headers=None):
         for row in rows:
             self.raise_failure()
-            headers = last_headers if row == rows[-1] else ()
-            sending = self._producer.send(topic, values[row], partition, keys[row], headers)
+            own = [*(headers[row] if headers else ()), *(last_headers if row == rows[-1] else ())]
+            sending = self._producer.send(topic, values[row], partition, keys[row], own)
             await self._track(topic, sending)
 
     async def _hear_of(self, topic, partition):

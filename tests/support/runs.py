@@ -1,6 +1,7 @@
 """Running streams through the processors."""
 
 import json
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,11 @@ def lines_of(outputs):
     return [
         line for each in outputs if isinstance(each, PredictionBlock) for line in each.to_json()
     ]
+
+
+def untimed(lines):
+    """For comparing with rows that had other Kafka timestamps, or none."""
+    return [re.sub(rb',"event_time_ms":\d+', b"", line, count=1) for line in lines]
 
 
 def trained(stream, slices=1, **settings):
@@ -125,6 +131,10 @@ def assert_go_on_alike(lines, expected_lines):
 def assert_nearly_equal(lines, expected_lines):
     """Another maths library may round the last digits of a prediction otherwise."""
     for line, expected in zip(lines, expected_lines, strict=True):
-        assert json.loads(line) == json.loads(
+        event = json.loads(line)
+        if b'"model_version"' not in expected:  # Format 1 had neither.
+            assert event.pop("model_version") == 0
+            event.pop("event_time_ms", None)
+        assert event == json.loads(
             expected, parse_float=lambda text: pytest.approx(float(text), rel=1e-4)
         )

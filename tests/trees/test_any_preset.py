@@ -27,9 +27,9 @@ def warnings_of(blocks, **settings):
 def test_prediction_is_null_until_a_label_is_seen_and_comes_before_learning(preset):
     events = predictions([({"x": 1}, None), ({"x": 1}, "a"), ({"x": 1}, "b"), ({}, None)], **preset)
     assert events[:3] == [
-        {"id": 0, "seq": 0, "prediction": None, "probabilities": {}},
-        {"id": 1, "seq": 1, "prediction": None, "probabilities": {}},
-        {"id": 2, "seq": 2, "prediction": "a", "probabilities": {"a": 1.0}},
+        {"id": 0, "seq": 0, "prediction": None, "probabilities": {}, "model_version": 0},
+        {"id": 1, "seq": 1, "prediction": None, "probabilities": {}, "model_version": 0},
+        {"id": 2, "seq": 2, "prediction": "a", "probabilities": {"a": 1.0}, "model_version": 0},
     ]
     assert list(events[3]["probabilities"]) == ["a", "b"]
 

@@ -20,6 +20,7 @@ from topologies.kafka.errors import OUTAGE_SECONDS, StaleError, raise_if_denied
 from topologies.kafka.fencing import Owner
 
 Delivery = asyncio.Future[RecordMetadata]
+Headers = list[tuple[str, bytes | None]]
 
 _LOOKS_FOR_A_PARTITION = 50
 
@@ -67,21 +68,24 @@ class Outbox:
         topic: str,
         partition: int,
         rows: Sequence[int],
-        keys: list[bytes],
+        keys: Sequence[bytes | None],
         values: list[bytes],
         last_headers: Sequence[tuple[str, bytes]] = (),
+        headers: list[Headers] | None = None,
     ) -> None:
         """Fills batches directly, which is several times faster than a `send` for each record."""
-        now_ms, last = int(time.time() * 1000), list(last_headers)
-        none: list[tuple[str, bytes]] = []
+        now_ms = int(time.time() * 1000)
+        none: Headers = []
         while rows:
             self.raise_failure()
             batch = self._producer.create_batch()
             # The public `append` adds two Python calls to each record.
             append, count, last_row = batch._builder.append, 0, rows[-1]
             for row in rows:
-                headers = last if row == last_row else none
-                if append(count, now_ms, keys[row], values[row], headers) is None:
+                own = headers[row] if headers else none
+                if row == last_row:
+                    own = [*own, *last_headers]
+                if append(count, now_ms, keys[row], values[row], own) is None:
                     break
                 count += 1
             batch._relative_offset = count

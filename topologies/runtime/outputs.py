@@ -1,22 +1,23 @@
 """A processor's output topics, from one owner to the next, so that each event is written once."""
 
 import asyncio
+import json
 import logging
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, Literal
 
-import orjson
 from aiokafka import ConsumerRecord
 
 from streams.base.errors import RiparianError, printable
+from streams.events.predictions import PredictionBlock
 from streams.events.public import keys_of
 from topologies.kafka.admin import TP, TopicSpec
 from topologies.kafka.cluster import Cluster
 from topologies.kafka.fencing import Owner
 from topologies.kafka.logs import Tail
-from topologies.kafka.outbox import Outbox, rows_by_partition
+from topologies.kafka.outbox import Headers, Outbox, rows_by_partition
 from topologies.kafka.topic_facts import TopicFacts
 from topologies.topics.app import Storage
 from topologies.topics.ledger import LEDGER_KEY, Entry, Place, TopicEntry, read_entry
@@ -88,8 +89,18 @@ class NumberedTopic:
         in_use = self.entry.places[: self.entry.partitions]
         return seq <= max(self.entry.written_below, min(each.last_seq for each in in_use) + 1)
 
-    async def write(self, first_seq: int, keys: list[bytes], values: list[bytes]) -> None:
+    async def write(
+        self,
+        first_seq: int,
+        keys: list[bytes],
+        values: list[bytes],
+        own_keys: list[bytes | None] | None = None,
+        headers: list[Headers] | None = None,
+    ) -> None:
+        """`own_keys` replace the `keys`, which still choose the partition of a record with none."""
         entry, has_news = self.entry, False
+        if own_keys:
+            keys = [key if own is None else own for key, own in zip(keys, own_keys, strict=True)]
         if entry.partitions < len(entry.places) and self._is_past_all(first_seq):
             # A replay must spread events as the first run did, so this is stored before it is so.
             entry.partitions, entry.written_below = len(entry.places), first_seq
@@ -100,7 +111,7 @@ class NumberedTopic:
             counted = min(place.unknown_events, len(rows) - known)
             if new := rows[known + counted :]:
                 has_news = True
-                await self._send(partition, new, keys, values)
+                await self._send(partition, new, own_keys or keys, values, headers)
             entry.places[partition] = Place(
                 place.end_offset + len(new),
                 max(place.last_seq, first_seq + rows[-1]),
@@ -113,7 +124,10 @@ class NumberedTopic:
     async def write_block(self, block: Any) -> None:
         """Of predictions or assignments."""
         if not self.has_all_before(block.first_seq + len(block.ids)):
-            await self.write(block.first_seq, keys_of(block.ids), block.to_json())
+            keys = headers = None
+            if isinstance(block, PredictionBlock):
+                keys, headers = block.record_keys(), block.record_headers()
+            await self.write(block.first_seq, keys_of(block.ids), block.to_json(), keys, headers)
 
     def last_seq_beside(self, key: bytes) -> int:
         [partition] = rows_by_partition([key], self.entry.partitions)
@@ -151,10 +165,15 @@ class NumberedTopic:
             self.entry.places[partition] = place._replace(end_offset=tail.end)
 
     async def _send(
-        self, partition: int, rows: Sequence[int], keys: list[bytes], values: list[bytes]
+        self,
+        partition: int,
+        rows: Sequence[int],
+        keys: Sequence[bytes | None],
+        values: list[bytes],
+        headers: list[Headers] | None = None,
     ) -> None:
-        headers = [(_MODEL_HEADER, self._model)]
-        await self._outbox.send_rows(self.name, partition, rows, keys, values, headers)
+        last = [(_MODEL_HEADER, self._model)]
+        await self._outbox.send_rows(self.name, partition, rows, keys, values, last, headers)
 
     def _checked_seq(self, record: ConsumerRecord) -> int:
         writer = dict(record.headers).get(_MODEL_HEADER) or self._model
@@ -173,9 +192,9 @@ class NumberedTopic:
 
 def _seq_of(record: ConsumerRecord) -> int | None:
     try:
-        event = orjson.loads(record.value)
+        event = json.loads(record.value)  # orjson refuses some numbers that may pass through.
         return int(event["seq"] if "seq" in event else event["after_seq"])
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return None
 
 

@@ -24,9 +24,9 @@ def mae(stream):
 def test_an_event_has_a_number_and_no_probabilities():
     events = predictions([({"x": 1}, None), ({"x": 1}, "2.5"), ({}, None)], task="regression")
     assert events == [
-        {"id": 0, "seq": 0, "prediction": None},
-        {"id": 1, "seq": 1, "prediction": None},
-        {"id": 2, "seq": 2, "prediction": 2.5},
+        {"id": 0, "seq": 0, "prediction": None, "model_version": 0},
+        {"id": 1, "seq": 1, "prediction": None, "model_version": 0},
+        {"id": 2, "seq": 2, "prediction": 2.5, "model_version": 0},
     ]
 
 

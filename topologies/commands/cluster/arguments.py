@@ -70,24 +70,62 @@ def tail(
 
 
 def dead_letters(
+    file: Annotated[
+        Path | None,
+        Argument(
+            metavar="[FILE]",
+            help="With --replay, the dead letters to send, as `--kind KIND --json` prints them, "
+            'with any mended record added as "value". - is standard input.',
+        ),
+    ] = None,
     kind: Annotated[
-        str | None, Option("--kind", metavar="KIND", help="List the dead letters of this kind.")
+        str | None,
+        Option("--kind", metavar="KIND", help="List, or replay, the dead letters of this kind."),
     ] = None,
     limit: Annotated[
-        int | None, Option(min=1, metavar="N", help="With --kind, stop after N.")
+        int | None, Option(min=1, metavar="N", help="With --kind or --replay, stop after N.")
     ] = None,
     as_json: Annotated[
         bool, Option("--json", help="Print one JSON object, or with --kind one for each.")
     ] = False,
+    replays: Annotated[
+        bool,
+        Option("--replay", help="Send the records that are now usable to their topic again."),
+    ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="With --replay, only say what would be sent.")
+    ] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="With --replay, do not ask first.")] = False,
+    expired: Annotated[
+        bool,
+        Option(
+            "--expired", help="With --replay, also send records that are gone from their topic."
+        ),
+    ] = False,
     of_kmeans: OfKMeans = False,
     of_jobs: _OfJobs = False,
 ) -> None:
-    """Count a model's dead letters by their kind of reason, most frequent first.
+    """Count a model's dead letters by their kind of reason, or send their records again.
 
-    RIPARIAN_BROKER and RIPARIAN_MODEL say where.
+    RIPARIAN_BROKER and RIPARIAN_MODEL say where. Give --replay the workers' settings too.
     """
+    if replays:
+        if of_kmeans or of_jobs:
+            raise RiparianError("--replay cannot go with --kmeans or --jobs.")
+        from topologies.commands.cluster.replay import Choice, replay
+
+        replay(settings_for_command(), Choice(file, kind, limit, expired), dry_run, yes, as_json)
+        return
+    for name, given in {
+        "FILE": file,
+        "--dry-run": dry_run,
+        "--yes": yes,
+        "--expired": expired,
+    }.items():
+        if given:
+            raise RiparianError(f"{name} goes with --replay.")
     if limit and kind is None:
-        raise RiparianError("--limit goes with --kind.")
+        raise RiparianError("--limit goes with --kind or --replay.")
     from topologies.commands.cluster.dead_letters import print_kind, print_summary
 
     settings, topics = _owner(of_kmeans, of_jobs)

@@ -37,7 +37,7 @@ class Group:
 
 
 def print_summary(settings: Settings, topics: ServiceTopics | JobTopics, as_json: bool) -> None:
-    groups = asyncio.run(_groups(_letters(settings, topics)))
+    groups = asyncio.run(_groups(letters_of(settings, topics)))
     total = sum(group.count for group in groups)
     if as_json:
         print(json.dumps({"total": total, "kinds": list(map(asdict, groups))}))
@@ -47,12 +47,12 @@ def print_summary(settings: Settings, topics: ServiceTopics | JobTopics, as_json
     )
     print(f"{owner} has {total:,} dead letter{'s' * (total != 1)}.")
     for group in groups:
-        print(f"\n{group.count:>9,}  {_shown(group.kind)}")
+        print(f"\n{group.count:>9,}  {shown(group.kind)}")
         rows = {"first": group.first, "last": group.last}
         for name, text in (rows | {"reason": group.reason, "value": group.value_preview}).items():
-            print(f"{'':11}{name:8}{_shown(text)}")
+            print(f"{'':11}{name:8}{shown(text)}")
     if groups:
-        print("\nAdd `--kind KIND` to list those of one kind.")
+        print("\nAdd `--kind KIND` to list those of one kind, or `--replay` to send them again.")
 
 
 def print_kind(
@@ -64,7 +64,7 @@ def print_kind(
 ) -> None:
     async def list_them() -> int:
         count = 0
-        async with aclosing(_letters(settings, topics)) as letters:
+        async with aclosing(letters_of(settings, topics)) as letters:
             async for letter in letters:
                 if letter.kind == kind:
                     print(json.dumps(letter.model_dump()) if as_json else _line(letter))
@@ -76,7 +76,7 @@ def print_kind(
         warn(f'No dead letter is of kind "{kind}". Without --kind, the kinds are listed.')
 
 
-async def _letters(
+async def letters_of(
     settings: Settings, topics: ServiceTopics | JobTopics
 ) -> AsyncGenerator[DeadLetter, None]:
     connection, foreign = Connection(settings.broker, settings), 0
@@ -104,7 +104,7 @@ async def _letters(
 async def _groups(letters: AsyncIterator[DeadLetter]) -> list[Group]:
     groups: dict[str, Group] = {}
     async for letter in letters:
-        kind, place, seq = letter.kind[:_KEPT_CHARACTERS], _place(letter), letter.seq
+        kind, place, seq = letter.kind[:_KEPT_CHARACTERS], place_of(letter), letter.seq
         if kind not in groups and len(groups) >= _MOST_KINDS:
             kind = _OTHER_KINDS
         group = groups.setdefault(kind, Group(kind, 0, place, place, seq + 1, seq, "", ""))
@@ -118,13 +118,13 @@ async def _groups(letters: AsyncIterator[DeadLetter]) -> list[Group]:
     return sorted(groups.values(), key=lambda group: (-group.count, group.kind))
 
 
-def _place(letter: DeadLetter) -> str:
+def place_of(letter: DeadLetter) -> str:
     return f"{letter.topic[:_KEPT_CHARACTERS]}:{letter.partition}:{letter.offset}"
 
 
 def _line(letter: DeadLetter) -> str:
-    return "\t".join(map(_shown, (_place(letter), letter.reason, letter.value_preview)))
+    return "\t".join(map(shown, (place_of(letter), letter.reason, letter.value_preview)))
 
 
-def _shown(text: str) -> str:
+def shown(text: str) -> str:
     return printable(text[:_SHOWN_CHARACTERS]) + "..." * (len(text) > _SHOWN_CHARACTERS)
