@@ -7,6 +7,8 @@ MAX_TIMES = 1_000  # in one row, since each becomes five cells
 MAX_FEATURES = 20_000  # in one row
 MAX_ID_CHARACTERS = 1_000
 MAX_LABEL_BYTES = 200
+# Of what a prediction carries. With the escapes that a block adds, it fits beside the largest row.
+MAX_PASSED_BYTES, MAX_KEPT_KEY_BYTES, MAX_TRACE_BYTES = 16_000, 2_000, 8_192
 MAX_COLUMNS = 1_000_000
 MAX_COLUMNS_FOR_OZA = 20_000  # Twice this must fit the 16 bits of a column id in its slices.
 MAX_CATEGORIES_PER_COLUMN = 4_096

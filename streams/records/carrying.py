@@ -12,13 +12,11 @@ import orjson
 from pydantic_core import to_json
 
 from streams.base.errors import UnusableRecordError, Warnings
+from streams.base.limits import MAX_KEPT_KEY_BYTES, MAX_PASSED_BYTES, MAX_TRACE_BYTES
 from streams.events.rows import INSTANCE, NOTHING_CARRIED, NULL_KEY, RowBlock
 from streams.records.envelopes import payload_of, unwrapped
 from streams.records.settings import FieldSettings
 from streams.records.wire_format import Message
-
-# With the escapes that a block adds, these fit beside the largest row.
-MAX_PASSED_BYTES, MAX_KEPT_KEY_BYTES, MAX_TRACE_BYTES = 16_000, 2_000, 8_192
 
 _TRACE_HEADERS = (
     "traceparent|tracestate|baggage",  # W3C, and so OpenTelemetry

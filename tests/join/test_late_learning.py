@@ -17,7 +17,7 @@ from streams.model.embedded import EmbeddedModel
 from streams.trees.settings import LearnerSettings
 from tests.support.data import mixed_stream, numeric_stream
 from tests.support.late import instance, label, sequenced, with_labels_late
-from tests.support.runs import EAGER, blocks_of, lines_of
+from tests.support.runs import EAGER, blocks_of, lines_of, untimed
 
 
 def run(inputs, learner=None, **join):
@@ -34,7 +34,7 @@ def test_predictions_are_those_of_evaluate_with_the_same_delay(learner_and_strea
     learner, stream = learner_and_stream
     inputs = sequenced(with_labels_late(stream, 300), 777, learner.get("task") == "regression")
     expected = run(with_late_labels(blocks_of(stream), 300), learner)
-    assert lines_of(run(inputs, learner)) == lines_of(expected)
+    assert untimed(lines_of(run(inputs, learner))) == lines_of(expected)
 
 
 def test_the_score_is_that_of_the_predictions_that_were_sent(learner_and_stream):

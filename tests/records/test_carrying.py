@@ -6,13 +6,12 @@ import random
 import numpy as np
 import pytest
 
-from streams.base.limits import MAX_BLOCK_BYTES, MAX_ID_CHARACTERS, MAX_ROW_BYTES
+from streams.base.limits import MAX_KEPT_KEY_BYTES, MAX_PASSED_BYTES, MAX_TRACE_BYTES, MAX_BLOCK_BYTES, MAX_ID_CHARACTERS, MAX_ROW_BYTES
 from streams.events.codec import decode
 from streams.events.predictions import PredictionBlock
 from streams.events.public import Prediction
 from streams.events.rows import RejectedRecord
 from streams.model.embedded import EmbeddedModel
-from streams.records.carrying import MAX_KEPT_KEY_BYTES, MAX_PASSED_BYTES, MAX_TRACE_BYTES
 from streams.records.ingest import Ingest
 from streams.records.settings import FieldSettings
 from streams.trees.settings import LearnerSettings

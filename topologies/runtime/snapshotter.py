@@ -27,8 +27,8 @@ _WAIT_PER_SECOND_OF_WORK = 30
 _LONGEST_LEAD_SECONDS = 3
 # Kafka forgets a transactional id after a week without transactions.
 _IDLE_SECONDS = 24 * 3_600
-# Gives `riparian export` time to read what follows the snapshot that it found.
-_TRIM_DELAY_SECONDS = 30
+# Gives a follower time to load the snapshot that it found, and longer for a large one.
+_TRIM_DELAY_SECONDS, _PIECES_PER_DELAY = 30, 200
 # A settled part is written anew once it keeps so many dead pieces from being trimmed.
 _SPARE_PIECES, _PIECES_PER_LIVE_PIECE = 256, 3
 
@@ -200,7 +200,8 @@ class Snapshotter:
             if self._storage.settled:
                 kept = [self._settled_end, *_settled_offsets(older), *_settled_offsets(stored)]
                 cuts[self._storage.settled] = min(kept)
-            self._trims.append((time.monotonic() + _TRIM_DELAY_SECONDS, cuts))
+            delay = _TRIM_DELAY_SECONDS * (1 + len(_settled_offsets(stored)) / _PIECES_PER_DELAY)
+            self._trims.append((time.monotonic() + delay, cuts))
             ends_purge = older.manifest.purges > self._purged
             if ends_purge and (start := self._storage.start):
                 async with self._cluster.reader() as reader:

@@ -19,7 +19,7 @@ from streams.base.state import Versions
 from streams.records.merging import SourceRecord
 from topologies.kafka.admin import TP
 from topologies.kafka.cluster import Cluster
-from topologies.kafka.logs import LogReader
+from topologies.kafka.logs import LogReader, RecordsGoneError
 from topologies.runtime.follower import Follower
 from topologies.runtime.snapshots import MANIFEST_KEY, Local, Stored, stored_at
 from topologies.runtime.topology import Agent
@@ -57,6 +57,8 @@ class Standby:
             try:
                 await (self._take_what_has_come() if self._reader else self._begin())
                 is_whole = self._reader is not None
+            except RecordsGoneError:
+                log.warning("The standby has fallen behind, and starts again from a snapshot.")
             except _TROUBLE as error:
                 log.info("The standby starts again from a snapshot: %s", error)
             finally:

@@ -109,7 +109,7 @@ async def _check_shape(connection: Connection, settings: Settings, topics: Servi
     if settings.fields.is_flat or settings.input_topic is not None:
         return
     if (stored := await stored_fields(connection, topics)).is_flat:
-        given = stored.model_dump(exclude={"ignore"}, exclude_none=True)
+        given = stored.model_dump(include={"id_field", "target", "weight_field"}, exclude_none=True)
         wanted = " ".join(f"{variable(name)}={value}" for name, value in given.items())
         raise RiparianError(
             f'Model "{settings.model}" began on flat records, with {wanted}. Set the same here. '
