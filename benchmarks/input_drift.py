@@ -87,10 +87,13 @@ def _rows_until_leak(seed, kind):
 
 
 def run_steady(rows=STEADY_ROWS):
-    """A model takes longer over a row than the monitor, so it runs beside it on a tenth of them."""
+    """With a model, and then without one at other paces, where cycles span fewer windows."""
     print_header("steady rows", "rows", "problems")
-    raised = Counter()
-    for rows_per_day, share in ((10**6, 1), (10**5, 0.2), (10**4, 0.05), (10**3, 0.02)):
+    model = EmbeddedModel(LearnerSettings(timestamps=("epoch",)), 1, threads=False)
+    deque(model.run(_labelled_blocks(rows)), maxlen=0)
+    raised, own = Counter(), model.aggregator.monitor.raised
+    raised["26 columns, 1,000,000 rows a day, and a model that learns", rows] = sum(own.values())
+    for rows_per_day, share in ((10**5, 0.2), (10**4, 0.05), (10**3, 0.02)):
         watched = Watched(rows_per_day)
         watched.feed(int(share * rows))
         raised[f"26 columns, {rows_per_day:,} rows a day", watched.rows] = watched.raised
@@ -98,18 +101,13 @@ def run_steady(rows=STEADY_ROWS):
     for first in range(0, rows // 20, BLOCK_ROWS):
         monitor.take_rows(sparse_block(rng, first + np.arange(BLOCK_ROWS)), first)
     raised["30 of a million columns", rows // 20] = sum(monitor.raised.values())
-    model = EmbeddedModel(LearnerSettings(timestamps=("epoch",)), 1, threads=False)
-    deque(model.run(_labelled_blocks(rows // 10)), maxlen=0)
-    raised["26 columns and a model that learns", rows // 10] = sum(
-        model.aggregator.monitor.raised.values()
-    )
     for (name, count), problems in raised.items():
         print_row(name, count, problems)
     total = raised.total()
     return [Result("input drift: problems in steady rows", f"{total}", "0", total == 0)]
 
 
-def _labelled_blocks(rows, rows_per_day=10**5):
+def _labelled_blocks(rows, rows_per_day=10**6):
     rng = np.random.default_rng(0)
     for first in range(0, rows, BLOCK_ROWS):
         numbers = first + np.arange(BLOCK_ROWS)

@@ -380,8 +380,9 @@ class Aggregator(Processor):
         if operations.configuration.ignore != former.ignore and operations.is_ignored:
             monitor.drop_columns(operations.is_ignored)
         if is_replaced:
+            learned_rows, serial = self.learner.count("learned_rows"), operations.replaced_at_serial
             # New settings leave in place what bad labels have taught.
-            monitor.on_new_model(self.learner.count("learned_rows"), command.name == "configure")
+            monitor.on_new_model(learned_rows, serial, command.name == "configure")
 
     def _plan(self, block: RowBlock) -> Iterator[RowBlock | RejectedRecord]:
         if block.arrivals is None:

@@ -13,7 +13,9 @@ from tests.support.data import ROOT
 
 ALERT_RULES = ROOT / "deploy/prometheus/alerts.yml"
 CASES = Path(__file__).with_name("alert_cases.yml")
-RULES = [rule for each in yaml.safe_load(ALERT_RULES.read_text())["groups"] for rule in each["rules"]]
+RULES = [
+    rule for each in yaml.safe_load(ALERT_RULES.read_text())["groups"] for rule in each["rules"]
+]
 
 pytestmark = pytest.mark.own_kernels  # These need none.
 

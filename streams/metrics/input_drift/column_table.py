@@ -41,7 +41,7 @@ class Cells(NamedTuple):
 class ColumnTable(NamedTuple):
     counts: Records  # one record. Its rows are those since the last comparison of `present`.
     keys: UInt64s  # by column: its name's hash, or 0 for a free place
-    index: Int32s  # open addressing, to one more than a column
+    lookup: Int32s  # an index by open addressing, to one more than a column
     # Each is part of a hash and a count, for Boyer and Moore's majority vote among some names.
     candidates: Int32s
     rows_of_kind: Int32s  # unlabelled and labelled
@@ -67,7 +67,7 @@ def count_cells(table: ColumnTable, tallies: Records, cells: Cells, first_row: i
         for cell in range(cells.row_starts[row], cells.row_starts[row + 1]):
             feature, seen = np.uint32(cells.cell_feature[np.uint64(cell)]), 1
             key = cells.name_hashes[feature]
-            found = table.index[_place_of(table, key)] - 1
+            found = table.lookup[_place_of(table, key)] - 1
             if found < 0:
                 found, seen = _admit(table, key, int(feature)), _CELLS_TO_BE_WATCHED
                 if found < 0:
@@ -92,10 +92,10 @@ def count_cells(table: ColumnTable, tallies: Records, cells: Cells, first_row: i
 def index_again(table: ColumnTable) -> None:
     """After keys have been taken out or loaded."""
     for place in range(_INDEX_SIZE):
-        table.index[place] = 0
+        table.lookup[place] = 0
     for at in range(MOST_COLUMNS):
         if table.keys[at]:
-            table.index[_place_of(table, table.keys[at])] = at + 1
+            table.lookup[_place_of(table, table.keys[at])] = at + 1
     table.counts[0].first_free = 0
 
 
@@ -103,7 +103,7 @@ def index_again(table: ColumnTable) -> None:
 def _place_of(table: ColumnTable, key: np.uint64) -> np.uint64:
     """In the index: the key's own, or else the empty one that it would get."""
     place = key & np.uint64(_INDEX_SIZE - 1)
-    while table.index[place] and table.keys[np.uint32(table.index[place] - 1)] != key:
+    while table.lookup[place] and table.keys[np.uint32(table.lookup[place] - 1)] != key:
         place = (place + np.uint64(1)) & np.uint64(_INDEX_SIZE - 1)
     return place
 
@@ -130,7 +130,7 @@ def _admit(table: ColumnTable, key: np.uint64, feature: int) -> int:
         counts.crowded_until = counts.windows + 3
         return -1
     table.keys[at], counts.end = key, max(counts.end, at + 1)
-    table.index[_place_of(table, key)] = at + 1
+    table.lookup[_place_of(table, key)] = at + 1
     table.admitted[counts.admitted, 0], table.admitted[counts.admitted, 1] = at, feature
     counts.admitted += 1
     return at

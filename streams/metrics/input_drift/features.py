@@ -25,11 +25,12 @@ from streams.metrics.input_drift.column_table import (
     index_again,
 )
 from streams.metrics.input_drift.labelled_only import LabelledOnly
-from streams.metrics.input_drift.references import FEWEST_WINDOWS, PRESENT, Rules, angle_of
+from streams.metrics.input_drift.references import FEWEST_WINDOWS, PRESENT, SIZE, TEXTS, angle_of
 from streams.metrics.input_drift.watch import Manner, Watch
 
 # What the encoder makes of a time. These follow the calendar, so only their presence is judged.
 _PARTS_OF_A_TIME = (".hour", ".weekday", ".day", ".month", ".year")
+_CAUSES = (PRESENT, TEXTS, SIZE)  # A change in one of these moves other statistics too.
 _LONGEST_NAME = 1_000
 _RARE_SHARE, _WINDOWS_PER_TIDYING = 0.004, 8
 _ROLES = np.zeros((rows.SKIPPED + 1, 2), np.uint8) + NO_FEATURES  # by kind, and having a label
@@ -40,20 +41,22 @@ class FeatureWatch:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change, self._count_cells = on_change, checked_once(count_cells)
         self._table, self._labelled_only = ColumnTable.empty(), LabelledOnly()
-        self._watch = Watch(MOST_COLUMNS, Manner(Rules(), patience=3, has_clocks=True))
+        self._watch = Watch(MOST_COLUMNS, Manner(has_clocks=True))
         self._names: dict[int, str] = {}
 
     @property
     def problems(self) -> list[InputProblem]:
-        """By name, and for each column only the first of its shifts, which explains the others."""
+        """By name, and for each column only the shift that best explains the others."""
         names, own = self._names, self._labelled_only.columns
         skewed = self._labelled_only.found
         problems = [
-            messages.of_labelled_only(names[at], *own["shares"][at].tolist(), int(own["seq"][at]))
+            messages.of_labelled_only(names[at], own["shares"][at].tolist(), int(own["seq"][at]))
             for at in skewed
         ]
         explained = {at for at in skewed if not own["was_served"][at]}
-        for at, shift in self._watch.shifts:
+        for at, shift in sorted(
+            self._watch.shifts, key=lambda own: own[1].statistic not in _CAUSES
+        ):
             if at not in explained:
                 explained.add(at)
                 problems.append(messages.of_column(names[at], shift))
@@ -64,8 +67,8 @@ class FeatureWatch:
         hashes, features = hashes_of_texts([*block.names, *block.texts]), len(block.names)
         roles = _ROLES[block.arrivals["kind"], (block.row_label != rows.NO_LABEL).view(np.uint8)]
         arrays = block.row_starts, block.cell_feature, block.cell_number
-        cells = Cells(
-            roles, *map(np.ascontiguousarray, arrays), hashes[:features], hashes[features:]
+        cells = Cells._make(
+            [roles, *map(np.ascontiguousarray, arrays), hashes[:features], hashes[features:]]
         )
         counts, row = self._table.counts, 0
         seq_of_window = first_seq - counts.item()[0]

@@ -16,9 +16,7 @@ _PATIENCE = 2
 _MOST_RATIO = 0.05  # of the two shares
 _SERVED_SHARE = 0.04
 
-_COLUMN = np.dtype(
-    [("shares", "f4", (2,)), ("seq", "i8"), ("strikes", "i1"), ("was_served", "?")]
-)
+_COLUMN = np.dtype([("shares", "f4", (2,)), ("seq", "i8"), ("strikes", "i1"), ("was_served", "?")])
 
 
 class LabelledOnly:
@@ -49,7 +47,9 @@ class LabelledOnly:
         return State({"batches": batches}, {"columns": self.columns[:columns]}, {})
 
     def restore(self, state: State) -> None:
-        self._batches = [each and (each[0], moment_of(*each[1:])) for each in state.facts["batches"]]
+        self._batches = [
+            each and (each[0], moment_of(*each[1:])) for each in state.facts["batches"]
+        ]
         self.columns[: len(state.arrays["columns"])] = state.arrays["columns"]
 
 

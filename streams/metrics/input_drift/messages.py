@@ -1,5 +1,6 @@
 """Shifts as the problems that people read."""
 
+from streams.base.arrays import Record
 from streams.base.errors import amount
 from streams.events.inputs import InputProblem, ProblemKind
 from streams.metrics.input_drift.references import (
@@ -44,7 +45,8 @@ def of_column(name: str, shift: Shift) -> InputProblem:
     return InputProblem(kind=kind, column=name, message=message, since_seq=shift.seq)
 
 
-def of_labelled_only(name: str, unlabelled: float, labelled: float, seq: int) -> InputProblem:
+def of_labelled_only(name: str, shares: list[float], seq: int) -> InputProblem:
+    unlabelled, labelled = shares
     message = (
         f"{column(name)} is in {labelled:.0%} of labelled rows, but in {unlabelled:.0%} of "
         "unlabelled ones. The model learns from something that it lacks when it predicts."
@@ -66,21 +68,22 @@ def of_labels(shift: Shift) -> InputProblem:
     return InputProblem(kind="label_shift", message=message, since_seq=shift.seq)
 
 
-def of_errors(shift: Shift) -> InputProblem:
-    if shift.statistic == SIZE:
-        said = f"errors grew to {_times(shift)}"
-    else:
-        rates = _rates(share_of(shift.now), share_of(shift.before), "labels")
-        said = f"the model disagreed with {rates}"
-    message = f"The score collapsed: {said}.{_ADVICE}"
-    return InputProblem(kind="score_collapse", message=message, since_seq=shift.seq)
+def of_collapse(run: Record) -> InputProblem:
+    missed = "was far off" if run["error_before"] else "disagreed with"
+    message = (
+        f"The score collapsed: the model {missed} {run['run_misses']:,} of {run['run_labels']:,} "
+        f"labels in a row, against {run['rate_before']:.0%} before.{_ADVICE}"
+    )
+    return InputProblem(kind="score_collapse", message=message, since_seq=int(run["seq"]))
 
 
 def _change(shift: Shift, values: str = "values", categories: str = "categories") -> str:
     if shift.statistic == SIZE:
         return f"the {values} are {_times(shift)}"
     if shift.statistic == SPREAD:
-        return f"the {values} vary much {'more' if shift.now > shift.before else 'less'} than before"
+        return (
+            f"the {values} vary much {'more' if shift.now > shift.before else 'less'} than before"
+        )
     if shift.statistic in _SHARES:
         rates = _rates(share_of(shift.now), share_of(shift.before), "rows")
         return f"the value is {_SHARES[shift.statistic]} in {rates}"

@@ -63,8 +63,11 @@ class InputMonitor:
         self._features = FeatureWatch(self._note_features)
         self._note_features()
 
-    def on_new_model(self, learned_rows: int, is_of_same_labels: bool = False) -> None:
-        self._outcomes.on_new_model(learned_rows, is_of_same_labels)
+    def on_new_model(
+        self, learned_rows: int, serial: int = 0, is_of_same_labels: bool = False
+    ) -> None:
+        """The rows before `serial` were predicted by the former one."""
+        self._outcomes.on_new_model(learned_rows, serial, is_of_same_labels)
         self._note_outcomes()
 
     def snapshot(self) -> State:

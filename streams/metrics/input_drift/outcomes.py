@@ -1,7 +1,7 @@
 """Watching what a model says of its instances, its labels, and how often the two disagree.
 
 A label is held against what the model says as it is about to learn the label. So bad labels show
-at once however late they are, and rows that a replaced model predicted do not count against this.
+at once, however long their rows have waited.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.base.arrays import Booleans, Floats, Int32s, Records
+from streams.base.arrays import Booleans, Floats, Int32s, Int64s, Records
 from streams.base.state import State
 from streams.events.inputs import InputProblem
 from streams.events.predictions import NO_CLASS, Votes
@@ -18,12 +18,11 @@ from streams.events.translation import Piece
 from streams.kernels.compiled import checked_once, inlined, kernel
 from streams.kernels.draws import mix
 from streams.metrics.input_drift import messages
+from streams.metrics.input_drift.collapse import COLLAPSE, add_error, add_label, end_run
 from streams.metrics.input_drift.column_table import WINDOW_ROWS
-from streams.metrics.input_drift.references import Rules
 from streams.metrics.input_drift.tallies import add_category, add_number
-from streams.metrics.input_drift.watch import Manner, Watch
+from streams.metrics.input_drift.watch import Manner, Moment, Watch, moment_of
 
-# A model takes to bad labels within a few hundred, so their errors show only in a short window.
 _WINDOW_LABELS = 200
 # Scores may move as they like in a window that has brought such a share of all that was learned.
 _MOST_NEW_LABELS = 0.1
@@ -31,25 +30,21 @@ _YOUNG_ROWS = 1_000  # A model that has learned fewer is expected to err.
 _LEAST_DOUBT = 1e-4
 
 _PREDICTED, _DOUBT = range(2)
-_MANNERS = {
-    "scores": (2, Manner(Rules(tolerance=1.5), patience=3)),
-    "labels": (1, Manner(Rules(), patience=3, is_latching=True)),
-    "errors": (1, Manner(Rules(tolerance=1.5, is_error=True), patience=1, is_latching=True)),
-}
 _COUNTS = np.dtype(
-    [(name, "i8") for name in ("scores", "labels", "learned", "newly_learned", "seq")]
+    [(name, "i8") for name in ("scores", "labels", "learned", "newly_learned", "seq", "replaced")]
     + [("time_ms", "f8")]
 )
-_NONE, _NO_NUMBERS = np.zeros(0, np.bool_), np.zeros(0)
+_NONE, _NO_NUMBERS, _NO_SERIALS = np.zeros(0, np.bool_), np.zeros(0), np.zeros(0, np.int64)
 
 
 class _Rows(NamedTuple):
-    """The first five are by row of a piece, and the votes by row of a span of it."""
+    """The first six are by row of a piece, and the votes by row of a span of it."""
 
     row_class: Int32s
     row_target: Floats
-    learn_only: Booleans  # or empty, as may be the next two
+    learn_only: Booleans  # or empty, as may be the next three
     replaces: Booleans
+    serials: Int64s
     times: Floats
     predicted: Int32s
     classes_seen: Int32s
@@ -60,19 +55,19 @@ class _Rows(NamedTuple):
 class OutcomeWatch:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change, self._count = on_change, checked_once(_count_outcomes)
-        self._counts: Records = np.array([(0, 0, 0, 0, 0, -1)], _COUNTS)
-        self._watches = {name: Watch(*each) for name, each in _MANNERS.items()}
-        for watch in self._watches.values():
-            watch.columns["is_used"] = True
-        self._tallies = tuple(each.tallies for each in self._watches.values())
+        self._counts: Records = np.array([(0, 0, 0, 0, 0, 0, -1)], _COUNTS)
+        self._collapse: Records = np.zeros(1, COLLAPSE)
+        self._collapsed_at: Moment | None = None
+        self._scores = Watch(2, Manner(tolerance=1.5))
+        self._labels = Watch(1, Manner(is_latching=True))
+        self._scores.columns["is_used"] = self._labels.columns["is_used"] = True
 
     @property
     def problems(self) -> list[InputProblem]:
-        scores, labels, errors = (each.shifts[:1] for each in self._watches.values())
         return [
-            *(messages.of_errors(shift) for _, shift in errors),
-            *(messages.of_labels(shift) for _, shift in labels),
-            *(messages.of_scores(shift, is_doubt=at == _DOUBT) for at, shift in scores),
+            *(messages.of_collapse(own) for own in self._collapse if own["is_raised"]),
+            *(messages.of_labels(shift) for _, shift in self._labels.shifts[:1]),
+            *(messages.of_scores(shift, at == _DOUBT) for at, shift in self._scores.shifts[:1]),
         ]
 
     def take(
@@ -84,6 +79,7 @@ class OutcomeWatch:
             piece.translation.row_target,
             _NONE if block.learn_only is None else np.ascontiguousarray(block.learn_only),
             _NONE if block.replaces is None else np.ascontiguousarray(block.replaces),
+            _NO_SERIALS if block.serials is None else np.ascontiguousarray(block.serials),
             _NO_NUMBERS if block.times is None else np.require(block.times, np.float64, ["C", "W"]),
             votes.predicted,
             votes.classes_seen,
@@ -91,58 +87,73 @@ class OutcomeWatch:
             _NO_NUMBERS if classes is None else classes,
         )
         counts["seq"] = seq
+        state = self._counts, self._scores.tallies, self._labels.tallies, self._collapse
         while done < span[1]:
-            done = self._count(self._counts, self._tallies, rows, span, done)
+            done, has_collapsed = self._count(*state, rows, span, done)
             scores, labels, learned, newly_learned, *_ = self._counts.item()
             if scores == WINDOW_ROWS:
                 if newly_learned > _MOST_NEW_LABELS * learned:
-                    self._watches["scores"].start_again(slice(None))
+                    self._scores.start_again(slice(None))
                     self._on_change()
                 counts["scores"] = counts["newly_learned"] = 0
-                self._end_window("scores", WINDOW_ROWS)
+                self._end_window(self._scores, WINDOW_ROWS)
             if labels == _WINDOW_LABELS:
                 counts["labels"] = 0
-                self._end_window("errors", _WINDOW_LABELS)
-                self._end_window("labels", _WINDOW_LABELS)
+                self._end_window(self._labels, _WINDOW_LABELS)
+                if self._collapsed_at and self._labels.now.is_past(self._collapsed_at):
+                    self._end_collapse(is_undone=False)
+                    self._on_change()
+            if has_collapsed:
+                self._collapsed_at = self._labels.now
+                self._on_change()
 
-    def on_new_model(self, learned_rows: int, is_of_same_labels: bool) -> None:
+    def on_new_model(self, learned_rows: int, serial: int, is_of_same_labels: bool) -> None:
         """The labels are still held against those from before, in case bad ones keep coming."""
-        counts, (scores, labels, errors) = self._counts[0], self._watches.values()
+        counts = self._counts[0]
         counts["scores"] = counts["newly_learned"] = 0
-        counts["learned"] = learned_rows
-        scores.start_again(slice(None))
+        counts["learned"], counts["replaced"] = learned_rows, serial
+        self._scores.start_again(slice(None))
         if not is_of_same_labels:
             counts["labels"] = 0
-            labels.end_shifts()
-            errors.end_shifts()
+            self._labels.end_shifts()
+            self._end_collapse(is_undone=True)
         if learned_rows < _YOUNG_ROWS:
-            errors.start_again(slice(None))
+            self._collapse[:], self._collapsed_at = 0, None
 
     def snapshot(self) -> State:
-        parts = {name: watch.snapshot() for name, watch in self._watches.items()}
-        return State({}, {"counts": self._counts}, {}).including(**parts)
+        facts = {"collapsed_at": self._collapsed_at and tuple(self._collapsed_at)}
+        state = State(facts, {"counts": self._counts, "collapse": self._collapse}, {})
+        return state.including(scores=self._scores.snapshot(), labels=self._labels.snapshot())
 
     def restore(self, state: State) -> None:
-        self._counts[:] = state.arrays["counts"]
-        for name, watch in self._watches.items():
-            watch.restore(state.part(name))
+        self._counts[:], self._collapse[:] = state.arrays["counts"], state.arrays["collapse"]
+        self._collapsed_at = (at := state.facts["collapsed_at"]) and moment_of(*at)
+        self._scores.restore(state.part("scores"))
+        self._labels.restore(state.part("labels"))
 
-    def _end_window(self, name: str, rows: int) -> None:
-        watch, (*_, seq, time_ms) = self._watches[name], self._counts.item()
+    def _end_window(self, watch: Watch, rows: int) -> None:
+        *_, seq, _, time_ms = self._counts.item()
         if watch.end_window(len(watch.columns), rows, seq, time_ms):
             self._on_change()
+
+    def _end_collapse(self, is_undone: bool) -> None:
+        end_run(self._collapse[0], is_undone)
+        self._collapsed_at = None
 
 
 @kernel
 def _count_outcomes(
     all_counts: Records,
-    tallies: tuple[Records, ...],
+    scores: Records,
+    of_labels: Records,
+    collapses: Records,
     rows: _Rows,
     span: tuple[int, int],
     first: int,
-) -> int:
-    """Up to the end of either window. Returns how many rows of the span are done."""
-    counts, scores, labels, errors = all_counts[0], tallies[0], tallies[1][0], tallies[2][0]
+) -> tuple[int, bool]:
+    """Up to the end of either window, or to a collapse. Returns the rows done, and which."""
+    counts, labels, collapse = all_counts[0], of_labels[0], collapses[0]
+    was_raised = collapse.is_raised
     is_regression = not len(rows.number_of_class)
     for done in range(first, span[1]):
         row, predicted = span[0] + done, rows.predicted[done]
@@ -164,15 +175,22 @@ def _count_outcomes(
             counts.learned += 1
             counts.newly_learned += 1
             counts.labels += has_answer
+            # A row that a replaced model predicted may have lost part of its history.
+            is_stale = len(rows.serials) > 0 and 0 <= rows.serials[row] < counts.replaced
             if has_answer and is_regression:
                 add_number(labels, target)
-                add_number(errors, target - rows.probabilities[done, 0])
+                if not is_stale:
+                    add_error(collapse, abs(target - rows.probabilities[done, 0]))
             elif has_answer:
                 add_category(labels, _hash_of(rows, label))
-                errors.present += label != predicted
+                if not is_stale:
+                    add_label(collapse, label != predicted, int(rows.number_of_class[label]))
+        if collapse.is_raised != was_raised:
+            collapse.seq = counts.seq
+            return done + 1, True
         if counts.scores == WINDOW_ROWS or counts.labels == _WINDOW_LABELS:
-            return done + 1
-    return span[1]
+            return done + 1, False
+    return span[1], False
 
 
 @inlined

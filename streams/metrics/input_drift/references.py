@@ -9,7 +9,6 @@ are in octaves.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,7 +28,7 @@ LEAST_SHARE_DISTANCE = 0.4  # as from 0 to 4 %, from 10 to 25 %, or from 50 to 7
 STANDARD_ERRORS = 5.0
 _LEAST_OCTAVES, _AMPLE_OCTAVES = 0.05, 0.75  # Between them, half a standard deviation matters.
 _USUAL_MOVES, _WINDOWS_OF_USUAL_MOVES = 6.0, 256
-_FEWEST_VALUES, _FEWEST_FOR_SPREAD = 10, 100  # With fewer, they stay for the next window.
+_FEWEST_VALUES, _FEWEST_FOR_SPREAD = 5, 100  # With fewer, they stay for the next window.
 _MOST_CHANGES_IN_RUNS = 0.01
 
 REFERENCE = np.dtype(
@@ -52,14 +51,14 @@ COLUMN = np.dtype(
 )
 
 
-class Rules(NamedTuple):
-    tolerance: float = 1.0  # multiplies the least distance that matters
-    is_error: bool = False  # Only a rise counts, even to where it was when the model was young.
-
-
 @kernel
-def judge(columns: Records, tallies: Records, references: Records, rules: Rules, rows: int) -> int:
-    """End a window. Returns how many verdicts name a statistic."""
+def judge(
+    columns: Records, tallies: Records, references: Records, tolerance: float, rows: int
+) -> int:
+    """End a window. Returns how many verdicts name a statistic.
+
+    `tolerance` multiplies the least distance that matters.
+    """
     deviating = 0
     for at in range(len(columns)):
         column, tally, own = columns[at], tallies[at], references[at]
@@ -74,9 +73,9 @@ def judge(columns: Records, tallies: Records, references: Records, rules: Rules,
             if column.is_calendar and aspect != PRESENCE:
                 _clear(tally, aspect)
             elif counts[aspect] >= _FEWEST_VALUES:
-                verdict = _verdict(column, tally, own, rules, aspect, int(counts[aspect]))
+                verdict = _verdict(column, tally, own, tolerance, aspect, int(counts[aspect]))
                 if verdict == CALM and not column.is_held[aspect]:
-                    _learn(column, tally, own, rules, aspect)
+                    _learn(column, tally, own, aspect)
                 _clear(tally, aspect)
             column.verdicts[aspect] = verdict
             deviating += verdict >= 0
@@ -88,7 +87,7 @@ def judge(columns: Records, tallies: Records, references: Records, rules: Rules,
 
 @inlined
 def _verdict(
-    column: Record, tally: Record, references: Records, rules: Rules, aspect: int, count: int
+    column: Record, tally: Record, references: Records, tolerance: float, aspect: int, count: int
 ) -> int:
     verdict = CALM
     for statistic in range(FIRST_OF_ASPECT[aspect], FIRST_OF_ASPECT[aspect + 1]):
@@ -96,18 +95,14 @@ def _verdict(
         own.value, least, error = _measured(column, tally, own, statistic, count)
         if verdict != CALM or own.windows < FEWEST_WINDOWS:
             continue
-        least *= rules.tolerance
+        least *= tolerance
         limit = max(least, STANDARD_ERRORS * error, _USUAL_MOVES * math.sqrt(own.usual_square))
         beyond = max(
             own.value - max(own.high, own.earlier_high), min(own.low, own.earlier_low) - own.value
         )
         # A lower limit for going back, or a change of about the limit would come and go.
         ease = 0.7 if column.is_held[aspect] else 1.0
-        if rules.is_error:
-            deviates = own.value - own.level > ease * limit and statistic in (PRESENT, SIZE)
-        else:
-            deviates = abs(own.value - own.level) > ease * limit and beyond > ease * least / 2
-        if deviates:
+        if abs(own.value - own.level) > ease * limit and beyond > ease * least / 2:
             verdict = statistic
     if verdict != CALM:
         for statistic in range(FIRST_OF_ASPECT[aspect], FIRST_OF_ASPECT[aspect + 1]):
@@ -145,7 +140,7 @@ def _variance_of(tally: Record) -> float:
 
 
 @inlined
-def _learn(column: Record, tally: Record, references: Records, rules: Rules, aspect: int) -> None:
+def _learn(column: Record, tally: Record, references: Records, aspect: int) -> None:
     if aspect == SIZES:
         weight = 1 / min(references[SIZE].windows + 1, 8)
         column.variance += weight * (_variance_of(tally) - column.variance)
@@ -162,7 +157,7 @@ def _learn(column: Record, tally: Record, references: Records, rules: Rules, asp
             own.low = own.high = own.earlier_low = own.earlier_high = own.pending
         own.windows = min(own.windows + own.has_pending, _WINDOWS_OF_USUAL_MOVES)
         own.pending, own.has_pending = own.value, 1
-        own.pending_move = max(move, 0.0) if rules.is_error else move
+        own.pending_move = move
 
 
 @inlined

@@ -19,7 +19,6 @@ from streams.metrics.input_drift.references import (
     SIZE,
     STATISTICS,
     TEXTS,
-    Rules,
     judge,
 )
 from streams.metrics.input_drift.tallies import TALLY
@@ -29,7 +28,7 @@ _HOUR, _DAY, _WEEK = 60, 24 * 60, 7 * 24 * 60  # in minutes
 _LASTING_ROWS = 5_000
 # A reference remembers its range for one to two generations, so that it covers a weekly cycle.
 _GENERATION_MINUTES, _GENERATION_ROWS = _WEEK + _DAY, 20_000
-_CALM_WINDOWS = 2  # that end a shift
+_PATIENCE, _CALM_WINDOWS = 3, 2  # So many windows in a row begin a shift, and end it.
 _ONSETS_KEPT = 4
 # No clock or calendar leaps by such a factor to such a size, but a change of unit does.
 _LEAP_OCTAVES, _LEAP_SIZE = math.log2(30), math.log2(100)
@@ -47,8 +46,7 @@ class Moment(NamedTuple):
 class Manner(NamedTuple):
     """Of a watch."""
 
-    rules: Rules
-    patience: int  # so many deviating windows in a row make a shift
+    tolerance: float = 1.0  # multiplies the least distance that matters
     # Its shifts have been learned from, so they matter after they are over.
     is_latching: bool = False
     has_clocks: bool = False  # A column that moves in runs may be a date or a batch's number.
@@ -83,8 +81,8 @@ class Watch:
     @property
     def shifts(self) -> list[tuple[int, Shift]]:
         """Each with its column."""
-        patience, shifts = self._manner.patience, sorted(self._shifts.items())
-        return [(at, each) for (at, _), each in shifts if each.strikes >= patience]
+        shifts = sorted(self._shifts.items())
+        return [(at, each) for (at, _), each in shifts if each.strikes >= _PATIENCE]
 
     def end_window(self, columns: int, rows: int, seq: int, time_ms: float) -> bool:
         """For so many of the first columns. Returns whether `shifts` may have changed."""
@@ -96,7 +94,7 @@ class Watch:
             self._generation, own = self.now, self.references[:columns]
             own["earlier_low"], own["earlier_high"] = own["low"], own["high"]
             own["low"] = own["high"] = own["level"]
-        deviating = self._judge(used, self.tallies, self.references, self._manner.rules, rows)
+        deviating = self._judge(used, self.tallies, self.references, self._manner.tolerance, rows)
         if not (deviating or self._shifts):
             return False
         verdicts = used["verdicts"]
@@ -144,7 +142,7 @@ class Watch:
 
     def _follow(self, at: int, aspect: int, verdict: int, seq: int) -> None:
         shift, manner = self._shifts.get((at, aspect)), self._manner
-        is_raised = shift is not None and shift.strikes >= manner.patience
+        is_raised = shift is not None and shift.strikes >= _PATIENCE
         if verdict >= 0:
             own = self.references[at, verdict]
             before, now = float(own["level"]), float(own["value"])
@@ -168,7 +166,7 @@ class Watch:
             shift.seq, (shift.rows, shift.minute) = seq, self.now
             if verdict == CALM:
                 self._end(at, aspect)
-            elif shift.strikes >= manner.patience and self._has_come_round(at, aspect):
+            elif shift.strikes >= _PATIENCE and self._has_come_round(at, aspect):
                 self._end(at, aspect, is_usual=True)
             return None
         shift.calm += verdict == CALM

@@ -117,7 +117,9 @@ def test_a_common_column_is_found_among_ever_new_ones():
 
 def test_memory_and_the_list_are_bounded_for_any_number_of_columns():
     monitor, rng = InputMonitor(), np.random.default_rng(0)
-    block = block_of(np.arange(500), {f"x{at}": rng.random(500) for at in range(MOST_COLUMNS + 500)})
+    block = block_of(
+        np.arange(500), {f"x{at}": rng.random(500) for at in range(MOST_COLUMNS + 500)}
+    )
     for _ in range(8):
         monitor.take_rows(block, 0)
     assert not monitor.problems and len(monitor.snapshot().packed()) < 2_500_000

@@ -9,6 +9,7 @@ import pytest
 from streams.events.public import ProgressReport
 from streams.events.rows import Tick
 from streams.metrics.input_drift.monitor import InputMonitor
+from tests.support.input_drift import DAY_MS
 from tests.support.late import instance
 from tests.support.operating import Operated, file_of, flipped, purchases, upload
 from topologies.boosted_vht.progress import Progress, model_metrics
@@ -96,6 +97,22 @@ def test_labels_that_are_all_of_one_class_are_a_problem_though_the_score_is_perf
     model.do("freeze")
     model.feed([(row, "ok") for row, _ in STREAM[3_000:4_000]])
     assert ("label_shift", None) in reported(model)
+
+
+def test_a_days_frauds_that_are_labelled_together_are_no_problem():
+    rng, model = random.Random(0), Operated()
+    stream = [(row, "fraud" if rng.random() < 0.01 else "ok") for row, _ in STREAM[:4_000]]
+    model.feed(stream[:3_000] + [(row, "fraud") for row, _ in STREAM[4_000:4_100]] + stream[3_000:])
+    assert not model.aggregator.monitor.newly_raised
+
+
+def test_a_collapse_that_nobody_undoes_ends_after_a_day():
+    model = trained()
+    model.feed(flipped(STREAM[3_000:8_500]))
+    assert ("score_collapse", None) in reported(model)
+    rows = enumerate(flipped(STREAM[8_500:9_200]), 8_500)
+    model.send([instance(at, DAY_MS + at, row, label=truth) for at, (row, truth) in rows])
+    assert reported(model) == []
 
 
 def test_targets_in_another_unit_are_a_problem():
