@@ -54,9 +54,8 @@ class FeatureWatch:
             for at in skewed
         ]
         explained = {at for at in skewed if not own["was_served"][at]}
-        for at, shift in sorted(
-            self._watch.shifts, key=lambda own: own[1].statistic not in _CAUSES
-        ):
+        shifts = sorted(self._watch.shifts, key=lambda each: each[1].statistic not in _CAUSES)
+        for at, shift in shifts:
             if at not in explained:
                 explained.add(at)
                 problems.append(messages.of_column(names[at], shift))
