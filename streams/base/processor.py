@@ -19,7 +19,7 @@ class Processor(Protocol):
     """
 
     @property
-    def purges(self) -> int:
+    def purges(self) -> float:
         """When it rises, the host soon removes all earlier snapshots and input."""
         return 0
 

@@ -25,18 +25,19 @@ class LocalStatistics(Processor):
     def __init__(self, slice_index: int, slices: int, answers_later: bool = False) -> None:
         self._place, self._answers_later = (slice_index, slices), answers_later
         self._of_preset: Any = None
-        self._epoch = 0
+        self._epoch = self._stale_events = 0
         self._later: tuple[deque[Any], ...] = (deque(), deque())  # by input, of later epochs
 
     @property
-    def purges(self) -> int:
-        """It cannot tell whether an epoch is one, and its state is small."""
-        return self._epoch
+    def purges(self) -> float:
+        """Any epoch may be one. Each event that still comes from before it must be trimmed too."""
+        return self._epoch + self._stale_events / (self._stale_events + 1)
 
     def process(self, event: ForStatistics) -> list[Answers]:
         if event.epoch > self._epoch:
             self._later[isinstance(event, ForEverySlice)].append(event)
             return self._begin_epoch() if all(self._later) else []
+        self._stale_events += event.epoch < self._epoch
         if event.epoch < self._epoch or isinstance(event, SliceEpoch | ControlEpoch):
             return []
         if self._of_preset is None:
@@ -64,6 +65,7 @@ class LocalStatistics(Processor):
 
     def snapshot(self) -> list[Snapshot]:
         facts = {"preset": None, "epoch": self._epoch, "slices": self._place[1]}
+        facts["stale_events"] = self._stale_events
         queues = queue_as_arrays("later", [*self._later[0], *self._later[1]])
         if self._of_preset is None:
             return [Snapshot(State(facts, queues, {}))]
@@ -77,6 +79,7 @@ class LocalStatistics(Processor):
         if state.versions.is_of_earlier_epoch:
             return ()
         self._epoch, self._place = state.facts["epoch"], (self._place[0], state.facts["slices"])
+        self._stale_events = state.facts["stale_events"]
         for event in queue_from("later", state.arrays):
             self._later[isinstance(event, ForEverySlice)].append(event)
         if state.facts["preset"]:
@@ -89,7 +92,7 @@ class LocalStatistics(Processor):
     def _begin_epoch(self) -> list[Answers]:
         answers, (cells, control) = self.finish(), self._later
         self._epoch, self._place = control[0].epoch, (self._place[0], control[0].slices)
-        self._of_preset, self._later = None, (deque(), deque())
+        self._of_preset, self._later, self._stale_events = None, (deque(), deque()), 0
         return answers + [each for event in (*control, *cells) for each in self.process(event)]
 
     def _stamped(self, answers: Iterable[Answers]) -> list[Answers]:

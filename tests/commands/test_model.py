@@ -18,7 +18,8 @@ NOON_MS = 1_772_366_400_000  # of 2026-03-01, UTC
     [
         (["members=20", " Alert-Rate = 1% "], {"members": 20, "alert_rate": 0.01}),
         (["RIPARIAN_IGNORE=phone, email"], {"ignore": ["email", "phone"]}),
-        (["ignore=", "alert_rate=null"], {"ignore": [], "alert_rate": None}),
+        (["ignore=", "alert_rate=null"], {"ignore": (), "alert_rate": None}),
+        (["entities=null", "members=", "delta="], {"entities": (), "members": 10, "delta": None}),
         (["date_order=", "preset=OZA"], {"date_order": None, "preset": "oza"}),
         (["label_wait_seconds=2h"], {"label_wait_seconds": 7_200}),
         (["waiting_rows=1,000,000", "explain=true"], {"waiting_rows": 10**6, "explain": 3}),

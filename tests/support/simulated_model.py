@@ -102,6 +102,9 @@ def _check_purges(broker):
         if (id_ := getattr(decode(record.value), "id", "")) in purges:
             purges.remove(id_)
             assert record.offset < broker.starts[TP("m.sequenced", 0)], "a purge has not ended"
+    for partition in broker.partitions_of("m.slices"):
+        left = broker.records(partition, broker.starts[partition])
+        assert len({decode(each.value).epoch for each in left}) <= 1, "an old epoch is left"
 
 
 def _undisturbed(settings, inputs):

@@ -56,7 +56,8 @@ class AggregatorSupervisor(Supervisor[Processor]):
 
     async def start(self, state: State | None, outputs: Outputs, cluster: Cluster) -> Iterable[Any]:
         opening = await self.restore(state, cluster)
-        if self._model_file and outputs.main.is_presuming:
+        # A purge has removed the file, and came after all that could be presumed.
+        if self._model_file and outputs.main.is_presuming and not self._aggregator.purges:
             saved = await download(cluster, self._topics.start, self._model_file)
             outputs.main.first_seq = saved.rows_predicted
         may_be_upgrade = state is None or state.versions.is_of_earlier_epoch

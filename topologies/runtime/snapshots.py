@@ -57,7 +57,7 @@ class Manifest(BaseModel):
     state: Part
     index: Part  # of the settled parts, as JSON
     edition: int = 0  # These two are as its processor gave them.
-    purges: int = 0
+    purges: float = 0
 
 
 class Stored(NamedTuple):
@@ -85,7 +85,7 @@ async def write_snapshot(
     settled: Mapping[str, Part | Settled],
     cache: PartCache | None,
     edition: int = 0,
-    purges: int = 0,
+    purges: float = 0,
 ) -> Stored:
     """Of the settled parts, those that are already stored are given by their place."""
     await owner.begin()

@@ -55,7 +55,7 @@ class Snapshotter:
         self._newest: Stored | None = None
         self._versions: Versions | None = None  # of the newest
         self._edition: int | None = None  # of the names that its settled parts have there
-        self._purged = 0  # Of such a purge and earlier ones, nothing is left.
+        self._purged = 0.0  # Of such a purge and earlier ones, nothing is left.
         self._settled_end = 0
         self._trims: deque[tuple[float, dict[TP, int]]] = deque()
         self._task: asyncio.Task[None] | None = None
@@ -103,7 +103,7 @@ class Snapshotter:
         lead_seconds = max(_LONGEST_LEAD_SECONDS, self._chosen_seconds or 0)
         return self.is_writing and self._worked_seconds > lead_seconds
 
-    def is_due(self, purges: int = 0) -> bool:
+    def is_due(self, purges: float = 0) -> bool:
         """Call it often. It also raises what a snapshot has failed with, and starts trims."""
         if self.is_writing:
             return False
@@ -121,7 +121,12 @@ class Snapshotter:
         return False
 
     def save(
-        self, state: State, next_offsets: list[int], flush: Flush, edition: int = 0, purges: int = 0
+        self,
+        state: State,
+        next_offsets: list[int],
+        flush: Flush,
+        edition: int = 0,
+        purges: float = 0,
     ) -> None:
         """Packs the state now, and stores it in the background."""
         newest = self._newest and self._newest.manifest

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections import deque
+from collections.abc import Iterable
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -116,13 +117,13 @@ class Standby:
         follower, snapshots = self.follower, self.follower.storage.snapshots
         for partition, records in (await self._reader.poll([*follower.wanted, snapshots])).items():
             if partition == snapshots:
-                self._note_snapshots(snapshots, records)
+                await self._note_snapshots(snapshots, records)
                 continue
             events = follower.events_in(partition, records)
             for outputs in [follower.processor.process(event) for event in events]:
-                self._keep(outputs)
+                await self._keep(outputs)
 
-    def _note_snapshots(self, partition: TP, records: list[SourceRecord]) -> None:
+    async def _note_snapshots(self, partition: TP, records: list[SourceRecord]) -> None:
         for record in records:
             self.ledger = with_record(self.ledger, record)
             if record.key is None:
@@ -132,21 +133,23 @@ class Standby:
                 stored, self._pieces = stored_at(record, partition.topic, self._pieces), {}
                 newest = self.stored.manifest.state.offsets
                 if stored and stored.manifest.state.offsets > newest:
-                    self._on_snapshot(stored)
+                    await self._on_snapshot(stored)
 
-    def _on_snapshot(self, stored: Stored) -> None:
+    async def _on_snapshot(self, stored: Stored) -> None:
         self.stored = stored
         while self._outputs and self._outputs[0][0] <= stored.manifest.next_offsets[0]:
             self._outputs.popleft()
         # Changes settle as they do in the owner, or its own first snapshot would be a long pause.
         if not self._is_closed:
-            self._keep(self.follower.processor.snapshot())
+            await self._keep(self.follower.processor.snapshot())
 
-    def _keep(self, outputs: Any) -> None:
+    async def _keep(self, outputs: Iterable[Any]) -> None:
         taken = next(iter(self.follower.offsets.values()))
-        self._outputs += (
-            (taken, each) for each in outputs if not isinstance(each, Snapshot | LongWork)
-        )
+        for output in outputs:
+            if isinstance(output, LongWork):
+                await asyncio.to_thread(output.run)
+            elif not isinstance(output, Snapshot):
+                self._outputs.append((taken, output))
 
     async def _let_go(self) -> None:
         self._reader = None

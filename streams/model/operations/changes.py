@@ -1,5 +1,6 @@
 """A running model's settings: which can change, and what it keeps of its learning when they do."""
 
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
@@ -18,7 +19,14 @@ from streams.values.labels import checked_label
 
 # Waiting rows and their labels have been read and dated by these.
 _FIXED = ("task", "time_field")
-_OF_COLUMNS = ("categorical", "timestamps", "text", "entities")
+_OF_COLUMNS = ("categorical", "timestamps", "text")
+_BOUNDS = {
+    "label_wait_seconds": "Rows that have waited longer stop waiting.",
+    "waiting_rows": "Waiting rows beyond that are dropped.",
+    "waiting_mb": "Waiting rows beyond that are dropped.",
+    "history_mb": "Idle entities beyond that are forgotten.",
+    "versions_mb": "Versions beyond that are deleted.",
+}
 
 
 class Configuration(BaseModel):
@@ -41,16 +49,18 @@ def changed(
     if unknown := sorted(values.keys() - KEYS):
         raise RefusalError(f"The model's workers know no setting {listed(unknown)}. Upgrade them.")
 
-    def among(keys: Any) -> dict[str, Any]:
-        return {key: value for key, value in values.items() if key in keys}
+    def merged(kept: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
+        """None stands for the default."""
+        both = kept | {key: value for key, value in values.items() if key in keys}
+        return {key: value for key, value in both.items() if value is not None}
 
     # Another preset brings its own defaults.
     is_other = values.get("preset", old.learner.preset) != old.learner.preset
     kept = old.learner.model_dump(exclude=set(BY_PRESET) if is_other else None)
     try:
-        learner = LearnerSettings.model_validate(kept | among(LearnerSettings.model_fields))
-        new = Configuration.model_validate(dict(old) | among(OWN_KEYS) | {"learner": learner})
-        join = JoinSettings.model_validate(join.model_dump() | among(JoinSettings.model_fields))
+        learner = LearnerSettings.model_validate(merged(kept, LearnerSettings.model_fields))
+        new = Configuration.model_validate(merged(dict(old) | {"learner": learner}, OWN_KEYS))
+        join = JoinSettings.model_validate(merged(join.model_dump(), JoinSettings.model_fields))
     except ValidationError as error:
         problem = error.errors()[0]
         message = problem["msg"].removeprefix("Value error, ")
@@ -77,7 +87,7 @@ def refitted(model: SavedModel, settings: LearnerSettings) -> tuple[SavedModel |
     notes = [
         f"{key} changes how {listed(sorted(columns))} is read, so that is learned anew."
         for key in _OF_COLUMNS
-        if (columns := {*getattr(old, key)} ^ {*getattr(settings, key)})
+        if (columns := ({*getattr(old, key)} ^ {*getattr(settings, key)}) - {"none"})
     ]
     if old.preset == settings.preset:
         if _is_sound(candidate := model._replace(settings=settings)):
@@ -90,6 +100,25 @@ def refitted(model: SavedModel, settings: LearnerSettings) -> tuple[SavedModel |
                 lost = "The members start again from the newest rows. The boosted trees stay."
                 return candidate, [lost, *notes]
     return None, ["Nothing that was learned fits these settings. Only history is kept."]
+
+
+def notes_on_bounds(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    return [
+        f"{key} is lower than it was. {loss}"
+        for key, loss in _BOUNDS.items()
+        if new[key] is not None and (old[key] is None or new[key] < old[key])
+    ]
+
+
+def notes_on_entities(kept: list[str], old: LearnerSettings, new: LearnerSettings) -> list[str]:
+    """`kept` are those that have a history now."""
+    if not new.entities or new.entities == old.entities:
+        return []
+    leaving = [name for name in kept if name not in new.entities]
+    coming = [name for name in new.entities if name not in kept and not new.has_no_history]
+    return [f"The history of {listed(leaving)} is dropped."] * bool(leaving) + [
+        f"The history of {listed(coming)} starts now."
+    ] * bool(coming)
 
 
 def blank(settings: LearnerSettings) -> SavedModel:

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -18,7 +18,15 @@ from streams.join.settings import JoinSettings
 from streams.model.encoder import FeatureEncoder
 from streams.model.learned import Learned
 from streams.model.model_file import read_model
-from streams.model.operations.changes import Configuration, blank, changed, refitted
+from streams.model.operations.changes import (
+    Configuration,
+    blank,
+    changed,
+    notes_on_bounds,
+    notes_on_entities,
+    refitted,
+)
+from streams.model.operations.typed_values import cells_for
 from streams.model.operations.uploads import Uploads
 from streams.model.operations.versions import HOUR_MS, Content, Versions
 from streams.model.saved_model import SAVED_JOIN_SETTINGS, SavedModel
@@ -32,7 +40,6 @@ _IDS_REMEMBERED = 1_000
 # A larger history would leave room for too few versions, and hold up predictions every hour.
 _MOST_SHARE_OF_HISTORY = 0.25
 _FACTS = ("epoch", "reach", "purges", "is_frozen", "unlearned_rows", "replaced_at_serial")
-_INTEGER = re.compile(r"-?[1-9][0-9]{0,98}")
 _OZA_NOTE = "With the oza preset, the leaves observe afresh before they split again."
 
 
@@ -87,7 +94,7 @@ class Operations:
             for key, value in given.items()
             if (key, value) not in self._of_workers.items()
         }
-        self._of_workers = dict(given)
+        self._of_workers |= given
         if news.pop("explain", None) is not None:
             self.configuration = self.configuration.model_copy(update={"explain": None})
         self._join.change(news)
@@ -196,7 +203,10 @@ class Operations:
         opening = self._replace(model, history)
         return Outcome(f"Rolled back to version {version.number}.", notes, opening)
 
-    def _load(self, source: str, settings: dict[str, Any] | None = None) -> Outcome:
+    def _load(
+        self, source: str, settings: dict[str, Any] | None = None, ignore: Sequence[str] = ()
+    ) -> Outcome:
+        """`ignore` is that of the workers."""
         try:
             model = read_model(io.BytesIO(self._uploads.take(self._command.id)), source)
         except RiparianError as error:
@@ -207,7 +217,8 @@ class Operations:
         values |= model.settings.model_dump() | (settings or {})
         new, join = changed(self.configuration, self._join.settings, values)
         notes, history = [self._keep_for_undoing()], self.learned.history
-        if new.ignore and (edited := self._edited(model, _dropping(matcher_of(new.ignore)))):
+        ignored = (*(new.ignore or ()), *ignore)
+        if ignored and (edited := self._edited(model, _dropping(matcher_of(ignored)))):
             model = edited
             notes.append("It had columns that this model ignores, and goes on without them.")
         if is_purge := bool(self._newly_ignored(new)):
@@ -224,6 +235,10 @@ class Operations:
         newly_ignored = self._newly_ignored(new)
         reshapes = (new.learner, new.slices) != (old.learner, old.slices) or newly_ignored
         notes = refitted(self._model(), new.learner)[1] if new.learner != old.learner else []
+        notes += notes_on_entities(self.learned.history.entities, old.learner, new.learner)
+        notes += notes_on_bounds(
+            dict(old.learner) | dict(self._join.settings), dict(new.learner) | dict(join)
+        )
         if newly_ignored:
             notes.append(
                 f"All that the model and its versions hold of {listed(newly_ignored)} is purged."
@@ -235,7 +250,7 @@ class Operations:
             return Outcome(summary, notes)
         if not reshapes:
             self._set(new, join)
-            return Outcome(summary)
+            return Outcome(summary, notes)
         if new.learner != old.learner:
             notes.append(self._keep_for_undoing())
         self.learned.history.adopt(new.learner)
@@ -255,11 +270,11 @@ class Operations:
 
     def _forget(self, values: list[tuple[str, str]]) -> Outcome:
         learned, join = self.learned, self._join
-        cells = _cells_for(learned, values)
+        cells = cells_for(learned.encoder, values)
         waiting_rows, (rows, records) = join.forget(cells), learned.forget(cells)
         learned.history.trim_waiting(join.waiting_serials())
         versions = self.versions.rewrite(
-            lambda model: self._edited(model, lambda old: any(old.forget(_cells_for(old, values))))
+            lambda model: self._edited(model, lambda old: any(old.forget(cells)))
         )
         found = [
             counted(waiting_rows, "waiting row"),
@@ -330,6 +345,10 @@ class Operations:
     def _set(self, new: Configuration, join: JoinSettings) -> None:
         if new != self.configuration:
             self.configuration = new.model_copy(update={"change": new.change + 1})
+        # The first worker's settings may still be on their way.
+        self._of_workers = {
+            k: v for k, v in self._join.settings if v != getattr(join, k)
+        } | self._of_workers
         self._join.configure(join)
         self.configure_positive()
 
@@ -378,17 +397,3 @@ def _dropping(is_dropped: IsDropped) -> Callable[[Learned], bool]:
         return learned.drop_columns(is_dropped) or in_history
 
     return edit
-
-
-def _cells_for(learned: Learned, values: list[tuple[str, str]]) -> Collection[Cell]:
-    """Every form that a typed value may have, also from before its column was set to be codes."""
-    rows: list[Features] = [{column: value} for column, value in values]
-    rows += [{column: int(value)} for column, value in values if _INTEGER.fullmatch(value)]
-    block = pack_rows(range(len(rows)), [0] * len(rows), rows, [None] * len(rows))
-    columns = {column for column, _ in values}
-    encoders = [learned.encoder] + [
-        FeatureEncoder(LearnerSettings(categorical=codes), Warnings())
-        for codes in ((), (*columns,))
-    ]
-    cells = {cell for encoder in encoders for cell in cells_of(encoder.read(block))}
-    return sorted((cell for cell in cells if cell.name in columns), key=repr)

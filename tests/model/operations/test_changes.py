@@ -33,7 +33,8 @@ def test_another_number_of_slices_changes_no_prediction():
         ({"delta": 0.01, "seed": 4, "memory_mb": 64, "max_leaves": 8, "split_lag": 50}, None),
         ({"members": 3}, "The members start again"),
         ({"members": 20, "max_depth": 2}, "The members start again"),
-        ({"entities": ["shop"]}, 'entities changes how "shop"'),
+        ({"entities": ["card"]}, 'The history of "email" is dropped'),
+        ({"history_mb": 5}, "history_mb is lower"),
         ({"categorical": ["amount"]}, 'categorical changes how "amount"'),
         (EAGER, "Nothing that was learned"),
     ],
@@ -71,11 +72,18 @@ def test_what_cannot_change_is_refused(values, reason):
     assert report.is_refused and reason in report.summary
 
 
+def test_it_says_first_that_waiting_rows_would_go():
+    plan = trained(10).do("configure", START_MS, True, values={"waiting_rows": 5, "delta": None})
+    assert plan.notes == [
+        "waiting_rows is lower than it was. Waiting rows beyond that are dropped."
+    ]
+
+
 def test_a_restart_with_the_same_variables_does_not_undo_a_command():
     model = trained(10)
     model.take(Tick(settings={"alert_rate": 0.1, "explain": 0}))
     model.do("configure", values={"alert_rate": 0.3, "explain": 2})
-    model.take(Tick(settings={"alert_rate": 0.1, "explain": 0}))
+    model.take(Tick(settings={"explain": 0}), Tick(settings={"alert_rate": 0.1, "explain": 0}))
     assert (model.aggregator.join.settings.alert_rate, model.aggregator.explain) == (0.3, 2)
     model.take(Tick(settings={"alert_rate": 0.2, "explain": 0}))
     assert (model.aggregator.join.settings.alert_rate, model.aggregator.explain) == (0.2, 2)

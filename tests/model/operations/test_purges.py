@@ -92,6 +92,10 @@ def test_a_forgotten_entity_starts_afresh_and_the_others_history_stays():
     assert tables[0].tobytes() == tables[1][tables[1][:, 0] != key].tobytes()
 
 
+def test_a_date_is_refused_since_only_its_parts_are_kept():
+    assert Operated().do("forget", values=[("born", "1990-01-15")]).is_refused
+
+
 def test_a_misspelt_column_is_pointed_out():
     report = model_with_all_kinds_of_state().do("forget", values=[("Card", "card-007")])
     assert report.summary.startswith("Removed 0") and 'no column "Card"' in report.notes[0]

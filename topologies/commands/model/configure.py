@@ -3,6 +3,7 @@
 import difflib
 import sys
 import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 from aiokafka.admin import NewPartitions
@@ -37,13 +38,14 @@ def values_of(changes: list[str]) -> dict[str, Any]:
         if key in texts:
             raise RiparianError(f"{key} is given twice. In a list, put commas between the names.")
         texts[key] = text
+    # A default that depends on the preset is left to the model.
     unset = {
-        key: None
+        key: None if (field := Settings.model_fields[key]).default_factory else field.default
         for key, text in texts.items()
-        if text.lower() in ("", "null") and Settings.model_fields[key].default is None
+        if text.lower() in ("", "null")
     }
     try:
-        settings = load_settings(**texts | unset)
+        settings = load_settings(**texts | dict.fromkeys(unset))
     except RiparianError as error:
         flag, _, rest = error.message.partition(" ")
         raise RiparianError(f"{flag.removeprefix('--').replace('-', '_')} {rest}") from None
@@ -67,8 +69,7 @@ async def configure_model(
 ) -> None:
     found = await find_model(settings)
     plan = await send(found, settings, "configure", {"values": values}, is_query=True)
-    if freed := sorted({*found.ignore} - {*values.get("ignore", found.ignore)}):
-        plan.notes.insert(0, f"{listed(freed)} will no longer be ignored.")
+    plan.notes[:0] = no_longer_ignored(found, values.get("ignore", found.ignore))
     if dry_run and as_json:
         print(plan.model_dump_json(exclude_none=True))
         return
@@ -78,6 +79,11 @@ async def configure_model(
         await _add_partitions(found, values.get("slices", 0))
         said = tuple(plan.notes)
         await carry_out(found, settings, "configure", {"values": values}, as_json, said=said)
+
+
+def no_longer_ignored(found: FoundModel, ignore: Iterable[str]) -> list[str]:
+    freed = sorted({*found.ignore} - {*ignore})
+    return [f"{listed(freed)} will no longer be ignored."] if freed else []
 
 
 async def _add_partitions(found: FoundModel, slices: int) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from streams.base.errors import RiparianError
+from streams.events.codec import decode
 from topologies.boosted_vht.stored_settings import FoundModel
 from topologies.commands.terminal import ProgressBar
 from topologies.kafka.admin import TP, TopicSpec, look_up
@@ -54,9 +55,17 @@ async def _is_purged(
     """Its oldest snapshot is from after the purge, and its inputs begin no earlier."""
     if not any(spans[each][1] for each in inputs):  # It has never had anything.
         return True
-    async for record in reader.read_what_is_there(snapshots):
-        if record.key == MANIFEST_KEY:
-            oldest = Manifest.model_validate_json(record.value)
-            offsets = zip(inputs, oldest.next_offsets, strict=True)
-            return oldest.purges >= purges and all(spans[each][0] >= at for each, at in offsets)
-    return False
+    manifests = (
+        each async for each in reader.read_what_is_there(snapshots) if each.key == MANIFEST_KEY
+    )
+    if not (record := await anext(manifests, None)):
+        return False
+    oldest = Manifest.model_validate_json(record.value)
+    offsets = zip(inputs, oldest.next_offsets, strict=True)
+    if oldest.purges < purges or any(spans[each][0] < at for each, at in offsets):
+        return False
+    # A replay may have sent a slice its old rows again.
+    async for record in reader.read_what_is_there(inputs[0]):
+        if getattr(decode(record.value), "epoch", purges) < purges:
+            return False
+    return True

@@ -17,7 +17,9 @@ from topologies.commands.model.purge import wait_for_purge
 from topologies.commands.model_topic import Liveness
 from topologies.commands.terminal import ProgressBar, warn
 from topologies.kafka.admin import TopicSpec, look_up, partitions_of
+from topologies.kafka.logs import log_reader
 from topologies.settings.environment import Settings
+from topologies.topics.ledger import LEDGER_KEY
 
 _REPORT_KEY = b"command"
 
@@ -69,6 +71,7 @@ async def send(
     metrics = partitions_of(topics.metrics, await look_up(connection, *specs))
     if not metrics:
         raise RiparianError(f"{topics.metrics} is gone. A worker creates it when it starts.")
+    await _refuse_if_not_upgraded(found)
     command = Command(secrets.token_hex(8), name, int(1_000 * time.time()), arguments, is_query)
     pieces = [FilePiece(command.id, *each) for each in enumerate(in_pieces(file) if file else ())]
     async with connection.connected(AIOKafkaConsumer, auto_offset_reset="earliest") as consumer:
@@ -93,6 +96,20 @@ async def send(
     if report.is_refused:
         raise RiparianError(report.summary)
     return report
+
+
+async def _refuse_if_not_upgraded(found: FoundModel) -> None:
+    """Workers of format 1 would stop at a command, and at every start. They keep no ledger."""
+    if found.stored.slices or found.changes:
+        return
+    async with log_reader(found.connection) as reader:
+        async for record in reader.read_what_is_there(found.topics.aggregator_storage().snapshots):
+            if record.key == LEDGER_KEY:
+                return
+    raise RiparianError(
+        f'Model "{found.topics.model}" has only run with an earlier Riparian, which takes no '
+        "commands. Upgrade its workers first."
+    )
 
 
 async def _report_of(

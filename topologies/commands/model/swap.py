@@ -8,13 +8,22 @@ from streams.model.model_file import load_model, write_model
 from streams.model.saved_model import SavedModel
 from topologies.boosted_vht.replay import current_model
 from topologies.boosted_vht.stored_settings import find_model
+from topologies.commands.model.configure import no_longer_ignored
 from topologies.commands.model.sending import carry_out
+from topologies.commands.terminal import warn
 from topologies.settings.environment import Settings, load_settings
 
 
 async def load_file(settings: Settings, path: Path, as_json: bool) -> None:
-    content, found = _as_file(load_model(path)), await find_model(settings)
-    await carry_out(found, settings, "load", {"source": printable(path.name)}, as_json, content)
+    saved, found = load_model(path), await find_model(settings)
+    # Instance events do not name their target, so only flat records can tell.
+    if saved.target and found.fields.target not in (None, saved.target):
+        raise RiparianError(
+            f'{path} predicts {saved.target}, and "{settings.model}" predicts '
+            f"{found.fields.target}."
+        )
+    arguments = {"source": printable(path.name), "ignore": found.ignore}
+    await carry_out(found, settings, "load", arguments, as_json, _as_file(saved))
 
 
 async def promote_challenger(settings: Settings, name: str, as_json: bool) -> None:
@@ -31,6 +40,8 @@ async def promote_challenger(settings: Settings, name: str, as_json: bool) -> No
     values = model.aggregator.join.settings.model_dump(exclude={"versions_mb"})
     if other.ignore != found.ignore:
         values["ignore"] = other.ignore
+    for note in no_longer_ignored(found, other.ignore):
+        warn(note)
     arguments = {"source": f'the state of "{name}"', "settings": values}
     await carry_out(found, settings, "promote", arguments, as_json, _as_file(model.saved()))
 
