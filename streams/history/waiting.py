@@ -16,7 +16,7 @@ from streams.store.store import Store
 
 _PAGE_ROWS = 8_192
 # A sweep looks at every waiting row, so it waits until it can free a good share of them.
-_FEWEST_ROWS_TO_SWEEP, _ROWS_PER_ROW_ADDED = 4 * _PAGE_ROWS, 4
+_FEWEST_ROWS_TO_SWEEP, _ROWS_PER_ROW_ADDED = _PAGE_ROWS, 4
 
 # A page as a kernel finds it. Labels in any order touch thousands, too many to pass one by one.
 _LISTING = np.dtype(
@@ -31,7 +31,7 @@ class Page(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Rows are only ever taken out, so no two pages that differ have the same."""
+        """Only a command, after which all is stored anew, changes a page under its name."""
         return f"{self.serials[0]}-{self.serials[-1]}-{len(self.serials)}"
 
     @property
@@ -81,7 +81,11 @@ class WaitingHistory:
         self._open_rows, self._open_untaken = start + count, self._open_untaken + count
 
     def find(self, block: RowBlock, is_wanted: Booleans, times: Floats, values: UInt16s) -> None:
-        """Fill in those of the wanted rows that are here. One that is learned is needed no more."""
+        """Fill in those of the wanted rows that are here.
+
+        One that is learned is needed no more, unless its block can have corrections. Such rows stay
+        until a sweep.
+        """
         if block.serials is None or not is_wanted.any():
             return
         rows, last = np.flatnonzero(is_wanted), len(self._pages)
@@ -95,7 +99,7 @@ class WaitingHistory:
             (times, values),
             places,
         )
-        if block.learn_only is None:
+        if block.learn_only is None or block.replaces is not None:
             return
         taken = np.bincount(places[block.learn_only[rows] & (places >= 0)], minlength=last + 1)
         self._open_untaken -= int(taken[last])

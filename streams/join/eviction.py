@@ -6,6 +6,8 @@ To make room, each instance draws a rank by a hash, and the lowest leaves. Those
 wait are thus a uniform sample (a bottom-k sample), which grows again by itself when load falls. The
 newest are spared for as long as labels have lately taken to come, so that prompt labels all meet
 their rows.
+
+Learned rows are retained for corrections only in the room that is left, and the oldest goes first.
 """
 
 import math
@@ -25,11 +27,16 @@ from streams.join.fates import (
     total,
 )
 from streams.join.history import CUT_SHORT, EXPIRED
+from streams.join.holding import release_next
 from streams.join.ring import (
     HELD,
     NOT_FOUND,
+    NOT_YET,
+    RETAINED,
     WAITING,
     Ring,
+    drop_oldest_retained,
+    drop_retained,
     entry_of,
     expose,
     label_of,
@@ -88,9 +95,12 @@ def _expire_instance(tables: Tables, rules: Rules, at: int) -> None:
         else:
             given = label_of(ring, at)
             given.label, given.weight = rules.expired_label, entry.weight
+            given.hash, given.delay, given.learned = 0, 0, NOT_YET
             make_ready(ring, at)
     elif need_of(ring, at) == HELD:
         make_ready(ring, at)
+    elif need_of(ring, at) == RETAINED:
+        drop_retained(ring, at)
 
 
 @inlined
@@ -117,9 +127,19 @@ def note_delay(tables: Tables, rules: Rules, turn: Index) -> None:
 @inlined
 def make_room(tables: Tables, rules: Rules) -> None:
     """A row that has its label is learned out of turn before any is left out."""
-    while _is_over(tables.instances, rules.most_rows, rules.most_bytes):
-        if tables.instances.marks[0].ready:
+    marks = tables.instances.marks[0]
+    while _is_over(tables.instances, rules.most_rows, rules.most_bytes) or (
+        not tables.habits[0].has_corrections
+        and (
+            marks.retained > rules.most_retained or marks.retained_bytes > rules.most_retained_bytes
+        )
+    ):
+        if marks.retained:
+            drop_oldest_retained(tables.instances)
+        elif marks.ready:
             learn_oldest(tables, INSTANCES)
+        elif tables.habits[0].hold and marks.released < marks.end:
+            release_next(tables.instances)
         else:
             _leave_out_instance(tables, rules)
     while _is_over(tables.examples, rules.most_labels, rules.most_label_bytes):

@@ -1,6 +1,7 @@
-"""The features of waiting rows, in segments that never change, so that each is stored once.
+"""The features of the join's rows, in segments that never change, so that each is stored once.
 
-A segment goes when its last row has, and is written anew once half of its rows have.
+A segment goes when all rows up to its last have. Sweeps find the others that are no longer needed,
+and write a segment anew once half of its rows have left.
 """
 
 from collections import defaultdict
@@ -25,7 +26,7 @@ CELL_BYTES = 10
 _FULL_SIZE = 1 << 15
 _MOST_OPEN_SEGMENTS = 64
 # Each sweep looks at the next few segments, so that no block waits for a sweep of them all.
-_SEGMENTS_ADDED_PER_SWEEP, _SEGMENTS_PER_SWEEP = 4, 32
+_SEGMENTS_BETWEEN_SWEEPS, _SEGMENTS_PER_SWEEP = 8, 32
 
 # Given the lowest and highest number, and how many there can be: those still needed, ascending.
 Needed = Callable[[int, int, int], Int64s]
@@ -47,7 +48,7 @@ class KeptRows:
         # then they move to the store.
         self._first = self._first_closed = self._first_open = self._end = 0
         self._next_to_sweep = 0
-        self._size_to_sweep = 0  # what may yet be added before the next
+        self._size_to_sweep = 0  # what may yet be added or read before the next
 
     def add(self, numbers: Int64s, block: RowBlock) -> None:
         """It asks nothing of the store, so it cannot fail for want of room."""
@@ -70,19 +71,16 @@ class KeptRows:
         if segment.size >= _FULL_SIZE:
             self._merge_open()
             self._first_open = self._end
-        self._append(segment._asdict(), len(numbers))
+        self._append(segment._asdict())
         is_full = self._listings["size"][self._first_open : self._end].sum() >= _FULL_SIZE
         if is_full or self._end - self._first_open > _MOST_OPEN_SEGMENTS:
             self._merge_open()
             self._first_open = self._end if is_full else self._first_open
 
-    def take(self, numbers: Int64s) -> Cells:
-        """The rows with these ascending numbers. Each may be taken once."""
+    def read(self, numbers: Int64s) -> Cells:
+        """The rows with these ascending numbers."""
         rows = gathered(self._listings[: self._end], numbers)
-        untaken = self._listings["untaken"]
-        np.subtract.at(untaken, rows.places, 1)
-        for place in np.unique(rows.places[untaken[rows.places] == 0]).tolist():
-            self._drop(place)
+        self._size_to_sweep -= len(numbers) + len(rows.cell_number)  # Most of them then leave.
         features = orjson.loads(b"[%b]" % rows.spellings[:-1].tobytes())
         names, texts = [name for name, _ in features], [text for _, text in features]
         return Cells(names, texts, rows.row_starts, rows.cell_feature, rows.cell_number)
@@ -94,13 +92,17 @@ class KeptRows:
                     return
                 self._drop(self._first)
             self._first += 1
+        if self._first_open < self._end and self._listings["last"][self._end - 1] < number:
+            for place in self._places_in_use(self._first_open, self._end):
+                self._drop(place)
+            self._end = self._first_open
 
     def tidy_up(self, needed: Needed) -> None:
         """Move full segments to the store, and let go of rows that have left, where that pays."""
         self._settle()
         if self._size_to_sweep < 0:
             self._sweep(needed)
-            self._size_to_sweep = _SEGMENTS_ADDED_PER_SWEEP * _FULL_SIZE
+            self._size_to_sweep = _SEGMENTS_BETWEEN_SWEEPS * _FULL_SIZE
         if self._end > 2 * len(self._kept) + _MOST_OPEN_SEGMENTS:
             self._close_gaps()
 
@@ -140,37 +142,36 @@ class KeptRows:
                 cell_feature=segment.cell_feature[is_kept],
                 cell_number=segment.cell_number[is_kept],
             )
-            self._put(place, fewer._asdict(), segment.rows)
+            self._put(place, fewer._asdict())
             own = segment.numbers
             self._keep_only(place, needed(int(own[0]), int(own[-1]), len(own)))
 
     def snapshot(self) -> State:
         self._merge_open()
         self._settle()
-        counts = self._listings["untaken"][: self._end].tolist()
-        untaken = [(self._kept[at].name, counts[at]) for at in sorted(self._kept)]
+        names = [self._kept[at].name for at in sorted(self._kept)]
         segments = dict(self._kept.values())
         last = self._kept.get(self._first_open)
-        return State({"untaken": untaken}, segments.pop(last.name) if last else {}, segments)
+        return State({"segments": names}, segments.pop(last.name) if last else {}, segments)
 
     @classmethod
     def resumed(cls, state: State, store: Store) -> "KeptRows":
         rows = cls(store)
-        for name, untaken in state.facts["untaken"]:
+        for name in state.facts["segments"]:
             part = state.settled.get(name)
-            rows._append(state.arrays if part is None else store.settled(part), untaken)
+            rows._append(state.arrays if part is None else store.settled(part))
         rows._first_closed = rows._first_open = rows._end - bool(state.arrays)
         return rows
 
-    def _append(self, arrays: Arrays, untaken: int) -> None:
+    def _append(self, arrays: Arrays) -> None:
         self._listings = grown(self._listings, self._end + 1)
-        self._put(self._end, arrays, untaken)
+        self._put(self._end, arrays)
         self._end += 1
 
-    def _put(self, place: int, arrays: Arrays, untaken: int) -> None:
+    def _put(self, place: int, arrays: Arrays) -> None:
         segment = Segment(**arrays)
         self._kept[place] = _Kept(segment.name, arrays)
-        self._listings[place] = listing_of(segment, untaken)
+        self._listings[place] = listing_of(segment)
 
     def _drop(self, place: int) -> None:
         del self._kept[place]
@@ -185,7 +186,7 @@ class KeptRows:
     def _settle(self) -> None:
         for place in self._places_in_use(self._first_closed, self._first_open):
             arrays = self._store.settled(self._kept[place].arrays)
-            self._put(place, arrays, self._listings["untaken"][place])
+            self._put(place, arrays)
         self._first_closed = self._first_open
 
     def _merge_open(self) -> None:
@@ -193,10 +194,9 @@ class KeptRows:
         if places and places != [self._first_open]:
             numbers = np.concatenate([self._segment(place).numbers for place in places])
             segment = merged(self._listings[: self._end], numbers)
-            untaken = self._listings["untaken"][places].sum()
             for place in places:
                 self._drop(place)
-            self._put(self._first_open, segment._asdict(), untaken)
+            self._put(self._first_open, segment._asdict())
         self._end = self._first_open + bool(places)
 
     def _close_gaps(self) -> None:
@@ -219,7 +219,6 @@ class KeptRows:
             if len(numbers) == 0:
                 self._drop(place)
                 continue
-            self._listings["untaken"][place] = len(numbers)
             is_loose = segment.is_loose_with(numbers) or 4 * segment.size < _FULL_SIZE
             size = segment.size_of(numbers) if is_loose else _FULL_SIZE + 1
             if group_size + size > _FULL_SIZE:
@@ -235,7 +234,7 @@ class KeptRows:
             return
         arrays = merged(self._listings[: self._end], numbers)._asdict()
         is_open = place >= self._first_open
-        self._put(place, arrays if is_open else self._store.settled(arrays), len(numbers))
+        self._put(place, arrays if is_open else self._store.settled(arrays))
 
     def _rewrite(self, group: dict[int, Int64s]) -> None:
         """Neighbours become one segment, with only these of their rows."""
@@ -245,5 +244,5 @@ class KeptRows:
             for place in group:
                 self._drop(place)
             # A row is looked for in the last place whose first number is not above its own.
-            self._put(max(group), arrays, segment.rows)
+            self._put(max(group), arrays)
             self._listings["first"][min(group) : max(group)] = segment.numbers[0]

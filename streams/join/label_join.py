@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from streams.events.reordering import joined
 from streams.events.rows import EXAMPLE, INSTANCE, LABEL, RowBlock
 from streams.events.translation import Piece
 from streams.join import withdrawal
+from streams.join.corrections import starts_of_parts, weigh_corrections
 from streams.join.kept_rows import CELL_BYTES, KeptRows, Needed
 from streams.join.label_codes import LabelCodes, short_hashes
 from streams.join.matching import Incoming, learn_queued, match, trust_stamps
@@ -26,6 +27,7 @@ from streams.join.scoring import Scoreboard
 from streams.join.settings import JoinSettings
 from streams.join.tables import (
     ARRIVED,
+    CLASS_PLACES,
     COUNTS,
     EXAMPLES,
     HAS_LEFT,
@@ -47,6 +49,8 @@ _ROWS_PER_BLOCK = 8_192
 # Stray labels must not fill the disk, nor the ids of rows that have left. So these stay bounded.
 _USUAL_LABELS, _USUAL_LABEL_MB = 1_000_000, 1_000
 _TRACES_PER_LABEL, _FEWEST_TRACES = 2, 32_000
+# Most streams never correct a label, so few learned rows are retained until one does.
+_RETAINED_ROWS, _RETAINED_BYTES = 5_000, 2_000_000
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # for Fibonacci hashing
 
 
@@ -85,7 +89,7 @@ class LabelJoin:
         return int(self._tables.tally[name][0])
 
     def waiting_serials(self) -> Int64s:
-        """Of the instances that may yet be learned, in order."""
+        """Of the instances that may yet be learned, or learned again, in order."""
         ring, examples = self._tables.instances, self._tables.examples
         room = self._store.zeros((ring.count("rows") + examples.count("rows"),), np.int64)
         end = len(ring.live_serials(-UNBOUNDED, UNBOUNDED, room))
@@ -114,6 +118,9 @@ class LabelJoin:
             most_labels,
             1_000_000 * (mb or _USUAL_LABEL_MB),
             max(_FEWEST_TRACES, _TRACES_PER_LABEL * most_labels),
+            _RETAINED_ROWS,
+            _RETAINED_BYTES,
+            0 if self._is_regression else CLASS_PLACES - 1,
             math.nan if label is None else float(codes_of([label])[0]),
         )
 
@@ -135,8 +142,8 @@ class LabelJoin:
         if block.times is None:
             stamps = block.arrivals["time_ms"]
             block = block._replace(times=np.where(stamps >= 0, stamps, np.nan))
-        if incoming.is_suspect.any():
-            block = block._replace(weights=np.where(incoming.is_suspect, 0.0, incoming.weights))
+        if incoming.is_unlearned.any():
+            block = block._replace(weights=np.where(incoming.is_unlearned, 0.0, incoming.weights))
         return self._blocks_of_plan(block.subset(np.flatnonzero(incoming.is_predicted)))
 
     def on_tick(self) -> Iterator[RowBlock]:
@@ -152,19 +159,19 @@ class LabelJoin:
     def note(self, piece: Piece, votes: Votes, span: tuple[int, int]) -> None:
         """`votes` are of so many of the piece's rows, from a first one."""
         if self._plan is not None:
-            entries = (self._tables.instances.entries, self._spare_entry)
+            ring = self._tables.instances
+            entries = (ring.entries, ring.labels, self._spare_entry)
             plan = self._plan[piece.rows_before :]
             self.scoreboard.note(entries, plan, piece, votes, span, self._is_regression)
 
     def labels_so_far(self) -> Arrays:
-        return withdrawal.labels_so_far(self._tables)
+        """Enough to tell later which labels have come since."""
+        return {"records": self._tables.tally["records"].copy()}
 
     def withdraw_labels_since(self, then: Arrays) -> int:
         """Those that have not been learned. `then` is what `labels_so_far` gave."""
-        count = withdrawal.withdraw_labels_since(self._tables, then, self._rules.expired_label)
-        # A row may get another label before the next snapshot, which its need would not show.
-        self._need_logs["instances"].start_again()
-        return count
+        serial = int(then["records"][0])
+        return withdrawal.withdraw_labels_since(self._tables, serial, self._rules.expired_label)
 
     def forget(self, cells: Collection[Cell]) -> int:
         """The rows that have any of them. Returns how many were waiting."""
@@ -208,7 +215,7 @@ class LabelJoin:
     def _incoming(self, block: RowBlock, arrivals: Records) -> Incoming:
         """`match` checks its types only once, so they must not depend on the block."""
         kinds, sizes = arrivals["kind"], _sizes_of(block)
-        codes, hashes = self._codes_and_hashes(block, block.is_flat or bool(kinds.any()))
+        codes, hashes = self._codes_and_hashes(block)
         if not self._is_regression and (is_label := kinds == LABEL).any():
             lengths = np.array([len(str(label)) for label in block.labels])
             sizes[is_label] = lengths[block.row_label[is_label]]
@@ -220,21 +227,20 @@ class LabelJoin:
             hashes[block.row_label],
             np.ones(block.rows) if block.weights is None else np.array(block.weights, np.float64),
             sizes,
+            np.zeros(block.rows, np.bool_) if block.replaces is None else block.replaces.copy(),
             *np.zeros((3, block.rows), np.bool_),
         )
 
-    def _codes_and_hashes(self, block: RowBlock, are_joined: bool) -> tuple[Floats, Int32s]:
+    def _codes_and_hashes(self, block: RowBlock) -> tuple[Floats, Int32s]:
         """By the block's labels, and then for NO_LABEL."""
         hashes = np.ones(len(block.labels) + 1, np.int32)
         if not self._is_regression:
             codes = np.append(self._label_codes.codes_of(block.labels), np.nan)
             hashes[:-1] = self._label_codes.hashes_of(codes[:-1])
-        elif are_joined:
+        else:
             codes = numbers_of(block.labels)
             bits = codes.view(np.uint64)
             hashes = short_hashes((bits ^ bits >> 32) * _GOLDEN_RATIO)
-        else:  # An instance's own label goes to the learner as it is.
-            codes = np.zeros(len(hashes))
         hashes[-1] = 0
         return codes, hashes
 
@@ -266,13 +272,14 @@ class LabelJoin:
     def _blocks_of_plan(self, instances: RowBlock | None) -> Iterator[RowBlock]:
         whole, predicted = self._tables.plan[: self._tables.pace["planned"][0]], 0
         size = _ROWS_PER_BLOCK + 2 * (instances.rows if instances else 0)
-        for start in range(0, len(whole), size):
-            self._plan = plan = whole[start : start + size]
+        for start, stop in pairwise([*starts_of_parts(whole, size), len(whole)]):
+            self._plan = plan = whole[start:stop]
+            weigh_corrections(plan, self._tables.instances.labels)
             parts, is_learned = [], plan["origin"] != ARRIVED
             if instances and (rows := len(plan) - int(is_learned.sum())):
                 parts.append(instances.cut(predicted, predicted + rows))
                 predicted += rows
-            slots = np.ascontiguousarray(plan["slot"])
+            slots = plan["slot"].astype(np.int32)
             serials = np.ascontiguousarray(plan["instance"])
             if not is_learned.any():
                 yield parts[0]._replace(slots=slots, serials=serials)
@@ -283,7 +290,10 @@ class LabelJoin:
                 if len(training_rows := in_order[in_order["origin"] == origin]):
                     parts.append(self._block_of(origin, training_rows))
             block = joined(parts).take(order.argsort())
-            yield block._replace(learn_only=is_learned, slots=slots, serials=serials)
+            replaces = plan["is_correction"].copy()
+            yield block._replace(
+                learn_only=is_learned, slots=slots, serials=serials, replaces=replaces
+            )
         self._plan = None
         self._drop_features()
 
@@ -293,7 +303,7 @@ class LabelJoin:
         labels = codes.tolist()
         if not self._is_regression:
             labels = [self._label_codes.labels[int(code)] for code in labels]
-        cells = self._kept[origin].take(serials)
+        cells = self._kept[origin].read(serials)
         ids: list[Id] = [0] * len(serials)
         weights = training_rows["weight"]
         return RowBlock(serials, ids, labels, row_label.astype(np.int32), *cells, weights=weights)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.base.arrays import Booleans, Floats, Index, Int32s, Int64s, Record, Records
-from streams.base.limits import MAX_WEIGHT
+from streams.base.arrays import Booleans, Floats, Int32s, Int64s, Record, Records
 from streams.events.rows import EXAMPLE, INSTANCE, LABEL, MADE_UP_ID, NO_SLOT
+from streams.join.corrections import correct, fate_without_row, replace_label
 from streams.join.eviction import TURNS, expire, is_sampling, make_room, note_delay, rank_of
 from streams.join.fates import (
     BAD_STAMPS,
@@ -20,21 +20,27 @@ from streams.join.fates import (
     count_label,
     recount_label,
 )
-from streams.join.history import LABELLED, OWN_LABEL, UNHEARD_OF, add_trace, trace_of
+from streams.join.history import LABELLED, OWN_LABEL, UNHEARD_OF
+from streams.join.holding import count_in_class, is_held_back, release_what_is_due
 from streams.join.ring import (
     HELD,
     NOT_FOUND,
+    RETAINED,
     SUPERSEDED,
     WAITING,
     append,
+    drop_retained,
     entry_of,
     fetch,
     find,
+    find_current,
     find_latest,
     label_of,
     make_ready,
     need_of,
     remove,
+    retain,
+    set_flag,
     set_need,
 )
 from streams.join.tables import (
@@ -42,7 +48,9 @@ from streams.join.tables import (
     HAS_LEFT,
     IS_LATE,
     NEVER_CAME,
+    REPLACES,
     UNCONFIRMED,
+    Given,
     Rules,
     Tables,
     drop_instance,
@@ -53,11 +61,16 @@ from streams.join.tables import (
     is_known_label,
     learn_ready,
     note_known_label,
+    note_turn,
     plan_row,
+    put_first_label,
     recall,
+    recall_example,
     remember,
+    remember_example,
     stop_waiting,
     take_slot,
+    turn_away,
 )
 from streams.join.updates import NEW_ROW, SUSPECT, UPDATE, kind_of_arrival, traits_of
 from streams.join.watermark import BY_FIELD, NONE, SKEW_MS, advance, age_of, confirmed_ms, trust
@@ -80,9 +93,10 @@ class Incoming(NamedTuple):
     label_hashes: Int32s  # 0 for none
     weights: Floats
     sizes: Int64s  # of the features, or of a label's text
+    replaces: Booleans
     is_predicted: Booleans
-    is_kept: Booleans  # Its features are needed later.
-    is_suspect: Booleans
+    is_kept: Booleans  # Its features may be needed later.
+    is_unlearned: Booleans  # It is predicted, and its own label is not learned with that.
 
 
 @kernel
@@ -91,6 +105,7 @@ def match(tables: Tables, rules: Rules, incoming: Incoming) -> None:
         for stage in range(2):
             ahead = min(row + _ROWS_AHEAD * (2 - stage), len(incoming.arrivals) - 1)
             fetch(tables.instances, incoming.arrivals[ahead].key, stage > 0)
+        release_what_is_due(tables, rules)
         is_unconfirmed = _keep_time(tables, rules, incoming, row)
         kind, key = int(np.int64(incoming.arrivals[row].kind)), incoming.arrivals[row].key
         role, fate, targets = NEW_ROW, 0, 0
@@ -108,9 +123,9 @@ def match(tables: Tables, rules: Rules, incoming: Incoming) -> None:
             tables.pace[0].label_ms = tables.watermark.now[0].latest_ms
             tables.pace[0].learned_since_label = 0
         if role == SUSPECT:
-            incoming.is_predicted[row] = incoming.is_suspect[row] = True
+            incoming.is_predicted[row] = incoming.is_unlearned[row] = True
             plan_row(tables, ARRIVED, NOT_FOUND, tables.tally[0].records - 1, NO_SLOT)
-            _turn_away(tables, fate)
+            turn_away(tables, fate)
             if fate == LEFT_OUT:
                 note_delay(tables, rules, np.int64(recall(tables, key).turn))
         elif kind == INSTANCE:
@@ -118,6 +133,8 @@ def match(tables: Tables, rules: Rules, incoming: Incoming) -> None:
             _on_instance(tables, rules, incoming, row, targets)
         elif math.isnan(incoming.labels[row]):
             tables.tally[0].unmatched += 1
+        elif incoming.replaces[row] and correct(tables, rules, key, _given(incoming, row)):
+            pass
         elif kind == EXAMPLE:
             _on_example(tables, rules, incoming, row)
         else:
@@ -134,6 +151,13 @@ def learn_queued(tables: Tables, most: int) -> None:
 def trust_stamps(tables: Tables, rules: Rules, before: int) -> None:
     trust(tables.watermark, rules.wait_ms, before)
     expire(tables, rules)
+
+
+@inlined
+def _given(incoming: Incoming, row: int) -> Given:
+    """An instance's weight belongs to its row, and not to its label."""
+    weight = 1.0 if incoming.arrivals[row].kind == INSTANCE else incoming.weights[row]
+    return Given(incoming.labels[row], int(np.int64(incoming.label_hashes[row])), weight)
 
 
 @inlined
@@ -212,18 +236,29 @@ def _on_instance(tables: Tables, rules: Rules, incoming: Incoming, row: int, tar
     serial, label = tally.records - 1, incoming.label_hashes[row]
     tally.instances, incoming.is_predicted[row] = tally.instances + 1, True
     traits = traits_of(tables, key) if _may_be_updated(incoming, row) and not label else 0
-    older = find(ring, key)
-    if older != NOT_FOUND:
-        set_need(ring, older, need_of(ring, older) + SUPERSEDED)
-    at, slot = NOT_FOUND, NO_SLOT
+    older = find_current(ring, key)
+    if need_of(ring, older) == RETAINED:
+        drop_retained(ring, older)
+    elif older != NOT_FOUND:
+        set_flag(ring, older, SUPERSEDED, True)
+    at = append(ring, key, serial, incoming.sizes[row], WAITING)
+    is_held = is_held_back(tables, at) and not math.isnan(incoming.labels[row])
+    slot = NO_SLOT if label and not is_held else take_slot(tables)
+    entry, incoming.is_kept[row] = entry_of(ring, at), True
+    entry.weight, entry.slot, entry.traits = incoming.weights[row], slot, traits
+    entry.turn, entry.rank = tally.turns & TURNS, rank_of(key, serial)
     if label:
         note_known_label(tables, label)
         remember(tables, rules, (key, serial, 0), OWN_LABEL, targets)
+        put_first_label(tables, ring, at, _given(incoming, row))
+        count_in_class(tables, rules, label)
+        if is_held:
+            set_need(ring, at, HELD)
+            incoming.is_unlearned[row] = True
+        else:
+            note_turn(label_of(ring, at))
+            retain(ring, at)
     else:
-        at, slot = append(ring, key, serial, incoming.sizes[row], WAITING), take_slot(tables)
-        entry, incoming.is_kept[row] = entry_of(ring, at), True
-        entry.weight, entry.slot, entry.traits = incoming.weights[row], slot, traits
-        entry.turn, entry.rank = tally.turns & TURNS, rank_of(key, serial)
         tally.turns, tally.waiting_rows = tally.turns + 1, tally.waiting_rows + 1
         count_event(tables.fates.rows)
     plan_row(tables, ARRIVED, at, serial, slot)
@@ -247,56 +282,77 @@ def _held_label(tables: Tables, key: np.uint64) -> int:
 @inlined
 def _take_held_label(tables: Tables, rules: Rules, held: int, at: int) -> None:
     tally = tables.tally[0]
-    entry, given = entry_of(tables.early, held), label_of(tables.early, held)
+    entry, own = entry_of(tables.early, held), label_of(tables.early, held)
+    given, fate = Given(own.label, int(np.int64(own.hash)), own.weight), USED
     remove(tables.early, held)
     tally.waiting_labels -= 1
-    is_used = need_of(tables.instances, at) == WAITING
-    recount_label(tables.fates, entry.fate, USED if is_used else REPEATED)
-    if is_used:
-        _give_label(tables, rules, at, given.label, np.int64(entry.turn), given.weight)
+    if need_of(tables.instances, at) == WAITING:
+        _give_label(tables, rules, at, given)
+    elif entry.traits & REPLACES:
+        fate = replace_label(tables, rules, tables.instances, at, given)
     else:
-        tally.repeated += 1
+        fate, tally.repeated = REPEATED, tally.repeated + 1
+    recount_label(tables.fates, entry.fate, fate)
 
 
 @inlined
 def _on_label(
     tables: Tables, rules: Rules, incoming: Incoming, row: int, is_unconfirmed: bool
 ) -> None:
-    key, label_hash = incoming.arrivals[row].key, incoming.label_hashes[row]
+    key, given, replaces = incoming.arrivals[row].key, _given(incoming, row), incoming.replaces[row]
     is_update = incoming.arrivals[row].kind == INSTANCE
-    weight = 1.0 if is_update else incoming.weights[row]
+    is_out_of_reach = False
     at, fate, traits = find_latest(tables.instances, key), LATE, IS_LATE | UNCONFIRMED
     if at == NOT_FOUND:
         trace = recall(tables, key)
         fate = _likely_fate(tables, key, trace)
+        is_out_of_reach = fate == LEFT_OUT
+        if replaces and fate == REPEATED:
+            fate = fate_without_row(tables, key)
         traits = IS_LATE if fate == LATE and trace.outcome != UNHEARD_OF else 0
         if is_update or is_in_time(tables, trace):
-            _turn_away(tables, fate)
-            if fate == LEFT_OUT:
+            turn_away(tables, fate)
+            if is_out_of_reach:
                 note_delay(tables, rules, np.int64(trace.turn))
             return
     elif need_of(tables.instances, at) != WAITING:
-        _turn_away(tables, REPEATED)
+        turn_away(tables, REPEATED)
         return
     elif not _looks_late(tables, rules, at, is_unconfirmed):
         count_label(tables.fates, USED)
         note_delay(tables, rules, np.int64(entry_of(tables.instances, at).turn))
-        _give_label(tables, rules, at, incoming.labels[row], np.int64(label_hash), weight)
+        _give_label(tables, rules, at, given)
         return
 
-    if _held_label(tables, key) != NOT_FOUND:
-        _turn_away(tables, REPEATED)
-        return
+    former = _held_label(tables, key)
+    if former != NOT_FOUND:
+        if not replaces or label_of(tables.early, former).hash == given.hash:
+            turn_away(tables, REPEATED)
+            return
+        _give_way(tables, former)
     size = incoming.sizes[row] if incoming.arrivals[row].kind == LABEL else 0
     held = append(tables.early, key, tables.tally[0].records - 1, size, HELD)
-    entry, given = entry_of(tables.early, held), label_of(tables.early, held)
-    given.label, given.weight = incoming.labels[row], weight
-    # A label has no turn, and keeps its hash there. One that no row has had is the first to leave.
-    entry.turn, entry.rank = label_hash, is_known_label(tables, label_hash) and traits != IS_LATE
-    entry.traits, entry.fate = traits, fate
+    entry = entry_of(tables.early, held)
+    # A label that no row has had is the first to leave.
+    entry.weight, entry.rank = 1.0, is_known_label(tables, given.hash) and traits != IS_LATE
+    entry.traits, entry.fate = traits | REPLACES * replaces, fate
+    put_first_label(tables, tables.early, held, given)
     tables.tally[0].waiting_labels += 1
     count_label(tables.fates, fate)
-    tables.fates.labels[0, OUT_OF_REACH] += fate == LEFT_OUT
+    tables.fates.labels[0, OUT_OF_REACH] += is_out_of_reach
+
+
+@inlined
+def _give_way(tables: Tables, held: int) -> None:
+    """A held label, to its correction. Only one of the two counts as lost if no row comes."""
+    entry = entry_of(tables.early, held)
+    if entry.traits & IS_LATE:
+        drop_label(tables, held)
+        return
+    recount_label(tables.fates, entry.fate, USED)
+    remove(tables.early, held)
+    tables.tally[0].waiting_labels -= 1
+    tables.tally[0].corrected += 1
 
 
 @inlined
@@ -309,22 +365,14 @@ def _likely_fate(tables: Tables, key: np.uint64, trace: Record) -> int:
 
 
 @inlined
-def _turn_away(tables: Tables, fate: int) -> None:
-    count_label(tables.fates, fate)
-    tables.tally[0].repeated += fate == REPEATED
-    tables.tally[0].unmatched += fate != REPEATED
-
-
-@inlined
-def _give_label(
-    tables: Tables, rules: Rules, at: int, label: float, label_hash: Index, weight: float
-) -> None:
-    ring, given = tables.instances, label_of(tables.instances, at)
+def _give_label(tables: Tables, rules: Rules, at: int, given: Given) -> None:
+    ring = tables.instances
     tables.tally[0].matched += 1
-    note_known_label(tables, label_hash)
+    note_known_label(tables, given.hash)
     stop_waiting(tables, rules, at, LABELLED)
-    given.label, given.weight = label, min(weight * entry_of(ring, at).weight, MAX_WEIGHT)
-    if math.isnan(rules.expired_label):
+    put_first_label(tables, ring, at, given)
+    count_in_class(tables, rules, given.hash)
+    if math.isnan(rules.expired_label) and not is_held_back(tables, at):
         make_ready(ring, at)
     else:
         # Learned sooner than the rows that get no label, it would make all that is new look alike.
@@ -344,24 +392,29 @@ def _must_share_its_rows_fate(tables: Tables, rules: Rules, key: np.uint64) -> b
 @inlined
 def _on_example(tables: Tables, rules: Rules, incoming: Incoming, row: int) -> None:
     ring, tally, arrival = tables.examples, tables.tally[0], incoming.arrivals[row]
+    given = _given(incoming, row)
+    follows_example = incoming.replaces[row] and recall_example(tables, arrival.key).outcome > 0
     if arrival.content_key:
-        if is_in_time(tables, trace_of(tables.contents, arrival.content_key)):
-            _turn_away(tables, REPEATED)
+        # A correction may go back to what an earlier one said.
+        if not follows_example and recall_example(tables, arrival.content_key).outcome:
+            turn_away(tables, REPEATED)
             return
-        trace = add_trace(tables.contents, rules.most_traces, arrival.content_key)
-        trace.serial, trace.outcome = tally.records - 1, OWN_LABEL
-    at = append(ring, np.uint64(0), tally.records - 1, incoming.sizes[row], HELD)
-    entry_of(ring, at).slot, incoming.is_kept[row] = NO_SLOT, True
-    given = label_of(ring, at)
-    given.label, given.weight = incoming.labels[row], incoming.weights[row]
+        remember_example(tables, rules, arrival.content_key, 0)
+        if tables.habits[0].has_corrections:
+            remember_example(tables, rules, arrival.key, given.hash)
+    at = append(ring, arrival.key, tally.records - 1, incoming.sizes[row], HELD)
+    entry, incoming.is_kept[row] = entry_of(ring, at), True
+    entry.slot, entry.weight = NO_SLOT, 1.0
+    put_first_label(tables, ring, at, given)
     make_ready(ring, at)
     tally.with_features += 1
     count_label(tables.fates, USED)
-    note_known_label(tables, incoming.label_hashes[row])
+    note_known_label(tables, given.hash)
+    count_in_class(tables, rules, given.hash)
     # Its instance, if there is one, must not be learned again, nor count twice in history.
-    instance, entry = find_latest(tables.instances, arrival.key), entry_of(ring, at)
+    instance = find_current(tables.instances, arrival.key)
     has_come = instance != NOT_FOUND or recall(tables, arrival.key).outcome != UNHEARD_OF
-    entry.turn = HAS_LEFT if has_come else NEVER_CAME
+    entry.turn = HAS_LEFT if has_come or follows_example else NEVER_CAME
     if need_of(tables.instances, instance) == WAITING:
         entry.turn = min(entry.serial - entry_of(tables.instances, instance).serial, HAS_LEFT)
         stop_waiting(tables, rules, instance, LABELLED)

@@ -9,7 +9,7 @@ import numpy as np
 from streams.base.arrays import Bytes, Int64s, Records
 from streams.base.state import Arrays, State
 from streams.join import pages
-from streams.join.ring import WAITING, WEIGHTED_LABEL, Ring, has_label
+from streams.join.ring import GIVEN_LABEL, RELABELLED, WAITING, Ring, has_label
 from streams.store.store import Store
 
 
@@ -19,7 +19,7 @@ def changes(positions: Int64s, needs: Bytes, labels: Records) -> Arrays:
 
 
 def _no_changes() -> Arrays:
-    return changes(np.zeros(0, np.int64), np.zeros(0, np.uint8), np.zeros(0, WEIGHTED_LABEL))
+    return changes(np.zeros(0, np.int64), np.zeros(0, np.uint8), np.zeros(0, GIVEN_LABEL))
 
 
 class NeedLog:
@@ -29,7 +29,7 @@ class NeedLog:
         self.start_again()
 
     def start_again(self) -> None:
-        """Call it when labels have changed and their needs have not."""
+        """Call it when all labels have changed."""
         self._parts: list[tuple[str, int, Arrays]] = []  # with names and last positions
         self._open = _no_changes()
         # The needs that the log gives to the positions before `_end`, as a ring.
@@ -48,6 +48,7 @@ class NeedLog:
         arrays = (ring.needs, ring.labels, self._logged)
         for start, (needs, labels, logged) in pages.stretches(first, end, *arrays):
             if len(at := np.flatnonzero(needs != logged)):
+                needs[at] &= ~np.uint8(RELABELLED)
                 self._add(changes(start + at, needs[at], labels[at[has_label(needs[at])]]))
                 logged[at] = needs[at]
         facts = {"parts": [part[:2] for part in self._parts], "next_part": self._next_part}

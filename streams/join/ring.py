@@ -18,10 +18,13 @@ from streams.kernels.compiled import inlined, kernel
 from streams.kernels.lanes import prefetch
 from streams.store.store import Store
 
-# What a record still needs: a label, a time or an instance, to be learned, or nothing.
-WAITING, HELD, READY, DONE = range(4)
-# Added to the need of an instance whose id has come again, so that no label can meet it.
-SUPERSEDED = 4
+# What a record still needs: a label, a time or an instance, to be learned, or nothing. An instance
+# that is retained has been learned, and stays in case its label is corrected.
+WAITING, HELD, READY, DONE, RETAINED = range(5)
+NEED_BITS = 7
+# Flags beside a need. An instance is superseded when its id has come again, so that no label can
+# meet it. A record is relabelled until the next snapshot, which would not see that from its need.
+SUPERSEDED, RELABELLED = 8, 16
 NOT_FOUND = -1
 
 # Fixed once the record's block is done, so that a page of these is stored only once.
@@ -43,18 +46,39 @@ ENTRY = np.dtype(
         ("fate", "u1"),  # as which a label has been counted
     ]
 )
-WEIGHTED_LABEL = np.dtype([("label", "f8"), ("weight", "f8")])
+GIVEN_LABEL = np.dtype(
+    [
+        ("label", "f8"),
+        ("weight", "f8"),
+        ("hash", "i4"),
+        ("delay", "u4"),  # how many records after its row it came, up to MOST_DELAY
+        # These four are of the label that the row was last learned with.
+        ("learned", "i4"),  # its hash, or one of the two below
+        ("scored", "f4"),  # its class or number, or NaN
+        ("turn", "u4"),  # how many labels had been scored before the row's first, which wraps
+        ("undoing", "f4"),  # the factor on the weight of its correction
+    ]
+)
+MOST_DELAY = (1 << 32) - 1
+NOT_YET, UNLEARNED = 0, -1  # The second has had its turn, but the model knows nothing of it.
 # Positions are in use from `first` to `end`. Those from `unexpired` on can be found, and those
-# before `exposed` are among the `losers`.
+# before `exposed` are among the `losers`. None before `horizon` is retained, and none before
+# `released` is held for corrections.
 _MARKS = ("first", "unexpired", "exposed", "end", "rows", "bytes", "ready", "losers")
-MARKS = np.dtype([(name, "i8") for name in _MARKS])
+_MARKS_OF_CORRECTIONS = ("horizon", "released", "retained", "retained_bytes")
+MARKS = np.dtype([(name, "i8") for name in _MARKS + _MARKS_OF_CORRECTIONS])
+
+
+class Discarded(NamedTuple):
+    needs: Bytes  # without flags
+    slots: Records  # those that they still had
 
 
 class Ring(NamedTuple):
     marks: Records  # one record
     entries: Records
     needs: Bytes
-    labels: Records  # of those that are held or ready
+    labels: Records  # of those that are held, ready or retained
     # By hash: the position after the newest record. Old ones drop out by their position alone.
     buckets: Int64s
     previous: Int64s  # likewise, of the next older record in the same bucket
@@ -70,7 +94,7 @@ class Ring(NamedTuple):
             needs=store.zeros((size,), np.uint8, is_index=True),
             previous=store.zeros((size,), np.int64),
             entries=store.zeros((size,), ENTRY),
-            labels=store.zeros((size,), WEIGHTED_LABEL),
+            labels=store.zeros((size,), GIVEN_LABEL),
             ready=store.zeros((size,), NODE),
             losers=np.zeros(0, NODE),
         )
@@ -90,7 +114,7 @@ class Ring(NamedTuple):
     def live_entries(self) -> Iterator[Records]:
         first, _, _, end, *_ = self.marks[0].item()
         for _, (needs, entries) in stretches(first, end, self.needs, self.entries):
-            yield entries[needs & (SUPERSEDED - 1) != DONE]
+            yield entries[needs != DONE]
 
     def labelled(self) -> Iterator[tuple[Records, Booleans]]:
         """Stretches of `labels`, and which of each are in use."""
@@ -100,7 +124,7 @@ class Ring(NamedTuple):
 
     def with_room(self, store: Store, rows: int, most_rows: int, may_overflow: bool) -> "Ring":
         """If the store has no room, this one can still be used."""
-        first, _, _, end, live, _, _, losers = self.marks[0].item()
+        first, _, _, end, live, _, _, losers, *_ = self.marks[0].item()
         size, start = len(self.entries), next_page(end)
         if next_page(end + rows) - first <= size and losers <= size:
             return self._with_losers(store) if may_overflow else self
@@ -143,29 +167,27 @@ class Ring(NamedTuple):
         _index(ring)
         return ring
 
-    def discard(self, is_leaving: Callable[[Bytes, Records, Records], Booleans]) -> Records:
-        """Returns the entries that have gone, each with the need that it had as its `fate`.
-
-        `is_leaving` gets stretches of the needs, entries and labels.
-        """
-        (marks,), gone = self.marks, [self.entries[:0]]
+    def discard(self, is_leaving: Callable[[Bytes, Records, Records], Booleans]) -> Discarded:
+        """`is_leaving` gets stretches of the needs, entries and labels."""
+        (marks,), gone, slots = self.marks, [self.needs[:0]], [self.entries["slot"][:0]]
         first, end, new_first = int(marks["first"]), int(marks["end"]), None
         for start, views in stretches(first, end, self.needs, self.entries, self.labels):
-            needs, entries, _ = views
-            leaves = is_leaving(*views) & (needs & (SUPERSEDED - 1) != DONE)
-            gone.append(entries[leaves])
-            gone[-1]["fate"], needs[leaves] = needs[leaves] & (SUPERSEDED - 1), DONE
-            if new_first is None and (is_live := needs & (SUPERSEDED - 1) != DONE).any():
+            needs, entries, labels = views
+            leaves = is_leaving(*views) & (needs != DONE)
+            has_had_turn = has_label(needs) & (labels["learned"] != NOT_YET)
+            slots.append(entries["slot"][leaves & ~has_had_turn & (entries["slot"] >= 0)])
+            gone.append(needs[leaves] & NEED_BITS)
+            needs[leaves] = DONE
+            marks["rows"] -= len(gone[-1])
+            marks["bytes"] -= entries["bytes"][leaves].sum()
+            if new_first is None and (is_live := needs != DONE).any():
                 new_first = start + int(is_live.argmax())
-        entries = np.concatenate(gone)
         marks["first"] = end if new_first is None else new_first
         for mark in ("unexpired", "exposed"):
             marks[mark] = max(marks[mark], marks["first"])
-        marks["rows"] -= len(entries)
-        marks["bytes"] -= entries["bytes"].sum()
         self.buckets[:] = 0
         _index(self)
-        return entries
+        return Discarded(np.concatenate(gone), np.concatenate(slots))
 
     def _with_losers(self, store: Store) -> "Ring":
         if len(self.losers):
@@ -174,7 +196,7 @@ class Ring(NamedTuple):
 
 
 def has_label(needs: Bytes) -> Booleans:
-    return np.asarray((needs & (SUPERSEDED - 1) == HELD) | (needs == READY))
+    return np.asarray((needs & NEED_BITS != WAITING) & (needs != DONE))
 
 
 @kernel
@@ -193,7 +215,7 @@ def _list_serials(ring: Ring, lowest: int, highest: int, serials: Int64s) -> int
 def close_holes(ring: Ring, start: int) -> None:
     """Move the records to the positions from `start` on. None overtakes another in the arrays."""
     marks, end = ring.marks[0], start
-    unexpired = exposed = start
+    unexpired = exposed = horizon = released = start
     for at in range(marks.first, marks.end):
         if need_of(ring, at) != DONE:
             old, new = place_of(ring, at), place_of(ring, end)
@@ -201,21 +223,26 @@ def close_holes(ring: Ring, start: int) -> None:
             if need_of(ring, at) != WAITING:
                 ring.labels[new] = ring.labels[old]
             unexpired, exposed = unexpired + (at < marks.unexpired), exposed + (at < marks.exposed)
+            horizon, released = horizon + (at < marks.horizon), released + (at < marks.released)
             end += 1
     marks.first, marks.unexpired, marks.exposed, marks.end = start, unexpired, exposed, end
+    marks.horizon, marks.released = horizon, released
 
 
 @kernel
 def _index(ring: Ring) -> None:
     marks = ring.marks[0]
-    marks.ready = marks.losers = 0
+    marks.ready = marks.losers = marks.retained = marks.retained_bytes = 0
     for at in range(marks.first, marks.end):
-        if need_of(ring, at) == READY:
-            make_ready(ring, at)
-        elif need_of(ring, at) != DONE:
+        need = need_of(ring, at)
+        if need != DONE:
             _link(ring, at)
-            if at < marks.exposed:
-                expose(ring, at)
+        if need == READY:
+            make_ready(ring, at)
+        elif need == RETAINED:
+            retain(ring, at)
+        elif need != DONE and at < marks.exposed:
+            expose(ring, at)
 
 
 @inlined
@@ -235,17 +262,25 @@ def label_of(ring: Ring, at: int) -> Record:
 
 @inlined
 def need_of(ring: Ring, at: int) -> int:
-    return DONE if at == NOT_FOUND else int(np.int64(ring.needs[place_of(ring, at)]) & 3)
+    return DONE if at == NOT_FOUND else int(np.int64(ring.needs[place_of(ring, at)]) & NEED_BITS)
 
 
 @inlined
 def set_need(ring: Ring, at: int, need: int) -> None:
-    ring.needs[place_of(ring, at)] = need
+    """Its flags stay."""
+    place = place_of(ring, at)
+    ring.needs[place] = np.int64(ring.needs[place]) & ~NEED_BITS | need
+
+
+@inlined
+def set_flag(ring: Ring, at: int, flag: int, is_set: bool) -> None:
+    place = place_of(ring, at)
+    ring.needs[place] = np.int64(ring.needs[place]) & ~flag | flag * is_set
 
 
 @inlined
 def is_superseded(ring: Ring, at: int) -> bool:
-    return bool(ring.needs[place_of(ring, at)] >= SUPERSEDED)
+    return bool(np.int64(ring.needs[place_of(ring, at)]) & SUPERSEDED)
 
 
 @inlined
@@ -279,7 +314,7 @@ def append(ring: Ring, key: np.uint64, serial: int, size: int, need: int) -> int
     marks = ring.marks[0]
     at, entry = marks.end, entry_of(ring, marks.end)
     entry.key, entry.serial, entry.bytes = key, serial, size
-    set_need(ring, at, need)
+    ring.needs[place_of(ring, at)] = need
     marks.end, marks.rows, marks.bytes = at + 1, marks.rows + 1, marks.bytes + size
     _link(ring, at)
     return int(at)
@@ -288,7 +323,7 @@ def append(ring: Ring, key: np.uint64, serial: int, size: int, need: int) -> int
 @inlined
 def remove(ring: Ring, at: int) -> None:
     marks = ring.marks[0]
-    set_need(ring, at, DONE)
+    ring.needs[place_of(ring, at)] = DONE
     marks.rows, marks.bytes = marks.rows - 1, marks.bytes - entry_of(ring, at).bytes
     while marks.first < marks.end and need_of(ring, marks.first) == DONE:
         marks.first += 1
@@ -297,14 +332,14 @@ def remove(ring: Ring, at: int) -> None:
 
 
 @inlined
-def find(ring: Ring, key: np.uint64) -> int:
-    """The newest record with this key that is waiting or held. It unlinks others on its way."""
+def _find(ring: Ring, key: np.uint64, takes_any_need: bool) -> int:
+    """On its way, it unlinks the records that can never be found again."""
     marks, bucket, newer = ring.marks[0], _bucket_of(ring, key), NOT_FOUND
     at = ring.buckets[bucket] - 1 if marks.rows else NOT_FOUND
     while at >= marks.unexpired:
-        older = ring.previous[place_of(ring, at)]
-        if need_of(ring, at) <= HELD:
-            if entry_of(ring, at).key == key:
+        older, need = ring.previous[place_of(ring, at)], need_of(ring, at)
+        if need <= HELD or (need != DONE and not is_superseded(ring, at)):
+            if entry_of(ring, at).key == key and (takes_any_need or need <= HELD):
                 return int(at)
             newer = at
         elif newer == NOT_FOUND:
@@ -313,6 +348,19 @@ def find(ring: Ring, key: np.uint64) -> int:
             ring.previous[place_of(ring, newer)] = older
         at = older - 1
     return NOT_FOUND
+
+
+@inlined
+def find(ring: Ring, key: np.uint64) -> int:
+    """The newest record with this key that is waiting or held."""
+    return _find(ring, key, False)
+
+
+@inlined
+def find_current(ring: Ring, key: np.uint64) -> int:
+    """The last record that had this key, whatever it needs, unless it has left."""
+    at = _find(ring, key, True)
+    return NOT_FOUND if at == NOT_FOUND or is_superseded(ring, at) else at
 
 
 @inlined
@@ -331,11 +379,45 @@ def make_ready(ring: Ring, at: int) -> None:
 
 @inlined
 def take_ready(ring: Ring) -> int:
-    """The oldest record that is ready. It is done from now on."""
+    """The oldest record that is ready. The caller removes or retains it."""
     ring.marks[0].ready -= 1
-    at = pop(ring.ready, ring.marks[0].ready)
+    return pop(ring.ready, ring.marks[0].ready)
+
+
+@inlined
+def may_retain(ring: Ring, at: int) -> bool:
+    marks = ring.marks[0]
+    return bool(at >= max(marks.horizon, marks.unexpired) and not is_superseded(ring, at))
+
+
+@inlined
+def retain(ring: Ring, at: int) -> None:
+    set_need(ring, at, RETAINED)
+    ring.marks[0].retained += 1
+    ring.marks[0].retained_bytes += entry_of(ring, at).bytes
+
+
+@inlined
+def stop_retaining(ring: Ring, at: int) -> None:
+    """The caller removes it, or makes it ready."""
+    ring.marks[0].retained -= 1
+    ring.marks[0].retained_bytes -= entry_of(ring, at).bytes
+
+
+@inlined
+def drop_retained(ring: Ring, at: int) -> None:
+    stop_retaining(ring, at)
     remove(ring, at)
-    return at
+
+
+@inlined
+def drop_oldest_retained(ring: Ring) -> None:
+    """There must be one. Older rows are not retained from now on, so no search goes back."""
+    at = max(ring.marks[0].horizon, ring.marks[0].first)
+    while need_of(ring, at) != RETAINED:
+        at += 1
+    ring.marks[0].horizon = at + 1
+    drop_retained(ring, at)
 
 
 @inlined

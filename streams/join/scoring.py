@@ -11,10 +11,11 @@ from streams.base.state import State, under
 from streams.events.predictions import ALERT, NO_CLASS, RANKED, Votes
 from streams.events.public import ClassScore, RegressionScore, Score
 from streams.events.translation import TURNED_AWAY, Piece
+from streams.join.eviction import TURNS
 from streams.join.ring import NOT_FOUND
 from streams.join.tables import ARRIVED, EXAMPLES
 from streams.kernels.compiled import inlined, kernel
-from streams.metrics.detection import Detections, add_label, note_era, note_time
+from streams.metrics.detection import Detections, add_label, note_era, note_time, remove_label
 from streams.metrics.positive import ERAS
 from streams.metrics.ranks import RANKS
 
@@ -26,6 +27,8 @@ SEEN = np.dtype(
     + [(name, "f8") for name in ("last", "usual", "sum")]
 )
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+# It lets a probability that only corrections raise reach 0.95. Larger ones add more noise.
+_MOST_UNDOING = 20.0
 _CLASS_NUMBERS = 1 << 23  # Their differences are exact in 32 bits.
 
 # An entry's `chance` is 0, or one more than a whole number made of its rank, its alert and its era.
@@ -44,10 +47,11 @@ class Totals(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """The first three are by row of a piece, and the others by row of a span of it."""
+    """The first four are by row of a piece, and the others by row of a span of it."""
 
     row_class: Int32s
     row_target: Floats
+    row_weight: Floats
     times: Floats  # or empty
     predicted: Int32s
     classes_seen: Int32s
@@ -84,7 +88,7 @@ class Scoreboard:
 
     def note(
         self,
-        entries: tuple[Records, Records],
+        entries: tuple[Records, Records, Records],
         plan: Records,
         piece: Piece,
         votes: Votes,
@@ -96,6 +100,7 @@ class Scoreboard:
         rows = Rows(
             translation.row_class,
             translation.row_target,
+            np.require(translation.row_weight, np.float64, ["C", "W"]),
             times,
             votes.predicted,
             votes.classes_seen,
@@ -163,7 +168,7 @@ def keep_score(
     board: Totals,
     detections: Detections,
     own_era: int,
-    entries: tuple[Records, Records],
+    entries: tuple[Records, Records, Records],
     plan: Records,
     rows: Rows,
     span: tuple[int, int],
@@ -171,9 +176,10 @@ def keep_score(
 ) -> None:
     """As in `evaluate`, a row whose prediction was null is scored for nobody.
 
-    `entries` are those of the waiting instances, and a spare one for any that does not wait.
+    `entries` has the entries and the labels of the instances' ring, and a spare entry for a row
+    that is not in it.
     """
-    (first_row, count), (waiting, spare) = span, entries
+    (first_row, count), (waiting, labels, spare) = span, entries
     for done in range(count):
         row = first_row + done
         is_learned, target = rows.row_class[row] != NO_CLASS, rows.row_target[row]
@@ -181,6 +187,7 @@ def keep_score(
         truth = target if is_regression else _number_of(board, target)
         era = 0 if is_regression else (own_era + rows.ranked[done].era) % ERAS
         note_era(detections, era)
+        former, turn = math.nan, 0  # of the label that this one corrects
         if plan[row].origin != EXAMPLES:
             at = plan[row].at
             entry = spare[0] if at == NOT_FOUND else waiting[at % len(waiting)]
@@ -196,19 +203,54 @@ def keep_score(
                 if len(rows.times):
                     note_time(detections, rows.times[row])
                 _note_baselines(board, entry, is_regression)
+            if has_label and at != NOT_FOUND:
+                given = labels[at % len(labels)]
+                former, given.scored, given.undoing = (
+                    float(np.float64(given.scored)),
+                    _narrowed(truth),
+                    1.0,
+                )
+                if math.isnan(former):
+                    given.turn = board.seen[0].scored & TURNS
+                turn = int(np.int64(given.turn))
+                if is_learned and rows.row_weight[row] > 0 and not is_regression:
+                    given.undoing = _undoing(rows, done, rows.row_class[row])
             if has_label and math.isnan(entry.sent):
-                board.seen[0].unscored += 1
+                board.seen[0].unscored += math.isnan(former)
             elif has_label:
-                _add_errors(board, entry, truth, is_regression)
+                if math.isnan(former):
+                    _add_errors(board, entry, truth, is_regression)
+                else:
+                    _correct_errors(board, entry, (former, truth), turn, is_regression)
                 chance = int(entry.chance) - 1
                 if not is_regression and chance // (RANKS * _ALERT_STATES) == era:
                     sides = rows.ranked[done]
                     actual, sent = _side_of(board, sides, truth), _side_of(board, sides, entry.sent)
                     alert = chance // RANKS % _ALERT_STATES
+                    if not math.isnan(former):
+                        side = _side_of(board, sides, former)
+                        remove_label(detections, side, chance % RANKS, sent, alert)
                     add_label(detections, actual, chance % RANKS, sent, alert)
         if is_learned:
-            board.seen[0].last = truth
+            if math.isnan(former):
+                board.seen[0].last = truth
+            else:
+                _take_from_usual(board, former, is_regression)
             _update_usual(board, target, is_regression)
+
+
+@inlined
+def _undoing(rows: Rows, done: int, label: int) -> float:
+    """The weight at which a correction also cancels what this label is about to teach.
+
+    A label moves the log odds of a rival class by -p, where p is the rival's probability, and one
+    of the rival by 1 - p for each unit of weight. So at 1 / (1 - p), the two add up to 1 - p, as
+    if the rival had been the only label. The likeliest rival stands for whichever comes.
+    """
+    rival = 0.0
+    for other in range(rows.classes_seen[done]):
+        rival = rival if other == label else max(rival, rows.probabilities[done, other])
+    return 1.0 / max(1.0 - rival, 1.0 / _MOST_UNDOING)
 
 
 @inlined
@@ -243,14 +285,48 @@ def _narrowed(number: float) -> float:
 
 
 @inlined
+def _errors_of(entry: Record, target: float, is_regression: bool) -> tuple[float, float, float]:
+    miss = target - entry.sent
+    own, no_change, usual = abs(miss), abs(miss - entry.no_change), abs(miss - entry.usual)
+    if is_regression:
+        return own, no_change, usual
+    return 1.0 * (own != 0.0), 1.0 * (no_change != 0.0), 1.0 * (usual != 0.0)
+
+
+@inlined
 def _add_errors(board: Totals, entry: Record, target: float, is_regression: bool) -> None:
-    miss, place = target - entry.sent, board.seen[0].scored % RECENT_LABELS
-    misses = (miss, miss - entry.no_change, miss - entry.usual)
-    for who in range(len(misses)):
-        error = abs(misses[who]) if is_regression else 1.0 * (misses[who] != 0.0)
-        board.errors[who] += error
-        board.recent_errors[place, who] = error
+    errors, place = _errors_of(entry, target, is_regression), board.seen[0].scored % RECENT_LABELS
+    for who in range(len(errors)):
+        board.errors[who] += errors[who]
+        board.recent_errors[place, who] = errors[who]
     board.seen[0].scored += 1
+
+
+@inlined
+def _correct_errors(
+    board: Totals, entry: Record, labels: tuple[float, float], turn: int, is_regression: bool
+) -> None:
+    """From one label to another."""
+    old = _errors_of(entry, labels[0], is_regression)
+    new = _errors_of(entry, labels[1], is_regression)
+    scored = board.seen[0].scored
+    age = (scored - turn) & TURNS
+    for who in range(len(new)):
+        board.errors[who] = max(board.errors[who] + new[who] - old[who], 0.0)
+        if age <= RECENT_LABELS:
+            board.recent_errors[(scored - age) % RECENT_LABELS, who] = new[who]
+
+
+@inlined
+def _take_from_usual(board: Totals, label: float, is_regression: bool) -> None:
+    seen, counts = board.seen[0], board.labels_of_class
+    if is_regression:
+        seen.labels, seen.sum = seen.labels - 1, seen.sum - label
+        return
+    for class_id in range(len(counts)):
+        if board.number_of_class[class_id] == label and counts[class_id]:
+            seen.labels, counts[class_id] = seen.labels - 1, counts[class_id] - 1
+            return
 
 
 @inlined

@@ -30,7 +30,7 @@ class Segment(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Rows are only ever taken out, so no two segments that differ have the same."""
+        """Only a purge, after which all is stored anew, changes a segment under its name."""
         return f"{self.numbers[0]}-{self.numbers[-1]}-{self.rows}"
 
     def is_loose_with(self, numbers: Int64s) -> bool:
@@ -44,7 +44,7 @@ class Segment(NamedTuple):
 
 # A segment as kernels find it. Labels in any order touch thousands, too many to pass one by one.
 LISTING = np.dtype(
-    [(name, "i8") for name in ("first", "last", "size", "untaken")]
+    [(name, "i8") for name in ("first", "last", "size")]
     + [("addresses", "i8", len(Segment._fields)), ("lengths", "i8", len(Segment._fields))]
 )
 
@@ -61,10 +61,10 @@ class Gathered(NamedTuple):
     features: Int32s
 
 
-def listing_of(segment: Segment, untaken: int) -> tuple[Any, ...]:
+def listing_of(segment: Segment) -> tuple[Any, ...]:
     """It is valid for as long as the segment's arrays are kept."""
     addresses, lengths = [each.ctypes.data for each in segment], [each.size for each in segment]
-    return segment.numbers[0], segment.numbers[-1], segment.size, untaken, addresses, lengths
+    return segment.numbers[0], segment.numbers[-1], segment.size, addresses, lengths
 
 
 def gathered(listings: Records, numbers: Int64s) -> Gathered:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.base.arrays import Index, Int32s, Record, Records
+from streams.base.arrays import Index, Int32s, Int64s, Record, Records
+from streams.base.limits import MAX_WEIGHT
 from streams.base.state import State
-from streams.events.rows import LOST_SERIAL, LOST_SLOT, NO_SERIAL
-from streams.join.fates import LATE, LEFT_OUT, REPEATED, UNKNOWN_ID, Fates
+from streams.events.rows import LOST_SERIAL, LOST_SLOT, NO_SERIAL, NO_SLOT
+from streams.join.fates import LATE, LEFT_OUT, REPEATED, UNKNOWN_ID, Fates, count_label
 from streams.join.history import (
     CUT_SHORT,
     LABELLED,
@@ -18,7 +19,20 @@ from streams.join.history import (
     add_trace,
     trace_of,
 )
-from streams.join.ring import NOT_FOUND, Ring, entry_of, is_superseded, label_of, remove, take_ready
+from streams.join.ring import (
+    MOST_DELAY,
+    NOT_FOUND,
+    NOT_YET,
+    UNLEARNED,
+    Ring,
+    entry_of,
+    is_superseded,
+    label_of,
+    may_retain,
+    remove,
+    retain,
+    take_ready,
+)
 from streams.join.watermark import Watermark
 from streams.kernels.compiled import inlined
 from streams.store.store import Store
@@ -29,6 +43,7 @@ MOST_SLOTS = 32_768
 # became of the ids that are forgotten.
 _IDS_PER_WITNESS, _TRACES_PER_WITNESS = 256, 8
 _KNOWN_LABELS = 4_096
+CLASS_PLACES, _RECENT_CORRECTIONS = 2_048, 128
 UNBOUNDED = 1 << 60
 
 COUNTS = (
@@ -37,6 +52,7 @@ COUNTS = (
     "matched",
     "with_features",
     "repeated",
+    "corrected",
     "unmatched",
     "expired",
     "cut_short",
@@ -61,7 +77,21 @@ HABITS = np.dtype(
             # What the last witness that `ids` did not know has turned out to be, as a fate.
             "forgotten_label",
             "forgotten_update",
+            "has_corrections",
+            "hold",  # These two are in records. See holding.py.
+            "wanted_hold",
+            "withdrawn_from",  # These two bound the serials that the last rollback took back.
+            "withdrawn_until",
         )
+    ]
+)
+
+CORRECTION = np.dtype(
+    [
+        ("serial", "i8"),
+        ("delay", "i8"),  # in records since its row. 0 for none.
+        ("place", "i8"),  # of its class in `class_counts`
+        ("labels_before", "i8"),  # that class's count
     ]
 )
 
@@ -69,19 +99,22 @@ HABITS = np.dtype(
 ARRIVED, INSTANCES, EXAMPLES = range(3)
 PLANNED = np.dtype(
     [
-        ("origin", "i4"),
-        ("slot", "i4"),
+        ("origin", "i1"),
+        ("slot", "i2"),
+        ("is_correction", "?"),  # The row has been planned with another label before.
         ("at", "i8"),  # in its ring. NOT_FOUND for an instance that does not wait.
         ("serial", "i8"),
         ("instance", "i8"),  # the serial by which history knows it
         ("label", "f8"),  # its code in `LabelCodes`, or in regression the target
         ("weight", "f8"),
-    ]
+    ],
+    align=True,
 )
 
 REVISION = 1  # the trait of a flat instance whose id was waiting already
 # The traits of a label: its row's wait had ended, or it had if a jump in the timestamps is real.
 IS_LATE, UNCONFIRMED = 1, 2
+REPLACES = 4  # And this one is a correction.
 
 # An example has no turn, and keeps there how many records before it its instance came, or these.
 NEVER_CAME, HAS_LEFT = 0, (1 << 32) - 1
@@ -90,7 +123,15 @@ Row = tuple[np.uint64, int, int]  # an instance's key, serial and turn
 
 RINGS = ("instances", "early", "examples")
 _HISTORIES = ("ids", "witnesses", "contents")
-_ARRAYS = ("tally", "pace", "habits", "proven", "free_slots")
+_ARRAYS = ("tally", "pace", "habits", "proven", "class_counts", "corrections", "free_slots")
+
+
+class Given(NamedTuple):
+    """A label as it comes."""
+
+    label: float
+    hash: int
+    weight: float
 
 
 class Rules(NamedTuple):
@@ -100,6 +141,9 @@ class Rules(NamedTuple):
     most_labels: int  # These two are of early labels, and likewise of examples.
     most_label_bytes: int
     most_traces: int
+    most_retained: int  # These two hold until the stream has had a correction.
+    most_retained_bytes: int
+    class_mask: int  # from a label's hash to its class's place. In regression all have one.
     expired_label: float  # NaN for none
 
 
@@ -109,13 +153,17 @@ class Tables(NamedTuple):
     examples: Ring  # labels with features of their own
     ids: History  # of instances
     witnesses: History
-    contents: History  # of examples
+    contents: (
+        History  # of examples. In a stream with corrections, also by id with the label's hash.
+    )
     watermark: Watermark
     fates: Fates
     tally: Records  # These three are one record each.
     pace: Records
     habits: Records
     proven: Int32s  # by hash: the hashes of labels that rows have had
+    class_counts: Int64s  # of the labels that were used
+    corrections: Records  # a ring of the newest
     free_slots: Int32s
     plan: Records
 
@@ -128,6 +176,8 @@ class Tables(NamedTuple):
             Fates.empty(),
             *(np.zeros(1, TALLY), np.zeros(1, PACE), np.zeros(1, HABITS)),
             np.zeros(_KNOWN_LABELS, np.int32),
+            np.zeros(CLASS_PLACES, np.int64),
+            np.zeros(_RECENT_CORRECTIONS, CORRECTION),
             np.zeros(MOST_SLOTS, np.int32),
             np.zeros(0, PLANNED),
         )
@@ -136,8 +186,8 @@ class Tables(NamedTuple):
         """If the store has no room, this one can still be used."""
         is_bounded = min(rules.most_rows, rules.most_bytes) < UNBOUNDED
         # Any record may have to be learned at once.
-        most = self.instances.count("rows") + self.examples.count("rows") + 2 * rows
-        traces = 2 * rows + self.instances.count("rows")
+        unlearned = self.instances.count("rows") - self.instances.count("retained")
+        most, traces = unlearned + self.examples.count("rows") + 2 * rows, unlearned + 2 * rows
         most_witnesses = rules.most_traces // _TRACES_PER_WITNESS
         self.pace["planned"] = 0
         return self._replace(
@@ -146,7 +196,7 @@ class Tables(NamedTuple):
             examples=self.examples.with_room(store, rows, rules.most_labels, False),
             ids=self.ids.with_room(store, traces, rules.most_traces),
             witnesses=self.witnesses.with_room(store, traces, most_witnesses),
-            contents=self.contents.with_room(store, rows, rules.most_traces),
+            contents=self.contents.with_room(store, 2 * rows, rules.most_traces),
             plan=self.plan if len(self.plan) >= most else store.zeros((most + most // 2,), PLANNED),
         )
 
@@ -223,6 +273,53 @@ def is_in_time(tables: Tables, trace: Record) -> bool:
 
 
 @inlined
+def recall_example(tables: Tables, key: np.uint64) -> Record:
+    """By its content or its id. One that has had its wait, or was rolled back, is unheard of."""
+    trace, habits = trace_of(tables.contents, key), tables.habits[0]
+    if is_in_time(tables, trace) and not (
+        habits.withdrawn_from <= trace.serial < habits.withdrawn_until
+    ):
+        return trace
+    return tables.contents.traces[len(tables.contents.traces) - 1]
+
+
+@inlined
+def remember_example(tables: Tables, rules: Rules, key: np.uint64, label_hash: Index) -> None:
+    trace = add_trace(tables.contents, rules.most_traces, key)
+    trace.serial, trace.turn, trace.outcome = tables.tally[0].records - 1, label_hash, OWN_LABEL
+
+
+@inlined
+def put_label(tables: Tables, ring: Ring, at: int, given: Given) -> None:
+    """In place of any that the record has."""
+    own, delay = label_of(ring, at), tables.tally[0].records - 1 - entry_of(ring, at).serial
+    own.label, own.hash, own.delay = given.label, given.hash, min(delay, MOST_DELAY)
+    own.weight = min(given.weight * entry_of(ring, at).weight, MAX_WEIGHT)
+
+
+@inlined
+def put_first_label(tables: Tables, ring: Ring, at: int, given: Given) -> None:
+    put_label(tables, ring, at, given)
+    label_of(ring, at).learned = NOT_YET
+
+
+@inlined
+def note_turn(given: Record) -> None:
+    """The label is about to be learned, and scored."""
+    if given.learned == NOT_YET:
+        given.learned, given.scored, given.undoing = UNLEARNED, math.nan, 1.0
+    if given.weight > 0 and given.hash:
+        given.learned = given.hash
+
+
+@inlined
+def turn_away(tables: Tables, fate: int) -> None:
+    count_label(tables.fates, fate)
+    tables.tally[0].repeated += fate == REPEATED
+    tables.tally[0].unmatched += fate != REPEATED
+
+
+@inlined
 def stop_waiting(tables: Tables, rules: Rules, at: int, outcome: int) -> None:
     tables.tally[0].waiting_rows -= 1
     if not is_superseded(tables.instances, at):
@@ -256,7 +353,7 @@ def is_known_label(tables: Tables, label_hash: int) -> bool:
 def plan_row(tables: Tables, origin: int, at: int, serial: int, slot: int) -> Record:
     planned = tables.plan[tables.pace[0].planned]
     planned.origin, planned.slot, planned.at, planned.serial = origin, slot, at, serial
-    planned.label, planned.weight = math.nan, 1.0
+    planned.label, planned.weight, planned.is_correction = math.nan, 1.0, False
     planned.instance = NO_SERIAL if at == NOT_FOUND else serial
     tables.pace[0].planned += 1
     return planned
@@ -267,13 +364,24 @@ def learn_oldest(tables: Tables, origin: int) -> None:
     ring = tables.instances if origin == INSTANCES else tables.examples
     at = take_ready(ring)
     entry, given = entry_of(ring, at), label_of(ring, at)
-    planned = plan_row(tables, origin, at, entry.serial, entry.slot)
-    planned.label, planned.weight = given.label, given.weight
+    if origin == INSTANCES and may_retain(ring, at):
+        retain(ring, at)
+    else:
+        remove(ring, at)
+    is_correction = given.learned != NOT_YET
+    if is_correction and given.learned == given.hash:  # It was corrected back while it was queued.
+        return
+    # A slot is free after the first label. The model's mixing then takes a correction as it takes
+    # an instance's own label, unless it had to leave out the first label too.
+    slot = min(np.int64(entry.slot), NO_SLOT) if is_correction else np.int64(entry.slot)
+    planned = plan_row(tables, origin, at, entry.serial, slot)
+    planned.label, planned.weight, planned.is_correction = given.label, given.weight, is_correction
     if origin == EXAMPLES and entry.turn == NEVER_CAME:
         planned.instance = NO_SERIAL
     elif origin == EXAMPLES:
         planned.instance = LOST_SERIAL if entry.turn == HAS_LEFT else entry.serial - entry.turn
-    free_slot(tables, entry.slot)
+    note_turn(given)
+    free_slot(tables, slot)
     tables.pace[0].learned_since_label += 1
 
 

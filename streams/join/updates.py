@@ -11,7 +11,16 @@ from streams.base.arrays import Record
 from streams.join.eviction import is_sampling
 from streams.join.fates import REPEATED, UNKNOWN_ID
 from streams.join.history import CUT_SHORT, EXPIRED, LABELLED, OWN_LABEL, UNHEARD_OF
-from streams.join.ring import NOT_FOUND, WAITING, entry_of, find, is_superseded, need_of, set_need
+from streams.join.ring import (
+    NOT_FOUND,
+    SUPERSEDED,
+    WAITING,
+    entry_of,
+    find,
+    is_superseded,
+    need_of,
+    set_flag,
+)
 from streams.join.tables import (
     REVISION,
     Rules,
@@ -106,6 +115,6 @@ def _go_back_to_the_insert(tables: Tables, rules: Rules, at: int) -> None:
         drop_instance(tables, at)
         at = find(ring, row[0])
     if need_of(ring, at) == WAITING:
-        set_need(ring, at, WAITING)
+        set_flag(ring, at, SUPERSEDED, False)
     else:
         remember(tables, rules, row, CUT_SHORT if is_sampling(tables) else EXPIRED, 0)

@@ -3,57 +3,72 @@
 import numpy as np
 
 from streams.base.arrays import Booleans, Bytes, Int64s, Records
-from streams.base.state import Arrays
 from streams.join.pages import stretches
-from streams.join.ring import SUPERSEDED, WAITING, has_label
+from streams.join.ring import (
+    NEED_BITS,
+    NOT_YET,
+    RELABELLED,
+    RETAINED,
+    SUPERSEDED,
+    UNLEARNED,
+    WAITING,
+    Discarded,
+    has_label,
+)
 from streams.join.tables import Tables
 
 
-def labels_so_far(tables: Tables) -> Arrays:
-    """Enough to tell later which of the labels that have yet to be learned came before now."""
-    ring, serials = tables.instances, [np.zeros(0, np.int64)]
-    span = ring.count("first"), ring.count("end")
-    for _, (needs, entries) in stretches(*span, ring.needs, ring.entries):
-        serials.append(entries["serial"][has_label(needs)])
-    return {"records": tables.tally["records"].copy(), "labelled": np.concatenate(serials)}
+def withdraw_labels_since(tables: Tables, serial: int, expired_label: float) -> int:
+    """Returns how many of them had yet to be learned.
 
+    A row that loses its first label waits again, unless its wait has ended. One that has been
+    learned stays retained, and any correction is news to the model.
+    """
+    ring, (tally,), (habits,), count = tables.instances, tables.tally, tables.habits, 0
 
-def withdraw_labels_since(tables: Tables, then: Arrays, expired_label: float) -> int:
-    """Their rows wait again, unless their wait has ended. Returns how many labels they are."""
-    ring, (tally,), count = tables.instances, tables.tally, 0
-
-    def are_new(needs: Bytes, entries: Records) -> Booleans:
-        return has_label(needs) & ~np.isin(entries["serial"], then["labelled"])
+    def are_new(needs: Bytes, entries: Records, given: Records) -> Booleans:
+        return has_label(needs) & (entries["serial"] + given["delay"] >= serial)
 
     span = ring.count("unexpired"), ring.count("end")
-    for _, (needs, entries) in stretches(*span, ring.needs, ring.entries):
-        is_new = are_new(needs, entries)
-        needs[is_new] = WAITING + (needs[is_new] & SUPERSEDED)
-        count += int(is_new.sum())
-    tally["waiting_rows"] += count
-    ended = ring.discard(lambda n, e, given: are_new(n, e) & (given["label"] != expired_label))
-    _free_slots(tables, ended)
-    examples, early = (
-        len(each.discard(lambda _, entries, __: entries["serial"] >= then["records"][0]))
-        for each in (tables.examples, tables.early)
+    for _, (needs, entries, given) in stretches(*span, ring.needs, ring.entries, ring.labels):
+        is_new, is_first = are_new(needs, entries, given), given["learned"] == NOT_YET
+        is_retained = needs & NEED_BITS == RETAINED
+        count += int(np.count_nonzero(is_new & ~is_retained))
+        tally["waiting_rows"] += np.count_nonzero(is_new & is_first)
+        new_needs = np.where(is_first, WAITING, RETAINED) | RELABELLED | needs & SUPERSEDED
+        needs[is_new] = new_needs[is_new]
+        undone = is_new & ~is_first
+        given["hash"][undone] = given["learned"][undone] = UNLEARNED
+        given["undoing"][undone] = 1.0
+    ring.marks["horizon"] = 0
+    ended = ring.discard(
+        lambda needs, entries, given: (
+            are_new(needs, entries, given)
+            & (needs & NEED_BITS != RETAINED)
+            & (given["label"] != expired_label)
+        )
     )
+    _free_slots(tables, ended)
+    examples, early = (len(each.discard(are_new).needs) for each in (tables.examples, tables.early))
     tally["waiting_labels"] -= early
     tally["unmatched"] += early
-    return count + len(ended) + examples + early
+    tables.corrections["delay"][tables.corrections["serial"] >= serial] = 0
+    habits["withdrawn_from"], habits["withdrawn_until"] = serial, tally["records"]
+    return count + len(ended.needs) + examples + early
 
 
 def discard_rows(tables: Tables, serials: Int64s) -> int:
-    """Returns how many of them were still there."""
+    """Returns how many of them had yet to be learned."""
     instances, examples = (
         ring.discard(lambda _, entries, __: np.isin(entries["serial"], serials))
         for ring in (tables.instances, tables.examples)
     )
-    tables.tally["waiting_rows"] -= np.count_nonzero(instances["fate"] == WAITING)
+    tables.tally["waiting_rows"] -= np.count_nonzero(instances.needs == WAITING)
     _free_slots(tables, instances)
-    return len(instances) + len(examples)
+    return int(np.count_nonzero(instances.needs != RETAINED)) + len(examples.needs)
 
 
-def _free_slots(tables: Tables, entries: Records) -> None:
-    slots, free = entries["slot"][entries["slot"] >= 0], int(tables.pace["free_slots"][0])
-    tables.free_slots[free : free + len(slots)] = slots
-    tables.pace["free_slots"] += len(slots)
+def _free_slots(tables: Tables, rows: Discarded) -> None:
+    free = int(tables.pace["free_slots"][0])
+    tables.free_slots[free : free + len(rows.slots)] = rows.slots
+    tables.pace["free_slots"] += len(rows.slots)

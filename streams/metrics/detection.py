@@ -142,6 +142,31 @@ def add_label(detections: Detections, side: int, rank: int, predicted: int, aler
 
 
 @inlined
+def remove_label(detections: Detections, side: int, rank: int, predicted: int, alert: int) -> None:
+    """Undo `add_label`, for a label that is corrected.
+
+    Mostly it has left the recent periods by then. But they hold others like it that have yet to be
+    corrected, so the one of the nearest rank stands in for it.
+    """
+    counts, newest = detections.counts, detections.tally[0].period
+    if counts[_OVERALL, side, rank]:
+        _remove(counts[_OVERALL, side], rank, predicted, alert)
+    for distance in range(RANKS):
+        for near in (rank - distance, rank + distance):
+            for age in range(_OVERALL if 0 <= near < RANKS else 0):
+                cells = counts[(newest - age) % _OVERALL, side]
+                if cells[near] and cells[_PREDICTED + predicted] and cells[_BY_ALERT + alert]:
+                    _remove(cells, near, predicted, alert)
+                    return
+
+
+@inlined
+def _remove(cells: Int64s, rank: int, predicted: int, alert: int) -> None:
+    for cell in (rank, _PREDICTED + predicted, _BY_ALERT + alert):
+        cells[cell] = max(cells[cell] - 1, 0)
+
+
+@inlined
 def _is_period_over(detections: Detections) -> bool:
     tally, starts_ms = detections.tally[0], detections.starts_ms
     fewer = _WHOLE_PERIODS * min(tally.of_side_1, tally.labels - tally.of_side_1)

@@ -39,8 +39,8 @@ class _Old(NamedTuple):
         first, unexpired, end, *_ = state.arrays["marks"][0].item()
         pages = [state.settled[name] for name in sorted(state.settled, key=int)] + [state.arrays]
         entries = np.concatenate([page["entries"] for page in pages])
-        needs, labels = state.arrays["needs"], np.zeros(end - first, ring.WEIGHTED_LABEL)
-        labels[(needs == ring.HELD) | (needs == ring.READY)] = state.arrays["lessons"]
+        needs, labels = state.arrays["needs"], np.zeros(end - first, ring.GIVEN_LABEL)
+        labels[["label", "weight"]][ring.has_label(needs)] = state.arrays["lessons"]
         can_be_found = np.arange(first, end) >= unexpired
         return cls(first, entries[len(entries) - len(needs) :], needs, labels, can_be_found)
 
@@ -123,7 +123,7 @@ def _ring_of(
     entries["serial"], entries["fate"] = serials, fates.UNKNOWN_ID
     entries["turn"] = old.first + np.arange(len(entries))
     entries["rank"] = ranks
-    needs = old.needs + (~_is_latest(old) & (old.needs <= ring.HELD)) * np.uint8(ring.SUPERSEDED)
+    needs = old.needs + (~_is_latest(old) & (old.needs != ring.DONE)) * np.uint8(ring.SUPERSEDED)
     entries, needs = entries[is_kept], needs[is_kept]
     marks = np.zeros(1, ring.MARKS)
     marks["end"] = marks["rows"] = len(entries)
@@ -166,8 +166,8 @@ def _features_of(state: State, old: _Old, serials: Int64s) -> State:
     """Rows went by their numbers in the ring. Those that have left get the lowest serials."""
     if not len(serials):
         return KeptRows(Store()).snapshot()
-    segments, untaken = {}, []
-    for first, count in state.facts["untaken"]:
+    segments = {}
+    for first, _ in state.facts["untaken"]:
         segment = Segment(**state.settled.get(str(first), state.arrays))
         places = segment.numbers - old.first
         segment = segment._replace(
@@ -175,5 +175,4 @@ def _features_of(state: State, old: _Old, serials: Int64s) -> State:
             cell_number=rounded_accounts(segment.cell_number),
         )
         segments[segment.name] = segment._asdict()
-        untaken.append([segment.name, count])
-    return State({"untaken": untaken}, {}, segments)
+    return State({"segments": list(segments)}, {}, segments)
