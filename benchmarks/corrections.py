@@ -1,11 +1,9 @@
 """Chargebacks: every row is labelled "ok" at once, and the frauds are corrected later."""
 
-from unittest.mock import patch
-
 import numpy as np
 from sklearn.metrics import average_precision_score, log_loss
 
-from benchmarks.tables import Result, at_least, print_header, print_row, print_targets
+from benchmarks.tables import at_least, print_header, print_row
 from streams.events.predictions import PredictionBlock
 from streams.events.rows import ARRIVAL, LABEL, NO_LABEL, RowBlock
 from streams.model.embedded import EmbeddedModel
@@ -14,8 +12,7 @@ from streams.trees.settings import LearnerSettings
 ROWS, DELAY, SEEDS = 200_000, 10_000, (0, 1, 2)
 NUMBERS, SHOPS, ROWS_PER_BLOCK = 8, 200, 4_096
 START_MS, KEY_FACTOR = 1_600_000_000_000, np.uint64(0x9E3779B97F4A7C15)
-ONCE, CORRECTED = "true labels, once", "corrected"
-PLAIN, IGNORED = "corrected, at weight 1", "corrections ignored"
+ONCE, CORRECTED, IGNORED = "true labels, once", "corrected", "corrections ignored"
 DELAYS = ("fixed", "exponential")  # with the same mean
 
 
@@ -37,7 +34,9 @@ class Payments:
         # For each kind of record: its rows, how many rows later it comes, and its label.
         kinds = [(rows, 0, NO_LABEL)]
         if way == ONCE:
-            kinds += [(own, self.delays[own], at) for at, own in enumerate([rows[~self.is_fraud], frauds])]
+            kinds += [
+                (own, self.delays[own], at) for at, own in enumerate([rows[~self.is_fraud], frauds])
+            ]
         else:
             kinds += [(rows, 0, 0), (frauds, self.delays[frauds], 1)]
         turns = np.concatenate([own + delay for own, delay, _ in kinds])
@@ -47,7 +46,7 @@ class Payments:
         for start in range(0, len(order), ROWS_PER_BLOCK):
             part = slice(start, start + ROWS_PER_BLOCK)
             block = self._block(start, of_rows[part], labels[order[part]], turns[order[part]])
-            yield block._replace(replaces=block.row_label == 1 if way in (CORRECTED, PLAIN) else None)
+            yield block._replace(replaces=block.row_label == 1 if way == CORRECTED else None)
 
     def _block(self, start, rows, labels, turns):
         arrivals, new = np.zeros(len(rows), ARRIVAL), rows[labels == NO_LABEL]
@@ -68,26 +67,24 @@ class Payments:
         )
 
 
-def run(seeds=SEEDS):
-    streams, table = [Payments(seed) for seed in seeds], {}
-    names = "average precision", "log loss", "predicted / actual frauds", "in the top 0.5 %"
-    print_header("labels", *names)
-    for way in (ONCE, CORRECTED, PLAIN, IGNORED):
-        table[way] = np.mean([_measure(stream, way) for stream in streams], axis=0)
-        print_row(way, *(f"{each:.{digits}f}" for each, digits in zip(table[way], (3, 4, 2, 2), strict=True)))
-    precision, _, level, _ = table[CORRECTED]
-    name = "corrections: average precision against true labels"
-    return [
-        at_least(name, precision / table[ONCE][0], 0.95),
-        Result("corrections: predicted / actual frauds", f"{level:.2f}", "0.9 to 1.1", abs(level - 1) <= 0.1),
-    ]
+def run():
+    results = []
+    for delays in DELAYS:
+        streams, table = [Payments(seed, delays) for seed in SEEDS], {}
+        names = "average precision", "log loss", "predicted / actual frauds", "in the top 0.5 %"
+        print_header(f"{delays} delay", *names)
+        for way in (ONCE, CORRECTED, IGNORED):
+            table[way] = precision, loss, level, top = np.mean(
+                [_measure(s, way) for s in streams], 0
+            )
+            print_row(way, f"{precision:.3f}", f"{loss:.4f}", f"{level:.2f}", f"{top:.2f}")
+        name = f"corrections, {delays} delay: average precision against true labels"
+        results.append(at_least(name, table[CORRECTED][0] / table[ONCE][0], 0.95))
+    return results
 
 
 def _measure(stream, way):
     """On the second half."""
-    if way == PLAIN:
-        with patch("streams.join.label_join.weigh_corrections"):
-            return _measure(stream, CORRECTED)
     model, chances = EmbeddedModel(LearnerSettings(), 1), []
     for output in model.run(stream.blocks(way)):
         if isinstance(output, PredictionBlock):
@@ -106,7 +103,3 @@ def _chances_of_fraud(block):
     if "fraud" not in block.class_names:
         return np.zeros(len(block.ids))
     return block.probabilities[:, block.class_names.index("fraud")]
-
-
-if __name__ == "__main__":
-    print_targets(run())

@@ -1,15 +1,17 @@
-"""What commands do to the records of entities: forget a value or a column, or take labels back."""
+"""What commands do to entities and waiting rows: forget a value or column, or take labels back."""
 
 from collections.abc import Callable
+from itertools import count
 
 import numpy as np
 
-from streams.base.arrays import Floats, Int64s
+from streams.base.arrays import Floats, Int64s, UInt16s
 from streams.events.editing import IsDropped
 from streams.history.columns import join_keys
 from streams.history.entities import Entities
 from streams.history.following import PAIR_TAG_BITS, PAIR_TAG_MASK
 from streams.history.layout import Entity, Layout
+from streams.history.packing import MISSING, NOWHERE, rearranged
 from streams.history.summaries import (
     CLASS_HALVES,
     LABEL_HALVES,
@@ -18,6 +20,7 @@ from streams.history.summaries import (
     PAIR_LABEL_HALVES,
     TAG,
 )
+from streams.history.waiting import Page, WaitingHistory
 from streams.store.table import KEY, KEY_BITS, KeyedTable
 
 
@@ -26,7 +29,7 @@ def forget(entities: Entities, keys: dict[str, Floats]) -> int:
 
     A tag has only some bits of a key, so about one other pair in a million goes too.
     """
-    effects, count = entities.tables[0], 0
+    effects, total = entities.tables[0], 0
     wanted = {name: own.astype(np.int64) for name, own in keys.items()}
     for at, entity in enumerate(entities.layout.entities):
         own, pairs = entities.tables[1 + 2 * at : 3 + 2 * at]
@@ -36,14 +39,14 @@ def forget(entities: Entities, keys: dict[str, Floats]) -> int:
             if name in wanted:
                 leaves |= np.isin(tags >> (bits * part) & mask, wanted[name] & mask)
         gone, tags = own.records[leaves, KEY], _tags_of(pairs)
-        count += own.drop(leaves)
+        total += own.drop(leaves)
         leaves = np.isin(tags >> PAIR_TAG_BITS & PAIR_TAG_MASK, gone.astype(int) & PAIR_TAG_MASK)
         for name in wanted.keys() & entity.links.keys():
             is_partner = np.isin(tags & PAIR_TAG_MASK, wanted[name] & PAIR_TAG_MASK)
             leaves |= is_partner & (tags >> 2 * PAIR_TAG_BITS == entity.links[name])
         join_keys(gone, at + 1.0)
-        count += pairs.drop(leaves) + effects.drop(np.isin(effects.records[:, KEY], gone))
-    return count
+        total += pairs.drop(leaves) + effects.drop(np.isin(effects.records[:, KEY], gone))
+    return total
 
 
 def drop_entities(entities: Entities, is_dropped: Callable[[Entity], bool]) -> None:
@@ -99,6 +102,46 @@ def take_labels_from(entities: Entities, then: Entities) -> None:
     layout.slopes, layout.selected = old.slopes, old.selected
     entities.tables[0], entities.scales = then.tables[0], then.scales
     entities.compile()
+
+
+def places_among(entities: Entities, names: list[str]) -> Int64s:
+    """For each place of the layout: where that is in another list, if it is still in use."""
+    places = dict(zip(names, count()))
+    found = [
+        places.get(name, NOWHERE) if name.removeprefix(" ") in entities.candidates else NOWHERE
+        for name in entities.layout.places
+    ]
+    return np.array(found, np.int64)
+
+
+def trim_waiting(waiting: WaitingHistory, entities: Entities, serials: Int64s) -> None:
+    places = places_among(entities, entities.layout.places)
+    waiting.rewrite(serials, lambda rows: rearranged(rows.values, places))
+
+
+def carry_waiting_over(
+    waiting: WaitingHistory, entities: Entities, serials: Int64s, names: list[str]
+) -> None:
+    """From another history, whose places had these names."""
+    places = places_among(entities, names)
+    # A class goes by its number, which is another in another history.
+    for form, *halves in entities.candidates.values():
+        if form == "class":
+            places[halves] = NOWHERE
+    waiting.rewrite(serials, lambda rows: rearranged(rows.values, places))
+
+
+def blank_waiting_labels(
+    waiting: WaitingHistory, entities: Entities, serials: Int64s, first_serial: int
+) -> None:
+    places = places_among(entities, entities.layout.places)
+
+    def edited(rows: Page) -> UInt16s:
+        values = rearranged(rows.values, places)
+        values[rows.serials.searchsorted(first_serial) :, entities.label_places] = MISSING
+        return values
+
+    waiting.rewrite(serials, edited)
 
 
 def _label_halves(entity: Entity) -> list[int]:

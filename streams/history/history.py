@@ -5,8 +5,7 @@ which rows are cut into blocks changes nothing.
 """
 
 from collections.abc import Callable, Collection, Iterator
-from difflib import get_close_matches
-from itertools import count, repeat
+from itertools import repeat
 
 import numpy as np
 
@@ -21,26 +20,24 @@ from streams.events.rows import NO_SERIAL, RowBlock
 from streams.history import editing
 from streams.history.census import Census
 from streams.history.columns import columns_of, keys_of_cells
-from streams.history.entities import Entities, pairs_of
-from streams.history.features import WHOLE_ESTIMATE
+from streams.history.diagnostics import warn_of_missing_columns, warn_of_old_rows
+from streams.history.entities import Entities
 from streams.history.following import ADD, LEARN, READ, Work
 from streams.history.layout import Entity, Layout
-from streams.history.packing import MISSING, NOWHERE, blank, rearranged
-from streams.history.review import review
+from streams.history.packing import blank
+from streams.history.review import review, select
 from streams.history.screening import Screen
 from streams.history.selected import Selected
 from streams.history.settings import HistorySettings
 from streams.history.timeline import Timeline, follow_time, next_reviews, stamps_of
 from streams.history.waiting import Page, WaitingHistory
 from streams.store.store import Store
-from streams.values.event_times import spelled_times
 from streams.values.labels import numbers_of
 from streams.values.spellings import about_column
 
 _WAITING = "estimator.history"
 _VALUES_PER_PART = 1 << 25  # bounds the table of candidates
 _ROWS_TO_MISS_A_COLUMN = 100
-_USUAL_GAPS_OF_DISORDER = 100
 
 
 class History:
@@ -90,7 +87,7 @@ class History:
         return self._layout.selected
 
     def parts(self, block: RowBlock) -> Iterator[RowBlock]:
-        """Give it every row in order, and a row whose label comes late again with that.
+        """Give it every row in order, and again with a label that comes late or is corrected.
 
         All rows of a part must be noted before the next is asked for.
         """
@@ -101,7 +98,9 @@ class History:
         if layout.unit is None and block.rows:
             layout.unit = "rows" if block.times is None else "seconds"
         if self._loaded_until is not None and block.rows:
-            self._warn_of_old_rows(stamps_of(layout, block)[0], self._loaded_until)
+            first_time, until = stamps_of(layout, block)[0], self._loaded_until
+            warn_of_old_rows(self._warnings, layout.clock, first_time, until)
+            self._loaded_until = None
         given = start = 0
         while start < block.rows:
             most = 1 + _VALUES_PER_PART // (1 + len(layout.places))
@@ -176,14 +175,13 @@ class History:
         editing.drop_columns(self._entities, is_dropped)
         gone = [name for name in layout.selected if name not in self._entities.candidates]
         layout.selected = [name for name in layout.selected if name not in gone]
-        self._screen.rearrange(self._places_among(layout.places))
+        self._screen.rearrange(editing.places_among(self._entities, layout.places))
         self._prepare()
         return gone
 
     def trim_waiting(self, serials: Int64s) -> None:
         """Keep nothing of other rows than these, nor of features that are no more."""
-        places = self._places_among(self._layout.places)
-        self.waiting.rewrite(serials, lambda rows: rearranged(rows.values, places))
+        editing.trim_waiting(self.waiting, self._entities, serials)
 
     def replace(self, arrays: Arrays, serials: Int64s) -> None:
         """With a saved model's. The waiting rows keep the features that both have."""
@@ -191,13 +189,8 @@ class History:
         self._census, self._screen, self._unnoted = Census(), Screen(), None
         self._start(Layout())
         self.load(arrays)
-        places = self._places_among(names)
-        # A class goes by its number, which is another in another history.
-        for form, *halves in self._entities.candidates.values():
-            if form == "class":
-                places[halves] = NOWHERE
         kept = serials if unit == self._layout.unit else serials[:0]
-        self.waiting.rewrite(kept, lambda rows: rearranged(rows.values, places))
+        editing.carry_waiting_over(self.waiting, self._entities, kept, names)
 
     def roll_back(self, arrays: Arrays, serials: Int64s, first_serial: int) -> bool:
         """To a saved model's labels. Returns whether the history of rows could stay as it is.
@@ -209,18 +202,11 @@ class History:
         if rows_stay := editing.has_grown_from(self._layout, then._layout):
             editing.take_labels_from(self._entities, then._entities)
             names, self._screen = then._layout.places, then._screen
-            self._screen.rearrange(self._places_among(names))
+            self._screen.rearrange(editing.places_among(self._entities, names))
             self._prepare()
         else:
             self.replace(arrays, serials)
-        places, of_labels = self._places_among(self._layout.places), self._entities.label_places
-
-        def edited(rows: Page) -> UInt16s:
-            values = rearranged(rows.values, places)
-            values[rows.serials.searchsorted(first_serial) :, of_labels] = MISSING
-            return values
-
-        self.waiting.rewrite(serials, edited)
+        editing.blank_waiting_labels(self.waiting, self._entities, serials, first_serial)
         return rows_stay
 
     def arrays(self, with_records: bool = True) -> Arrays:
@@ -255,15 +241,6 @@ class History:
         self._load_small_arrays(state.arrays)
         self._entities.restore(state.part("tables"))
         self.waiting.restore(state.part("waiting"))
-
-    def _places_among(self, names: list[str]) -> Int64s:
-        """For each of its own places: where that is in another list, if it is still in use."""
-        candidates, places = self._entities.candidates, dict(zip(names, count()))
-        found = [
-            places.get(name, NOWHERE) if name.removeprefix(" ") in candidates else NOWHERE
-            for name in self._layout.places
-        ]
-        return np.array(found, np.int64)
 
     def _is_certain(self, entity: Entity) -> bool:
         own = f"{entity.name}'s"
@@ -302,9 +279,9 @@ class History:
         layout, entities = self._layout, self._entities
         before = [entity.model_copy() for entity in layout.entities], list(layout.slopes)
         if layout.clock.rows >= _ROWS_TO_MISS_A_COLUMN and self._settings.entities:
-            self._warn_of_missing_columns()
+            warn_of_missing_columns(self._warnings, entities, self._census)
         if self._screen.is_due:
-            self._select()
+            select(entities, self._screen)
         review(layout, self._census, row, self._settings)
         if (layout.entities, layout.slopes) != before:
             entities.compile()
@@ -315,40 +292,6 @@ class History:
             )
         self._prepare()
         next_reviews(layout.clock)
-
-    def _warn_of_old_rows(self, first_time: float, last_time: float) -> None:
-        self._loaded_until = None
-        if first_time < last_time - _USUAL_GAPS_OF_DISORDER * self._layout.clock.usual_gap:
-            first, last = spelled_times([int(1_000 * first_time), int(1_000 * last_time)])
-            self._warnings.add(
-                f"These rows begin at {first}, and the model's history already reaches to {last}. "
-                "Rows from before then are predicted from their future, so do not judge the model "
-                "by them."
-            )
-
-    def _warn_of_missing_columns(self) -> None:
-        known = {name.lower(): name for name in self._census.kinds}
-        for entity in self._entities.without_rows():
-            name = next((each for each in entity.columns if each not in self._census.kinds), None)
-            close = get_close_matches(name.lower(), known, n=1) if name else []
-            self._warnings.add(
-                f'No row so far has had a value for the entity "{entity.name}".'
-                + "".join(f' Did you mean "{known[each]}"?' for each in close)
-            )
-
-    def _select(self) -> None:
-        layout, selected = self._layout, set(self._layout.selected)
-        others = {
-            key: each for key, each in self._entities.candidates.items() if key not in selected
-        }
-        if others:
-            places = pairs_of([each[1:] for each in others.values()])
-            is_class = np.array([each[0] == "class" for each in others.values()])
-            chosen = self._screen.select(places, is_class, list(layout.entities[0].classes))
-            layout.selected += map(list(others).__getitem__, chosen)
-            # A good estimate is as often above the model's as below, so no test would find it.
-            if layout.selected and WHOLE_ESTIMATE in others.keys() - layout.selected:
-                layout.selected.append(WHOLE_ESTIMATE)
 
     def _start(self, layout: Layout) -> None:
         self._layout, self._entities = layout, Entities(layout, self._store)

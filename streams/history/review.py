@@ -1,9 +1,14 @@
-"""What a review decides from the census: the entities, and what each is held against."""
+"""What a review decides: the entities, what each is held against, and the learner's features."""
+
+import numpy as np
 
 from streams.base.limits import MAX_FOUND_ENTITIES
 from streams.events.rows import RowBlock
 from streams.history.census import VERY_MANY_VALUES, Census
+from streams.history.entities import Entities, pairs_of
+from streams.history.features import WHOLE_ESTIMATE
 from streams.history.layout import MOST_NUMBERS, Entity, Layout
+from streams.history.screening import Screen
 from streams.history.settings import HistorySettings
 
 # Columns that were settled get another look so often, since a stream may change.
@@ -46,6 +51,20 @@ def review(layout: Layout, census: Census, row: RowBlock, settings: HistorySetti
         layout.slopes += others[: MOST_NUMBERS - len(layout.slopes)]
     for entity in layout.entities:
         entity.follow(numbers, categories, classes)
+
+
+def select(entities: Entities, screen: Screen) -> None:
+    """More candidates for the learner, if any explain its mistakes."""
+    layout, selected = entities.layout, set(entities.layout.selected)
+    others = {key: each for key, each in entities.candidates.items() if key not in selected}
+    if others:
+        places = pairs_of([each[1:] for each in others.values()])
+        is_class = np.array([each[0] == "class" for each in others.values()])
+        chosen = screen.select(places, is_class, list(layout.entities[0].classes))
+        layout.selected += map(list(others).__getitem__, chosen)
+        # A good estimate is as often above the model's as below, so no test would find it.
+        if layout.selected and WHOLE_ESTIMATE in others.keys() - layout.selected:
+            layout.selected.append(WHOLE_ESTIMATE)
 
 
 def _wanted(layout: Layout, census: Census, settings: HistorySettings) -> list[list[str]]:

@@ -212,7 +212,7 @@ def test_an_instances_history_is_kept_while_a_label_with_its_features_is_queued(
     model = EmbeddedModel(LearnerSettings(), 1)
     labels = [label(id_, features={"x": 1}) for id_ in (2, "unheard of", 0)]
     list(model.run(sequenced([*map(instance, range(4)), label(3), instance(4), *labels])))
-    assert model.aggregator.join.waiting_serials().tolist() == [0, 1, 2, 5]
+    assert model.aggregator.join.waiting_serials().tolist() == [0, 1, 2, 3, 5]
 
 
 def test_a_label_with_features_is_a_new_row_only_if_its_instance_never_came():

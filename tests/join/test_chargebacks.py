@@ -8,6 +8,8 @@ import pytest
 
 from streams.events.rows import Tick
 from streams.join.settings import JoinSettings
+from streams.join.watermark import END_OF_STREAM
+from streams.metrics.detection import RECENT_LABELS
 from streams.model.embedded import EmbeddedModel
 from streams.trees.settings import LearnerSettings
 from tests.support.late import instance, label, sequenced
@@ -31,11 +33,15 @@ def with_chargebacks(stream, delay, first="ok", is_own=False):
     return events
 
 
-def run(events, batch_size=4096, **settings):
+def run(events, batch_size=4096, join=None, **settings):
     settings = LearnerSettings(**settings)
-    model = EmbeddedModel(settings, 1, join=JoinSettings())
+    model = EmbeddedModel(settings, 1, join=join)
     blocks = sequenced(events, batch_size, settings.is_regression)
-    return list(map(json.loads, lines_of(model.run([*blocks, Tick(learn=True)])))), model.aggregator
+    predictions = list(map(json.loads, lines_of(model.run(blocks))))
+    list(model.run([Tick(trust_before=END_OF_STREAM)]))
+    while model.aggregator.join.queued:
+        list(model.run([Tick(learn=True)]))
+    return predictions, model.aggregator
 
 
 def correct(model, rows, value):
@@ -44,12 +50,16 @@ def correct(model, rows, value):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("is_own", [False, True])
-def test_probabilities_are_those_of_the_corrected_labels(is_own):
+@pytest.mark.parametrize(("is_own", "may_hold"), [(False, True), (True, True), (True, False)])
+def test_probabilities_are_those_of_the_corrected_labels(is_own, may_hold):
+    """A counter must not mislead. With `expired_label` no own label is held, so weights must do."""
     rng = random.Random(0)
     kinds = rng.choices(list(RISKS), [8, 1, 1], k=20_000)
     stream = [({"kind": k}, "fraud" if rng.random() < RISKS[k] else "ok") for k in kinds]
-    predictions, _ = run(with_chargebacks(stream, 300, is_own=is_own))
+    if may_hold:
+        stream = [(own | {"counter": row + 0.5}, truth) for row, (own, truth) in enumerate(stream)]
+    events = with_chargebacks(stream, 300, is_own=is_own)
+    predictions, _ = run(events, join=JoinSettings(expired_label=None if may_hold else "ok"))
     for kind, risk in RISKS.items():
         pairs = zip(predictions[10_000:], kinds[10_000:], strict=True)
         said = np.mean([each["probabilities"]["fraud"] for each, own in pairs if own == kind])
@@ -57,8 +67,9 @@ def test_probabilities_are_those_of_the_corrected_labels(is_own):
 
 
 @pytest.mark.slow
-def test_scores_end_up_as_those_of_the_corrected_labels():
-    predictions, aggregator = run(with_chargebacks(STREAM, 200))
+@pytest.mark.parametrize("delay", [200, 1_500])
+def test_scores_end_up_as_those_of_the_corrected_labels(delay):
+    predictions, aggregator = run(with_chargebacks(STREAM, delay))
     pairs = [(p["prediction"], truth) for p, (_, truth) in zip(predictions, STREAM, strict=True)]
     pairs = [(said, truth) for said, truth in pairs if said is not None]
     board, detection = aggregator.join.scoreboard, aggregator.detection
@@ -69,7 +80,8 @@ def test_scores_end_up_as_those_of_the_corrected_labels():
     share = np.mean([truth == "fraud" for _, truth in pairs])
     assert (detection.positive, detection.overall.scored) == ("fraud", len(pairs))
     assert detection.overall.base_rate == pytest.approx(share)
-    assert detection.recent.base_rate == pytest.approx(share, abs=0.05)
+    if delay < RECENT_LABELS / 4:  # Otherwise the recent ones are mostly the last corrections.
+        assert detection.recent.base_rate == pytest.approx(share, abs=0.05)
 
 
 @pytest.mark.slow
@@ -106,9 +118,11 @@ def test_history_gets_the_label_and_gives_the_features_of_the_prediction(is_own,
             yield part
 
     history.parts = parts
-    events = with_chargebacks(STREAM[3_000:3_900], 400, is_own=is_own)
-    events.insert(-100, instance("next"))
-    model.send([each._replace(event=each.event | {"id": f"n{each.event['id']}"}) for each in events])
+    events = with_chargebacks(STREAM[3_000:3_900], 900, is_own=is_own)
+    events.insert(900 * (2 - is_own), instance("next"))
+    model.send(
+        [each._replace(event=each.event | {"id": f"n{each.event['id']}"}) for each in events]
+    )
     model.take(Tick(learn=True))
     corrected = [each for each in seen.values() if len(each) == 3 - is_own]
     assert len(corrected) == sum(truth == "fraud" for _, truth in STREAM[3_000:3_900])
@@ -150,7 +164,9 @@ def test_after_a_rollback_a_correction_teaches_what_the_model_has_lost():
     model.do("tag", name="good")
     model.label(10, [(row, "ok") for row, _ in STREAM[10:20]])
     model.send([label(0, "bad", replaces=True)])
-    assert "Dropped 1 label that had yet to be learned." in model.do("rollback", wanted="good").notes
+    assert (
+        "Dropped 1 label that had yet to be learned." in model.do("rollback", wanted="good").notes
+    )
     model.restart()
     correct(model, range(1, 20), "ok")
     assert model.aggregator.learner.count("learned_rows") == 20

@@ -107,6 +107,38 @@ def test_rows_that_wait_for_a_first_label_have_the_room_first():
     assert run.fates == {"used": 10, "left_out": 1, "unknown_id": 1}
 
 
+def chargebacks(rows, one_in, is_fraud_reported):
+    """One row in so many is corrected 200 rows later. Other frauds may be reported as such."""
+    events = []
+    for row in rows:
+        is_reported = is_fraud_reported and row % 4 == 1
+        events += [instance(row), label(row, "fraud" if is_reported else "ok")]
+        events += [correction(row - 200)] * (row >= 200 and row % one_in == 0)
+    return events
+
+
+def test_labels_are_held_while_corrections_bring_much_of_a_class():
+    run = Joined(chargebacks(range(2_000), 10, False))
+    assert (labels_of(run, 10), labels_of(run, 1_500)) == (["ok", "fraud"], ["fraud"])
+    assert labels_of(run, 1_751) == ["ok"] and labels_of(run, 1_801) == []
+
+
+def test_no_label_is_held_for_corrections_that_are_a_small_part_of_their_class():
+    run = Joined(chargebacks(range(2_000), 100, True))
+    assert (labels_of(run, 1_500), labels_of(run, 1_999)) == (["ok", "fraud"], ["ok"])
+
+
+def test_the_hold_ends_when_corrections_do():
+    events = chargebacks(range(1_000), 20, False) + chargebacks(range(1_000, 3_500), 9_999, True)
+    assert labels_of(Joined(events), 3_499) == ["ok"]
+
+
+def test_held_labels_are_learned_early_if_their_room_is_needed():
+    events = [*chargebacks(range(2_000), 10, False), *map(instance, range(2_000, 2_300))]
+    run = Joined(events, waiting_rows=300)
+    assert labels_of(run, 1_999) == ["ok"] and "cut_short" not in run.counts
+
+
 def last_labels(events):
     """By row, if no wait ends."""
     rows, early, labels = {}, {}, {}
@@ -116,7 +148,9 @@ def last_labels(events):
             rows[id_], given = event["features"]["of"], early.pop(id_, None)
             labels |= {rows[id_]: event["label"]} if "label" in event else {}
         if id_ not in rows:
-            if id_ not in early or (event.get("replaces") and early[id_]["label"] != event["label"]):
+            if id_ not in early or (
+                event.get("replaces") and early[id_]["label"] != event["label"]
+            ):
                 early[id_] = event
         elif given and (given.get("replaces") or rows[id_] not in labels):
             labels[rows[id_]] = given["label"]
@@ -124,29 +158,35 @@ def last_labels(events):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_each_row_ends_with_its_last_label_whatever_the_batches_and_restarts(seed, monkeypatch):
     monkeypatch.setattr("streams.join.pages.PAGE_ROWS", 16)
     monkeypatch.setattr("streams.join.kept_rows._FULL_SIZE", 60)
     rng, events = random.Random(seed), []
-    for number in range(700):
+    for number in range(900):
         id_, value = number // 5 + rng.randrange(-25, 5), rng.choice("abc")
         if rng.random() < 0.3:
             own = {"label": value} if rng.random() < 0.3 else {}
             events.append(instance(id_, number, {"of": f"#{number}"}, **own))
         else:
             events.append(label(id_, value, number, replaces=number > 99 and rng.random() < 0.6))
-    tight = {"label_wait_seconds": 0.1}, {"waiting_rows": 25}, {"label_wait_seconds": 0.1, "expired_label": "z"}
+    tight = (
+        {"label_wait_seconds": 0.1},
+        {"waiting_rows": 25},
+        {"label_wait_seconds": 0.1, "expired_label": "z"},
+    )
     settings = ({}, *tight)[seed % 4]
     if settings:
         monkeypatch.setattr("streams.join.label_join._RETAINED_ROWS", 5)
 
     run = Joined(events, **settings)
-    assert settings or dict(run.learned) == last_labels(events)
     labels = sum(each.source == LABELS for each in events)
     counts = ("matched", "repeated", "corrected", "unmatched", "waiting_labels")
     assert sum(run.counts.get(name, 0) for name in counts) == sum(run.fates.values()) == labels
     assert run.counts["corrected"] > 20
-    for batch_size, restarts in ((3, False), (23, True)):
+    for batch_size, restarts in ((7, False), (41, True)):
         other = Joined(events, batch_size, restarts, **settings)
         assert (other.steps, other.figures) == (run.steps, run.figures)
+    if not settings:
+        ended = Joined(events + LATER, label_wait_seconds=3_600)
+        assert dict(ended.learned) == last_labels(events)

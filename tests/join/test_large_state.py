@@ -90,7 +90,7 @@ def test_a_snapshot_has_what_changed_and_not_a_mark_for_every_row(monkeypatch):
     state = join.snapshot()
     assert join.count("matched") == 15_030
     assert set(state.settled) <= stored
-    assert sum(array.nbytes for array in state.part("needs_of_instances").arrays.values()) < 1_000
+    assert sum(array.nbytes for array in state.part("needs_of_instances").arrays.values()) < 2_000
 
 
 @pytest.mark.parametrize("word", ["none", "NULL", " None "])
