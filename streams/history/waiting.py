@@ -16,7 +16,7 @@ from streams.store.store import Store
 
 _PAGE_ROWS = 8_192
 # A sweep looks at every waiting row, so it waits until it can free a good share of them.
-_FEWEST_ROWS_TO_SWEEP, _ROWS_PER_ROW_ADDED = _PAGE_ROWS, 4
+_FEWEST_ROWS_TO_SWEEP, _ROWS_PER_ROW_ADDED = _PAGE_ROWS // 4, 4
 
 # A page as a kernel finds it. Labels in any order touch thousands, too many to pass one by one.
 _LISTING = np.dtype(
@@ -113,6 +113,7 @@ class WaitingHistory:
 
     def sweep(self, needed: Int64s) -> None:
         """Let go of rows that are not among these ascending serials, where that pays."""
+        self._close()
         old = zip(self._pages, self._stored, strict=True)
         self._stored, self._pages = [], []
         self._untaken, self._listings = self._untaken[:0], self._listings[-1:]

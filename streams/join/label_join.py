@@ -50,7 +50,7 @@ _ROWS_PER_BLOCK = 8_192
 _USUAL_LABELS, _USUAL_LABEL_MB = 1_000_000, 1_000
 _TRACES_PER_LABEL, _FEWEST_TRACES = 2, 32_000
 # Most streams never correct a label, so few learned rows are retained until one does.
-_RETAINED_ROWS, _RETAINED_BYTES = 5_000, 2_000_000
+_RETAINED_ROWS, _RETAINED_BYTES = 2_000, 1_000_000
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # for Fibonacci hashing
 
 

@@ -373,7 +373,8 @@ def learn_oldest(tables: Tables, origin: int) -> None:
         return
     # A slot is free after the first label. The model's mixing then takes a correction as it takes
     # an instance's own label, unless it had to leave out the first label too.
-    slot = min(np.int64(entry.slot), NO_SLOT) if is_correction else np.int64(entry.slot)
+    slot = int(np.int64(entry.slot))
+    slot = min(slot, NO_SLOT) if is_correction else slot
     planned = plan_row(tables, origin, at, entry.serial, slot)
     planned.label, planned.weight, planned.is_correction = given.label, given.weight, is_correction
     if origin == EXAMPLES and entry.turn == NEVER_CAME:

@@ -27,7 +27,7 @@ def withdraw_labels_since(tables: Tables, serial: int, expired_label: float) -> 
     ring, (tally,), (habits,), count = tables.instances, tables.tally, tables.habits, 0
 
     def are_new(needs: Bytes, entries: Records, given: Records) -> Booleans:
-        return has_label(needs) & (entries["serial"] + given["delay"] >= serial)
+        return np.asarray(has_label(needs) & (entries["serial"] + given["delay"] >= serial))
 
     span = ring.count("unexpired"), ring.count("end")
     for _, (needs, entries, given) in stretches(*span, ring.needs, ring.entries, ring.labels):

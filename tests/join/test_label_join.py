@@ -115,7 +115,7 @@ def test_settled_parts_are_the_same_in_a_later_snapshot_and_hold_nearly_all():
 def test_the_features_of_learned_rows_are_let_go():
     events = [each for row in range(30_000) for each in (instance(row), label(row - 100))]
     state = Joined(events, 1_000).join.snapshot().part("rows")
-    assert sum(len(part["numbers"]) for part in (state.arrays, *state.settled.values())) < 18_000
+    assert sum(len(part["numbers"]) for part in (state.arrays, *state.settled.values())) < 14_000
 
 
 def plain_join(events, wait_ms, default):
