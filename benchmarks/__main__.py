@@ -10,6 +10,7 @@ from benchmarks import (
     cache,
     cards_over_kafka,
     cores,
+    corrections,
     endurance,
     history,
     intervals,
@@ -46,6 +47,7 @@ BENCHMARKS = {
     "treatments": accuracy.run_treatments,
     "generators": accuracy.run_generators,
     "rare": rare_class.run,
+    "corrections": corrections.run,
     "regression": regression.run,
     "intervals": intervals.run,
     "history": history.run_generated,
@@ -83,6 +85,7 @@ BENCHMARKS = {
 }
 NEED_NO_DATA = {"generators", "endurance", "sparse", "waiting", "large-state", "slices", "startup"}
 NEED_NO_DATA |= {"cores", "roles", "cache", "history", "profile-speed", "profile-drops"}
+NEED_NO_DATA |= {"corrections"}
 NEED_NO_DATA |= {"standby", "commands"}
 NEED_NO_DATA |= {name for name in BENCHMARKS if name.startswith("kmeans")}
 

@@ -1,21 +1,19 @@
 """Carrying out commands, between two inputs. One that is refused has changed nothing."""
 
 import io
-import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from streams.base.errors import RefusalError, RiparianError, Warnings, counted, listed
+from streams.base.errors import RefusalError, RiparianError, counted, listed
 from streams.base.names import matcher_of
 from streams.base.state import State
 from streams.events.commands import Command, FilePiece, Version
-from streams.events.editing import Cell, IsDropped, cells_of
+from streams.events.editing import IsDropped
 from streams.events.epochs import ControlEpoch, SliceEpoch
 from streams.history.history import History
 from streams.join.label_join import LabelJoin
 from streams.join.settings import JoinSettings
-from streams.model.encoder import FeatureEncoder
 from streams.model.learned import Learned
 from streams.model.model_file import read_model
 from streams.model.operations.changes import (
@@ -33,8 +31,6 @@ from streams.model.saved_model import SAVED_JOIN_SETTINGS, SavedModel
 from streams.store.store import Store
 from streams.trees.learner import ForStatistics
 from streams.trees.settings import LearnerSettings
-from streams.values.flattening import Features
-from streams.values.packing import pack_rows
 
 _IDS_REMEMBERED = 1_000
 # A larger history would leave room for too few versions, and hold up predictions every hour.

@@ -24,5 +24,7 @@ def cells_for(encoder: FeatureEncoder, values: list[tuple[str, str]]) -> list[Ce
             "neither as it is. Name the entity by its id."
         )
     for codes in ((), tuple(columns)):
-        cells |= cells_of(FeatureEncoder(LearnerSettings(categorical=codes), Warnings()).read(block))
+        cells |= cells_of(
+            FeatureEncoder(LearnerSettings(categorical=codes), Warnings()).read(block)
+        )
     return sorted((cell for cell in cells if cell.name in columns), key=repr)
