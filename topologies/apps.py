@@ -22,10 +22,11 @@ def app_on_demand(package: str) -> Callable[[str], Any]:
 
         try:
             settings = load_settings()
-            app = FaustApp(import_module(f"{package}.topology").topology(settings), settings)
+            topology = import_module(f"{package}.topology").topology(settings)
+            app = FaustApp(topology, settings)
         except RiparianError as error:
             exit_with(error)
-        add_page(app.site, app.connection, settings)
+        add_page(app.site, app.connection, settings, topology.topics)
         return app
 
     return attribute

@@ -77,6 +77,8 @@ def test_a_challenger_that_starts_later_is_compared_on_the_same_labels(model, tm
             assert 1_900 < score.scored <= 3_100
             assert score.accuracy == pytest.approx(sum(right[-score.scored :]) / score.scored)
             assert [role.workers for role in each.roles] == [1, 1, 1, 1]
+        [verdict] = status.comparisons[0].verdicts
+        assert set(verdict.models) == {model.name, rival.name} and verdict.margin > 0
         assert status.models[0].memory_bytes > 1e7
         history = monitor.history(model.name)
         assert len(history.progress) == len(model.metrics("progress"))
@@ -108,7 +110,7 @@ def a_stopped_model_shows_its_old_figures_and_its_backlog(model, rival):
     assert 0 <= aggregator["snapshot_age_seconds"] < 120
 
     text = output_of("status", model.name, rival.name, broker=model.broker)
-    assert f"{rival.name} is stopped or behind" in text
+    assert f"{rival.name} is stopped, so its labels are older" in text
     assert max(map(len, text.splitlines())) <= 80
     assert "has no model 'nobody'" in error_of("status", "nobody", broker=model.broker)
     assert "nobody.settings" not in model.list_topics()

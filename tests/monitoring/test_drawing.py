@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from streams.events.public import ProgressReport, RegressionScore
 from topologies.monitoring.page.charts import Line, axis_over, score_chart
-from topologies.monitoring.page.live_page import MAX_POINTS, model_curves
+from topologies.monitoring.page.curves import MAX_POINTS, model_curves
 from topologies.monitoring.page.markup import MAX_TEXT_CHARACTERS, name
 from topologies.monitoring.status.history import MOST_REPORTS, History, Timed
 
@@ -44,7 +44,7 @@ def test_a_curve_is_drawn_where_its_axes_say_and_has_gaps_where_it_has_no_score(
     assert (ticks[0], ticks[-1]) == (("100.0", "50%"), ("0.0", "100%"))
 
 
-@pytest.mark.parametrize(("idle_seconds", "rate"), [(2, "200"), (60, "0")])
+@pytest.mark.parametrize(("idle_seconds", "rate"), [(2, "200 rows/s"), (60, "0 rows/s")])
 def test_a_long_history_is_thinned_and_ends_on_its_latest_figures(idle_seconds, rate):
     history, counts = History(), {"learned_rows": 0, "dead_letters": 0, "drifts": 0}
     for at in range(MOST_REPORTS):
@@ -58,3 +58,17 @@ def test_a_long_history_is_thinned_and_ends_on_its_latest_figures(idle_seconds, 
     assert MAX_POINTS < recent.count("L") <= 3 * MAX_POINTS  # in three lines
     assert "No prediction has met its label" in overall
     assert re.findall("<b>(.*?)</b>", speed)[0] == rate
+
+
+def test_the_time_axis_fits_the_reports_that_have_news():
+    """The model was idle for hours before and after a minute of rows."""
+    history, counts = History(), {"learned_rows": 0, "dead_letters": 0, "drifts": 0}
+    busy = [(7_200 + 5 * at, 100 * (at + 1)) for at in range(13)]
+    for second, rows in [(0, 0), (3_600, 0), *busy, (11_000, 1_300), (14_600, 1_300)]:
+        score = RegressionScore.of(rows, 1, 2, 3) if rows else None
+        report = ProgressReport(seq=0, rows_predicted=rows, recent=score, **counts)
+        history.progress.append(Timed(1_000 * second, report))
+    recent = model_curves({"m": history}, True, 15_000)[0].source
+    [line] = re.findall(r'class="line model-0" d="(M0.0 [^"]*)', recent)
+    assert line.count("L") == 12 and line.split("L")[-1].startswith("100.0 ")
+    assert ">02:00:30<" in recent

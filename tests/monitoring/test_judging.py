@@ -2,14 +2,16 @@
 
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 
-from streams.events.public import ClassScore, ProgressReport
+from streams.events.public import ClassScore, DetectionScore, ProgressReport, RegressionScore
 from topologies.kafka.admin import TP
 from topologies.monitoring.status.comparison import comparisons
 from topologies.monitoring.status.history import History, Timed
 from topologies.monitoring.status.models import ModelStatus
 from topologies.monitoring.status.roles import LagTracker, Unread
+from topologies.monitoring.status.verdict import Scored, by_average_precision, by_error, error_of
 
 
 def compared(**rights):
@@ -36,7 +38,64 @@ def test_neither_an_easy_past_nor_a_cold_start_counts_in_a_comparison():
 
 
 def test_a_model_with_few_labels_is_said_to_be_too_new():
-    assert "new is too new" in compared(old=[1] * 5_000, new=[1] * 500).notes[-1]
+    comparison = compared(old=[1] * 5_000, new=[1] * 500)
+    assert "new is too new" in comparison.notes[-1] and comparison.verdicts == []
+
+
+def test_the_best_model_is_set_against_each_other_one():
+    best, tied, worse = [1, 1, 1, 0] * 2_000, [0, 1, 1, 1] * 2_000, [1, 0] * 4_000
+    close, clear = compared(worse=worse, best=best, tied=[*tied[:-1], 0]).verdicts
+    assert close.ahead is None and "best and tied are too close to call" in close.summary
+    assert clear.summary.startswith("best is ahead of worse by 25.00 points of accuracy")
+
+
+def verdict_on(first, second, random, is_class, reports):
+    """Of two models' errors on the same labels. Each reports at its own moments."""
+
+    def scored(name, errors):
+        ends = np.sort(random.choice(np.arange(2, len(errors)), reports - 1, replace=False))
+        sums = errors.cumsum()
+        totals = [score_of(end, sums[end - 1] / end) for end in (1, *ends.tolist(), len(errors))]
+        return Scored(name, totals[-1], totals)
+
+    def score_of(labels, error):
+        if is_class:
+            return ClassScore.of(labels, 1 - error, 0, 0)
+        return RegressionScore.of(labels, error, 0, 0)
+
+    both = scored("first", first), scored("second", second)
+    return by_error(*sorted(both, key=lambda each: error_of(each.score)))
+
+
+@pytest.mark.parametrize(
+    ("is_class", "reports", "run"), [(True, 40, 1), (True, 40, 50), (False, 40, 50), (True, 1, 1)]
+)
+def test_equal_models_are_seldom_told_apart_and_unequal_ones_mostly(is_class, reports, run):
+    """Errors come in runs, which a test that takes rows for independent would fall for."""
+    random = np.random.default_rng(0)
+
+    def errors(mean):
+        drawn = random.random(10_000 // run) < mean if is_class else random.exponential(mean, 200)
+        return drawn.repeat(run)
+
+    def winners(other):
+        pairs = ((errors(0.2), errors(other)) for _ in range(100))
+        return [verdict_on(*each, random, is_class, reports).ahead for each in pairs]
+
+    assert winners(0.2).count(None) >= 97
+    assert winners(0.25 if run == 1 else 0.45).count("first") >= 90
+
+
+def test_an_error_with_no_known_spread_is_not_judged():
+    verdict = verdict_on(np.ones(999), np.full(999, 2.0), np.random.default_rng(0), False, 1)
+    assert (verdict.ahead, verdict.margin) == (None, None) and "too early" in verdict.summary
+
+
+@pytest.mark.parametrize(("positives", "ahead"), [(10, None), (200, None), (2_000, "a")])
+def test_a_lead_in_average_precision_needs_enough_positives(positives, ahead):
+    counts = {"base_rate": 0.01, "positives": positives, "scored": 100 * positives}
+    scores = [DetectionScore(average_precision=each, **counts) for each in (0.36, 0.3)]
+    assert by_average_precision(("a", "b"), scores).ahead == ahead
 
 
 @pytest.mark.parametrize(("seconds_late", "is_behind"), [(2, False), (10, True)])

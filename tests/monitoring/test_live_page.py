@@ -13,15 +13,19 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from tests.support.browser import HOSTILE
 from tests.support.cluster import Model, instance_records
+from tests.support.commands import output_of
 from tests.support.data import drifting_stream
 from tests.support.jobs import Scripted, put_stand_in_on_path, validation
 from tests.support.kmeans import blobs, clustered, point_events
+from topologies.kafka.admin import ensure_topics
 from topologies.kafka.connection import Connection
 from topologies.kafka.known_brokers import KnownBrokers
 from topologies.monitoring.page import site
 from topologies.monitoring.page.layout import number
-from topologies.monitoring.page.recent_work import MAX_KEPT
+from topologies.monitoring.status.recent_work import MAX_KEPT
 from topologies.settings.environment import Settings
+from topologies.topics.jobs import JobTopics
+from topologies.topics.model import ModelTopics
 
 SECRET = "hunter2-token"
 
@@ -100,9 +104,10 @@ def test_each_app_shows_a_model_its_challenger_runs_and_jobs(model, browser, tmp
         assert browser.texts("dd")[0].endswith(f"recent {precisions[0]}")
         assert browser.texts("dd bdi") == [own["detection"]["positive"]]
         compared = rows_of(browser, "Models compared")
-        assert compared[0] == ["average precision", "", *precisions]
+        assert [row[1] for row in compared[:2]] == precisions
         assert [row[0] for row in compared[-2:]] == [model.name, challenger.name]
         assert [row[0] for row in rows_of(browser, "Roles")][:2] == ["ingest", "aggregator"]
+        status_covers_every_app(model)
 
     found = clustered(points, start=points[:3], k=3)
     finished = [HOSTILE[1], "finished", "300", "3", str(found.rounds), number(found.loss)]
@@ -117,17 +122,32 @@ def test_each_app_shows_a_model_its_challenger_runs_and_jobs(model, browser, tmp
     assert browser.overflow == 0
 
     assert any(SECRET.encode() in each.value for each in model.consume(0, "events", 1, 0.1))
-    for worker in workers:
+    for worker, kind in zip(workers, ("k-means service", "job queue", "model"), strict=True):
         with urlopen(worker.site) as response:
             policy, page = response.headers["Content-Security-Policy"], response.read().decode()
         assert "default-src 'none'" in policy and "unsafe" not in policy
         assert "genienlp" in page and "large" in page
+        assert f">{kind}</span></h1>" in page and f">{kind}</span></h2>" not in page
         assert SECRET not in page and str(tmp_path) not in page
         paths = ["/", "/healthz", "/metrics", "/router/", "/table/"]  # The last are Faust's own.
         assert [status_of(worker, path, "other.example") for path in paths] == [403] * 5
         assert [status_of(worker, path, "localhost") for path in paths] == [200] * 3 + [404] * 2
 
     no_old_figure_looks_current(browser, workers[-1])
+
+
+def status_covers_every_app(model):
+    status = json.loads(output_of("status", model.name, "--json", broker=model.broker))
+    [service], [queue] = status["kmeans"], status["job_queues"]
+    assert (service["runs"]["finished"], service["runs"]["failed"]) == (1, 1)
+    assert (queue["jobs"]["failed"], sum(queue["jobs"].values())) == (2, 2)
+    assert [each["role"] for each in service["roles"]][:3] == ["ingest", "controller", "partition"]
+    assert [each["role"] for each in queue["roles"]] == ["requests", "scheduler"]
+    for app in (service, queue):
+        assert (app["workers"], app["dead_letters"], app["problems"]) == (1, 0, [])
+        assert {each["workers"] for each in app["roles"]} == {1}
+        assert app["roles"][0]["lag"] == 0
+    assert SECRET not in json.dumps(status)
 
 
 def no_old_figure_looks_current(browser, worker):
@@ -169,13 +189,15 @@ def no_old_figure_looks_current(browser, worker):
 
 
 def test_kafka_is_asked_only_for_a_visitor_and_its_loss_leaves_the_last_figures(model, monkeypatch):
-    looks, catch_up = [], site.RecentWork.catch_up
-    monkeypatch.setattr(site.RecentWork, "catch_up", lambda work: looks.append(1) or catch_up(work))
+    looks, look = [], site.Monitor.status_around
+    monkeypatch.setattr(site.Monitor, "status_around", lambda *all: looks.append(1) or look(*all))
     monkeypatch.setattr(site, "_ANSWER_SECONDS", 100)
     monkeypatch.setattr(site, "_FRESH_SECONDS", 1_000)
     connection, application = Connection([model.broker]), web.Application()
-    site.add_page(application, connection, Settings(model=model.name, job_queue=model.name))
-    model.create_topics(events=1)
+    settings = Settings(model=model.name, job_queue=model.name)
+    site.add_page(application, connection, settings, ModelTopics(model.name))
+    asyncio.run(ensure_topics(model.connection, JobTopics(model.name).internal_specs()))
+    model.create_topics(events=1, requests=1)
     event = {"seq": 0, "time_ms": 0, "attempt": 0, "progress": 0, "metrics": {}, "kind": "queued"}
     queued = [event | {"id": f"job-{at}"} for at in range(MAX_KEPT + 50)]
     model.produce([(None, b"not an event"), *records_of(*queued)], "events")
@@ -198,8 +220,8 @@ def test_kafka_is_asked_only_for_a_visitor_and_its_loss_leaves_the_last_figures(
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         first, later = asyncio.run(visit(unused.getsockname()[1]))
-    assert "no such model" in first and "no such service" in first
-    assert f"job-{MAX_KEPT + 49}" in first and f"at least {MAX_KEPT - 8} more" in first
+    assert "no such model" in first and "k-means" not in first
+    assert f"job-{MAX_KEPT + 49}" in first and f"at least {MAX_KEPT + 42:,} more" in first
     assert "cannot be read" not in first
     assert '<main class="old"' in later and '<main class="old"' not in first
     assert "No Kafka broker answers" in later

@@ -12,6 +12,7 @@ from streams.events.public import (
     ProgressReport,
     RegressionScore,
 )
+from topologies.kafka.admin import TP
 from topologies.monitoring.page.markup import MAX_TEXT_CHARACTERS
 from topologies.monitoring.page.tables import status_tiles
 from topologies.monitoring.status.history import History, Timed
@@ -52,16 +53,23 @@ def test_expired_input_is_a_problem_for_a_day():
     assert [is_recent_expiry(each) for each in (*hours_ago, None)] == [True, False, False]
 
 
-def rejection_problems(*totals, topic="m.instances", reason="not JSON"):
+def rejection_problems(*totals, topic="m.instances", reason="not JSON", hours_ago=0):
     """Each of the totals is a report's rows predicted, late labels and dead letters."""
     history, rejections = History(), Rejections()
+    time_ms = round(1_000 * (time.time() - 3_600 * hours_ago))
     for rows, labels, dead in totals:
         progress = report_of(ProgressReport, rows_predicted=rows, dead_letters=dead)
-        history.progress.append(Timed(0, progress))
-        history.label_reports.append(report_of(LabelReport, overall=LabelFates(used=labels)))
+        history.progress.append(Timed(time_ms, progress))
+        fates = report_of(LabelReport, overall=LabelFates(used=labels))
+        history.label_reports.append(Timed(time_ms, fates))
     for seq in range(dead if topic else 0):
-        rejections.add(DeadLetter.model_construct(seq=seq, topic=topic, kind="k", reason=reason))
-    return list(rejections.problems(history, ModelTopics("m")))
+        rejections.add(letter_at(seq, topic, reason), time_ms)
+    return list(rejections.of_model(history, ModelTopics("m")))
+
+
+def letter_at(offset, topic, reason="not JSON"):
+    place = {"topic": topic, "partition": 0, "offset": offset}
+    return DeadLetter.model_construct(seq=offset, kind="k", reason=reason, **place)
 
 
 @pytest.mark.parametrize(
@@ -74,10 +82,34 @@ def rejection_problems(*totals, topic="m.instances", reason="not JSON"):
         ([(9_000, 0, 0), (9_000, 0, 3)], "m.instances", None),
         ([(9_000, 0, 0), (18_000, 900, 30)], "m.labels", None),
         ([(0, 0, 90), (50, 0, 90)], "m.instances", None),
+        ([(0, 0, 90), (5, 0, 90)], "m.instances", None),
     ],
 )
 def test_rejections_are_a_problem_while_they_are_most_of_an_input(totals, topic, said):
     problems = rejection_problems(*totals, topic=topic)
+    assert said in problems[0] if said else problems == []
+
+
+def test_rejections_are_no_problem_once_the_input_has_long_been_silent():
+    assert not rejection_problems((9_000, 0, 1), topic="m.labels", hours_ago=2)
+    assert rejection_problems((9_000, 0, 1), topic="m.labels")
+
+
+@pytest.mark.parametrize(
+    ("rejected", "read_to", "hours_ago", "said"),
+    [
+        (range(3), 0, 0, "3 of the last 3"),
+        (range(980, 995), 1_000, 0, "15 of the last 20"),
+        (range(980, 995), 1_000, 2, None),
+        (range(980, 995), 1_010, 0, None),
+        (range(2), 3, 0, None),
+    ],
+)
+def test_an_app_with_no_reports_is_judged_by_offsets(rejected, read_to, hours_ago, said):
+    rejections = Rejections()
+    for offset in rejected:
+        rejections.add(letter_at(offset, "points"), 1_000 * (time.time() - 3_600 * hours_ago))
+    problems = list(rejections.by_offsets({TP("points", 0): read_to}, "--kmeans"))
     assert said in problems[0] if said else problems == []
 
 

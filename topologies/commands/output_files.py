@@ -3,10 +3,32 @@
 import os
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from streams.base.errors import RiparianError
 from streams.base.output_file import replacing
+
+Written = Literal[
+    "CSV", "JSON Lines", "JSON Lines or CSV", "HTML", "a table", "a model file", "a text config"
+]
+
+# The usual one first.
+_OWN_SUFFIXES: dict[Written, str] = {
+    "CSV": ".csv",
+    "JSON Lines": ".jsonl .ndjson .json",
+    "JSON Lines or CSV": ".jsonl .ndjson .json .csv",
+    "HTML": ".html .htm",
+    "a table": ".csv .tsv .jsonl .ndjson .json .parquet .pq .parq",
+    "a model file": ".model",
+    "a text config": ".config",
+}
+# Beside those of data files. One that promises nothing, such as .out or .2024, suits any format.
+_OTHER_SUFFIXES = (
+    ".html .htm .xhtml .pdf .ps .eps .doc .docx .odt .rtf .ppt .pptx .md .tex .ipynb "
+    ".png .svg .jpg .jpeg .gif .webp .bmp .tif .tiff .xml .yaml .yml .toml "
+    ".avro .orc .arrow .feather .npz .h5 .hdf5 .mat .rds .db .sqlite .tar .tgz .7z .rar "
+    ".model .pkl .pickle .joblib .onnx .pmml .pb .pt .pth .keras .safetensors"
+)
 
 
 def output_if_named(
@@ -23,13 +45,16 @@ def refuse_overwriting(option: str, output: Path | None, *others: Path | None) -
             raise RiparianError(f"{option} would overwrite {source}, which this command uses too.")
 
 
-def refuse_other_format(option: str, output: Path | None, written: str) -> None:
-    """A name that promises a table or a packed file would mislead whatever reads it."""
+def refuse_other_format(option: str, output: Path | None, written: Written) -> None:
+    """A name that promises another format would mislead whatever opens it."""
     from streams.files.formats import format_promised_by
 
-    if output and format_promised_by(output) not in (None, "csv" if written == "CSV" else "jsonl"):
+    if not output or (suffix := output.suffix.lower()) in _OWN_SUFFIXES[written].split():
+        return
+    if format_promised_by(output) or suffix in _OTHER_SUFFIXES.split():
+        usual = _OWN_SUFFIXES[written].split()[0]
         raise RiparianError(
-            f"{option} writes plain {written}, so its name cannot end in {output.suffix}."
+            f"{option} writes {written}, so its name cannot end in {output.suffix}. Use {usual}."
         )
 
 

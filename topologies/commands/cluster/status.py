@@ -10,9 +10,16 @@ from streams.events.public import ClassScore, DetectionScore, LabelFates, Score
 from streams.values.labels import class_name
 from topologies.kafka.connection import Connection
 from topologies.monitoring.status.detection import side_by_side, time_span
-from topologies.monitoring.status.models import Comparison, ModelStatus, RoleStatus, Status
+from topologies.monitoring.status.models import (
+    AppStatus,
+    Comparison,
+    JobQueueStatus,
+    KMeansStatus,
+    ModelStatus,
+    RoleStatus,
+    Status,
+)
 from topologies.monitoring.status.monitor import Monitor
-from topologies.monitoring.status.roles import BEHIND_SECONDS
 from topologies.settings.environment import Settings
 
 _WIDTH, _INDENT, _UNKNOWN = 80, "  ", "?"
@@ -22,36 +29,64 @@ def print_status(settings: Settings, names: list[str], as_json: bool) -> None:
     for name in names:
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", name):
             raise RiparianError(f"{quoted(name)} cannot be a model's name.")
-    status = asyncio.run(_look(Monitor(Connection(settings.broker, settings)), names))
+    monitor = Monitor(Connection(settings.broker, settings))
+    status = asyncio.run(monitor.status(names, is_only_look=True))
     if as_json:
         print(status.model_dump_json())
-    elif status.models:
-        print("\n".join(lines_of(status)))
+    elif lines := lines_of(status):
+        print("\n".join(lines))
     else:
-        print(f"No model on {settings.broker[0]}, or none that this Kafka user may see.")
-
-
-async def _look(monitor: Monitor, names: list[str]) -> Status:
-    status = await monitor.status(names)
-    if not any(role.lag and role.workers != 0 for each in status.models for role in each.roles):
-        return status
-    await asyncio.sleep(BEHIND_SECONDS)  # Only a second look tells a busy agent from a slow one.
-    return await monitor.status(names)
+        print(
+            f"No model on {settings.broker[0]}, and no k-means service or job queue, or none "
+            "that this Kafka user may see."
+        )
 
 
 def lines_of(status: Status) -> list[str]:
     sections = [*map(_model, status.models), *map(_comparison, status.comparisons)]
+    sections += [*map(_kmeans, status.kmeans), *map(_job_queue, status.job_queues)]
     return [printable(line) for section in sections for line in ("", *section)][1:]
 
 
-def _model(model: ModelStatus) -> Iterator[str]:
-    kind = f": {model.task}, {model.preset} preset" if model.task else ""
-    source = f", reads {model.input_topic}" if model.input_topic else ""
-    yield from _wrapped(f"{model.name}{kind}{source}")
-    for problem in model.problems:
+def _head(app: AppStatus, kind: str | None, figures: Mapping[str, str]) -> Iterator[str]:
+    source = f", reads {app.input_topic}" if app.input_topic else ""
+    yield from _wrapped(f"{app.name}: {kind}{source}" if kind else f"{app.name}{source}")
+    for problem in app.problems:
         yield from _wrapped(problem, f"{_INDENT}! ")
-    for name, value in _figures(model).items():
+    for name, value in figures.items():
         yield from _wrapped(value, f"{_INDENT}{name:<14}")
+
+
+def _roles(app: AppStatus) -> Iterator[str]:
+    yield ""
+    yield from _table([["role", "workers", "lag", "snapshot", ""], *map(_role, app.roles)])
+
+
+def _kmeans(service: KMeansStatus) -> Iterator[str]:
+    figures = {"workers": _count(service.workers), "runs": _by_state(service.runs)}
+    if (age := service.last_finished_age_seconds) is not None:
+        figures["last finished"] = f"{service.last_finished_run}, {_ago(age)}"
+    figures["dead letters"] = _count(service.dead_letters)
+    yield from _head(service, "k-means", figures)
+    yield from _roles(service)
+
+
+def _job_queue(queue: JobQueueStatus) -> Iterator[str]:
+    figures = {"workers": _count(queue.workers), "jobs": _by_state(queue.jobs)}
+    figures["dead letters"] = _count(queue.dead_letters)
+    yield from _head(queue, "training jobs", figures)
+    yield from _roles(queue)
+
+
+def _by_state(counts: Mapping[str, int] | None) -> str:
+    if counts is None:
+        return _UNKNOWN
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "none"
+
+
+def _model(model: ModelStatus) -> Iterator[str]:
+    kind = model.task and f"{model.task}, {model.preset} preset"
+    yield from _head(model, kind, _figures(model))
     if detection := model.detection:
         yield ""
         spans = {"recent": detection.recent, "overall": detection.overall}
@@ -62,16 +97,19 @@ def _model(model: ModelStatus) -> Iterator[str]:
     if model.fates:
         yield ""
         yield from _fates(model.fates)
-    yield ""
-    yield from _table([["role", "workers", "lag", "snapshot", ""], *map(_role, model.roles)])
+    yield from _roles(model)
 
 
 def _figures(model: ModelStatus) -> dict[str, str]:
     if model.report_age_seconds is None:
         return {"last report": "none found"}
-    drifted = model.last_drift_age_seconds
+    drifted, last = model.last_drift_age_seconds, model.last_command
+    command = last and f"{last.command}, {_ago(last.age_seconds)}: {last.summary}"
     figures = {
         "last report": _ago(model.report_age_seconds),
+        "version": _count(model.model_version)
+        + ", frozen: it learns nothing" * bool(model.is_frozen),
+        **({"last command": command} if command else {}),
         "rows": f"{_count(model.rows_predicted)} predicted, {_count(model.learned_rows)} learned",
         **({"entities": ", ".join(model.entities)} if model.entities else {}),
         **({} if model.alerts is None else {"alerts": _count(model.alerts)}),
@@ -105,6 +143,10 @@ def _role(role: RoleStatus) -> list[str]:
 
 def _comparison(comparison: Comparison) -> Iterator[str]:
     yield f"Models that read {comparison.input_topic}"
+    for verdict in comparison.verdicts:
+        yield from _wrapped(verdict.summary, _INDENT)
+    if comparison.verdicts:
+        yield ""
     if detections := comparison.detections:
         yield from _detections("recent", {name: each.recent for name, each in detections.items()})
         yield ""

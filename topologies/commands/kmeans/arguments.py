@@ -79,8 +79,7 @@ def kmeans(
     if settings.k is None:
         raise RiparianError("Say how many clusters to find, as in -k 3.")
     refuse_overwriting("--assignments", assignments, file, plot)
-    if assignments and assignments.suffix.lower() != ".csv":
-        refuse_other_format("--assignments", assignments, "JSON Lines or CSV")
+    refuse_other_format("--assignments", assignments, "JSON Lines or CSV")
     refuse_overwriting("--plot", plot, file)
     from topologies.commands.kmeans.local import cluster_file
     from topologies.commands.kmeans.report import for_people, to_json

@@ -165,6 +165,7 @@ def evaluate(
     refuse_overwriting("--predictions", predictions, file, times.labels, settings.start_from, save)
     refuse_other_format("--predictions", predictions, "JSON Lines")
     refuse_overwriting("--save", save, file, times.labels)
+    refuse_other_format("--save", save, "a model file")
     refuse_overwriting("--report", page, file, times.labels, settings.start_from, save, predictions)
     refuse_other_format("--report", page, "HTML")
     from streams.model.model_file import load_model

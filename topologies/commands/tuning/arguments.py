@@ -72,6 +72,7 @@ def profile(
     """
     settings = settings_for_command(task=task, categorical=joined(categorical))
     refuse_overwriting("--output", output, file)
+    refuse_other_format("--output", output, "a table")
     from topologies.commands.tuning.profile import write_profile
 
     reading = options.labelled_reading(file, settings, target, weight)
@@ -134,7 +135,7 @@ def tune(
     The rest of the text stays as it is. --format and --encoding are those of the table.
     """
     refuse_overwriting("--output_config_path", output, table)
-    refuse_other_format("--output_config_path", output, "text")
+    refuse_other_format("--output_config_path", output, "a text config")
     from streams.files.reading import Reading
     from streams.tuning.diff import unified_diff
     from streams.tuning.tuned_config import tune_config

@@ -21,6 +21,8 @@ MAX_FEATURES_SHOWN = 10
 _UNSETTLED_SHARE = 0.02
 
 _MOST_STEPS = 5  # between the ticks of an axis
+# On a phone, text takes about so much of the lower axis, in percent.
+_CHARACTER_WIDTH, _LINE_HEIGHT = 2.8, 6
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, ""))
 # Steps of an axis of time: NumPy's unit, how many of it, and how a tick is written.
 _TIME_STEPS = [
@@ -43,6 +45,7 @@ class Axis(NamedTuple):
     low: float
     high: float
     ticks: dict[float, str]
+    marks: Mapping[float, str] = {}  # of what happened at places along it
 
     def percent(self, values: Floats) -> Floats:
         return (values - self.low) / (self.high - self.low) * 100
@@ -68,7 +71,7 @@ def axis_over(title: str, values: Floats, is_share: bool = False, is_tight: bool
     return Axis(title, ticks[0], ticks[-1], {each: spell(each) for each in ticks})
 
 
-def time_axis(first_ms: float, last_ms: float) -> Axis:
+def time_axis(first_ms: float, last_ms: float, title: str = "event time") -> Axis:
     ends = np.array([first_ms, last_ms]).clip(_EARLIEST_MS, _LATEST_MS).astype("datetime64[ms]")
     for unit, step, spelling in _TIME_STEPS:  # noqa: B007
         first, last = (ends.astype(f"datetime64[{unit}]").astype(np.int64) // step).tolist()
@@ -79,9 +82,7 @@ def time_axis(first_ms: float, last_ms: float) -> Axis:
         float(each.astype(np.int64)): each.astype(datetime).strftime(spelling)
         for each in times[times >= ends[0]]
     }
-    return Axis(
-        f"event time, from {ends[0].astype(datetime):%Y-%m-%d} UTC", first_ms, last_ms, ticks
-    )
+    return Axis(f"{title}, from {ends[0].astype(datetime):%Y-%m-%d} UTC", first_ms, last_ms, ticks)
 
 
 def plot(across: Axis, up: Axis, drawing: Content) -> Html:
@@ -89,13 +90,19 @@ def plot(across: Axis, up: Axis, drawing: Content) -> Html:
     xs = across.percent(np.array([*across.ticks])).tolist()
     ys = (100 - up.percent(np.array([*up.ticks]))).tolist()
     grid = "".join(f"M0 {y:.1f}H100" for y in ys)
+    marks = "".join(f"M{x:.1f} 0V100" for x, _ in _marks_on(across))
+    lines = path(grid, "grid"), path(marks, "mark") if marks else None
+    widest = _CHARACTER_WIDTH * max(map(len, across.ticks.values()), default=0)
+    is_crowded = len(xs) > 1 and xs[1] - xs[0] < widest + _CHARACTER_WIDTH
+    kinds = ("across", "across spare") if is_crowded else ("across",)
     canvas = tag(
         "svg",
-        tag("svg", path(grid, "grid"), drawing, viewBox="0 0 100 100", preserveAspectRatio="none"),
+        tag("svg", lines, drawing, viewBox="0 0 100 100", preserveAspectRatio="none"),
         [
-            tag("text", text, x=f"{x:.1f}%", y="100%", dy=17, class_="across")
-            for x, text in zip(xs, across.ticks.values(), strict=True)
+            tag("text", text, x=f"{x:.1f}%", y="100%", dy=17, class_=kinds[at % len(kinds)])
+            for at, (x, text) in enumerate(zip(xs, across.ticks.values(), strict=True))
         ],
+        _mark_labels(across),
         [
             tag("text", text, x=-7, y=f"{y:.1f}%", dy=4, class_="up")
             for y, text in zip(ys, up.ticks.values(), strict=True)
@@ -105,6 +112,23 @@ def plot(across: Axis, up: Axis, drawing: Content) -> Html:
     )
     titles = tag("span", up.title, class_="up"), tag("span", across.title, class_="across")
     return tag("div", titles[0], canvas, titles[1], class_="plot")
+
+
+def _marks_on(across: Axis) -> list[tuple[float, str]]:
+    places = across.percent(np.array([*across.marks])).tolist()
+    return [each for each in zip(places, across.marks.values(), strict=True) if 0 <= each[0] <= 100]
+
+
+def _mark_labels(across: Axis) -> list[Html]:
+    """Along their lines, for as many as have room. The wordier go first, and of those the later."""
+    shown: dict[float, str] = {}
+    for x, text in sorted(_marks_on(across), key=lambda each: (" " not in each[1], -each[0])):
+        if all(abs(x - other) >= _LINE_HEIGHT for other in shown):
+            shown[x] = text
+    return [
+        tag("text", text, x=f"{x:.1f}%", y="98%", dx=-7 if x > _LINE_HEIGHT else 7, class_="event")
+        for x, text in shown.items()
+    ]
 
 
 def _speller(ticks: list[float]) -> Callable[[float], str]:
@@ -148,7 +172,7 @@ def throughput_chart(note: str, across: Axis, lines: list[Line]) -> Html:
     if not any(np.isfinite(line.ys).any() for line in lines):
         return figure("Throughput", note, empty("Too few rows to time."))
     up = axis_over("rows a second", np.concatenate([[0.0], *(line.ys for line in lines)]))
-    return figure("Throughput", note, chart(across, up, lines, np.zeros(0), False))
+    return figure("Throughput", note, chart(across, up, lines, np.zeros(0), False, " rows/s"))
 
 
 def importance_chart(note: Content, shares: Mapping[str, float]) -> Html:
@@ -188,10 +212,13 @@ def key(style: int | str) -> Html:
     return tag("svg", piece, class_="key", aria_hidden="true")
 
 
-def chart(across: Axis, up: Axis, lines: Sequence[Line], drifts: Floats, is_share: bool) -> Html:
+def chart(
+    across: Axis, up: Axis, lines: Sequence[Line], drifts: Floats, is_share: bool, unit: str = ""
+) -> Html:
+    lines = [each._replace(xs=each.xs.clip(None, across.high)) for each in lines]
     places = sorted({round(x, 1) for x in across.percent(drifts).tolist() if 0 <= x <= 100})
     legend = [
-        tag("li", key(line.style), name(line.label), tag("b", _last_of(line.ys, is_share)))
+        tag("li", key(line.style), name(line.label), tag("b", _last_of(line.ys, is_share, unit)))
         for line in lines
     ]
     if places:
@@ -231,9 +258,9 @@ def _end_of(across: Axis, up: Axis, line: Line) -> Html:
     return curve(across, up, line._replace(xs=line.xs[-1:], ys=line.ys[-1:]), "end")
 
 
-def _last_of(values: Floats, is_share: bool) -> str:
+def _last_of(values: Floats, is_share: bool, unit: str) -> str:
     last = float(values[-1]) if len(values) else math.nan
-    return share(last, 1) if is_share else number(last)
+    return share(last, 1) if is_share else number(last) + unit * math.isfinite(last)
 
 
 def _class_of(style: int | str) -> str:

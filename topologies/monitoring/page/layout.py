@@ -7,6 +7,7 @@ from streams.base.errors import amount
 from topologies.monitoring.page.markup import Content, Html, tag
 
 UNKNOWN = "\N{EN DASH}"
+_FEW_COLUMNS = 7
 _UNITS = ((86_400, "days"), (3_600, "h"), (60, "min"), (1, "s"))
 
 
@@ -27,14 +28,22 @@ def tiles(values: Mapping[str, Content]) -> Html:
     return tag("dl", [tag("div", tag("dt", key), tag("dd", each)) for key, each in values.items()])
 
 
-def table(heads: Sequence[Content], rows: Iterable[Sequence[Content]]) -> Html:
-    head = tag("thead", tag("tr", [tag("th", each) for each in heads]))
-    body = tag("tbody", [tag("tr", [tag("td", cell) for cell in row]) for row in rows])
-    return tag("div", tag("table", head, body, class_="list"), class_="scrolls")
+def table(heads: Sequence[str], rows: Iterable[Sequence[Content]], words: int = 2) -> Html:
+    """The first columns hold `words`, and the rest figures. With no room, a row becomes a card."""
+    kinds = ["words" if at < words else None for at in range(len(heads))]
+    top = tag("tr", [tag("th", head, class_=kind) for head, kind in zip(heads, kinds, strict=True)])
+
+    def cells(row: Sequence[Content]) -> list[Html]:
+        columns = zip(row, heads, kinds, strict=True)
+        return [tag("td", cell, class_=kind, data_head=head) for cell, head, kind in columns]
+
+    body = tag("tbody", [tag("tr", cells(row)) for row in rows])
+    width = "list broad" if len(heads) > _FEW_COLUMNS else "list"
+    return tag("div", tag("table", tag("thead", top), body, class_=width), class_="fits")
 
 
-def notice(*text: Content) -> Html:
-    return tag("p", text, class_="notice")
+def notice(*text: Content, is_calm: bool = False) -> Html:
+    return tag("p", text, class_="notice calm" if is_calm else "notice")
 
 
 def state(word: str, tone: str | None, is_final: bool = False) -> Html:

@@ -11,6 +11,7 @@ from streams.base.errors import printable
 
 # Names and labels come from the data, and one long one must not swamp the page.
 MAX_TEXT_CHARACTERS = 300
+_MOST_WORDS = 200
 
 
 class Html(NamedTuple):
@@ -38,6 +39,11 @@ def path(steps: str, kind: str) -> Html:
 def name(text: str) -> Html:
     """Users' text. It keeps its direction to itself, and shows in full on hover if it is cut."""
     return tag("bdi", text, title=text)
+
+
+def sentence(text: str) -> Content:
+    """One that names things may be longer than a text. Each of its words has that limit."""
+    return [f" {word}" if at else word for at, word in enumerate(text.split(" ", _MOST_WORDS))]
 
 
 def document(title: str, *content: Content, is_live: bool = False) -> str:

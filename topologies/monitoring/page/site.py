@@ -10,16 +10,16 @@ from aiohttp import web
 from streams.base.errors import RiparianError
 from topologies.kafka.connection import Connection
 from topologies.monitoring.page.layout import ago, banner, notice
-from topologies.monitoring.page.live_page import live_content
+from topologies.monitoring.page.live_page import NOUNS, live_content
 from topologies.monitoring.page.markup import Html, document, name, policy, tag
-from topologies.monitoring.page.recent_work import RecentWork
-from topologies.monitoring.status.models import Status
-from topologies.monitoring.status.monitor import Challengers, Monitor
+from topologies.monitoring.status.monitor import App, Monitor
 from topologies.settings.environment import Settings
+from topologies.topics.app import AppTopics
+from topologies.topics.jobs import JobTopics
+from topologies.topics.kmeans import KMeansTopics
 
 # The page asks every three seconds, so its figures grow old only if a look takes five.
 _FRESH_SECONDS, _ANSWER_SECONDS, _OLD_SECONDS = 2, 4, 8
-_SEARCH_SECONDS = 15
 _HEADERS = {
     "Content-Security-Policy": f"{policy(is_live=True)}; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -27,23 +27,23 @@ _HEADERS = {
 }
 
 
-def add_page(site: web.Application, connection: Connection, settings: Settings) -> None:
-    page = _Page(connection, settings)
+def add_page(
+    site: web.Application, connection: Connection, settings: Settings, own: AppTopics
+) -> None:
+    if isinstance(own, JobTopics):
+        app = App("job_queues", own.queue)
+    else:
+        app = App("kmeans" if isinstance(own, KMeansTopics) else "models", settings.model)
+    page = _Page(connection, settings, app)
     site.router.add_get("/", page.answer)
     site.on_shutdown.append(page.close)
 
 
 class _Page:
-    def __init__(self, connection: Connection, settings: Settings) -> None:
-        self._model = settings.model
-        self._monitor, self._challengers = (
-            Monitor(connection),
-            Challengers(connection, settings.model),
-        )
-        self._work = RecentWork(connection, settings.model, settings.job_queue)
+    def __init__(self, connection: Connection, settings: Settings, app: App) -> None:
+        self._app, self._settings, self._monitor = app, settings, Monitor(connection)
         self._look: asyncio.Task[None] | None = None
-        self._looked_at = self._searched_at = -math.inf
-        self._compared: list[str] = []
+        self._looked_at = -math.inf
         self._drawn: tuple[float, Html] | None = None  # after the time at which its look began
         self._trouble: str | None = None
 
@@ -68,21 +68,13 @@ class _Page:
 
     async def _draw(self, began_at: float) -> None:
         try:
-            status = await self._status()
-            await self._work.catch_up()
-            history = self._monitor.history
-            content = live_content(self._model, status, history, self._work, time.time())
+            status = await self._monitor.status_around(
+                self._settings.model, self._settings.job_queue
+            )
+            content = live_content(self._app, status, self._monitor.history, time.time())
             self._drawn, self._trouble = (began_at, tag("div", content, id="figures")), None
         except RiparianError as error:
             self._trouble = f"Kafka cannot be read. {error}"
-            self._compared = []  # A model may be gone.
-
-    async def _status(self) -> Status:
-        if not self._compared or time.monotonic() > self._searched_at + _SEARCH_SECONDS:
-            self._compared, self._searched_at = await self._challengers.find(), time.monotonic()
-        if not self._compared:
-            return Status(models=[], comparisons=[])
-        return await self._monitor.status(self._compared)
 
     def _page(self, asked_at: float, trouble: str | None) -> str:
         """From here on, `refresh.js` keeps the ages true and says when the figures are old."""
@@ -98,7 +90,10 @@ class _Page:
         )
         main = tag(
             "main",
-            banner(name(self._model), when if content else None),
+            banner(
+                (name(self._app.name), " ", tag("span", NOUNS[self._app.kind], class_="kind")),
+                when if content else None,
+            ),
             tag("div", warning, id="warning", role="alert"),
             content,
             class_="old" if is_old else None,
@@ -106,4 +101,4 @@ class _Page:
             data_age_seconds=round(max(0.0, asked_at - drawn_at), 1),
             data_old_seconds=_OLD_SECONDS,
         )
-        return document(f"{self._model} · Riparian", main, is_live=True)
+        return document(f"{self._app.name} · Riparian", main, is_live=True)

@@ -1,42 +1,36 @@
-"""The tables of the live page: running models, k-means runs and training jobs."""
+"""The tables of the live page: a model's figures, its challengers, and any app's agents."""
 
-from collections.abc import Collection, Sequence
-from typing import TypeVar
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from itertools import islice
 
 from streams.events.public import ClassScore, LabelFates, Score
-from topologies.monitoring.page.charts import bar, key, sparkline
+from topologies.monitoring.page.charts import key
 from topologies.monitoring.page.layout import (
     UNKNOWN,
     ago,
     count,
     empty,
     figure,
+    notice,
     number,
     share,
     state,
     table,
     tiles,
 )
-from topologies.monitoring.page.markup import Content, Html, name, tag
-from topologies.monitoring.page.recent_work import Job, RecentWork, Run
+from topologies.monitoring.page.markup import Content, Html, name, sentence, tag
 from topologies.monitoring.status.detection import side_by_side
-from topologies.monitoring.status.models import Comparison, ModelStatus, RoleStatus
+from topologies.monitoring.status.history import History
+from topologies.monitoring.status.models import AppStatus, Comparison, ModelStatus, RoleStatus
 
 MAX_ROLES_SHOWN = 12
-MAX_WORK_SHOWN = 8
-
-_AT_WORK = ("running", "training", "exporting")
-_TONES = {"finished": "good", "succeeded": "good", "failed": "bad"} | dict.fromkeys(
-    _AT_WORK, "busy"
-)
-
-Entry = TypeVar("Entry", Run, Job)
+MAX_COMMANDS_SHOWN = 6
+_PROBLEMS_OF_A_CHALLENGER = 3
 
 
 def status_tiles(model: ModelStatus) -> Html:
     measure = "MAE" if model.task == "regression" else "accuracy"
+    last = model.last_command
     megabytes = None if model.memory_bytes is None else model.memory_bytes / 1e6
     values: dict[str, Content] = {
         "rows predicted": _with_note(
@@ -46,7 +40,12 @@ def status_tiles(model: ModelStatus) -> Html:
         f"overall {measure}": [_beside_baseline(model.overall), _unscored(model)],
         **({"entities": name(", ".join(model.entities))} if model.entities else {}),
         **({} if model.alerts is None else {"alerts": count(model.alerts)}),
-        "rows learned": count(model.learned_rows),
+        "rows learned": _with_note(
+            count(model.learned_rows), "frozen" if model.is_frozen else None
+        ),
+        "version": _with_note(
+            count(model.model_version), last and _age(f"{last.command} ", last.age_seconds)
+        ),
         "waiting for a label": _with_note(
             count(model.waiting_rows),
             f"{model.waiting_labels:,} labels wait too" if model.waiting_labels else None,
@@ -59,33 +58,71 @@ def status_tiles(model: ModelStatus) -> Html:
     return tiles(values)
 
 
+def verdicts(comparison: Comparison | None) -> Html:
+    said = comparison.verdicts if comparison else []
+    lines = [notice(sentence(each.summary), is_calm=True) for each in said]
+    return tag("div", lines, class_="notices verdicts")
+
+
 def comparison_table(comparison: Comparison, models: Sequence[ModelStatus], drawn: int) -> Html:
-    """The first `drawn` models have curves."""
-    is_regression, rows = models[0].task == "regression", []
+    """The first `drawn` models have curves. A challenger's trouble is no alarm for this page."""
+    is_regression, rows, labels = models[0].task == "regression", [], {}
     for place, model in enumerate(models):
         score = comparison.scores.get(model.name)
         own, *baselines = _spelled(score)
-        label = [key(place) if place < drawn else None, name(model.name)]
-        labels = count(score.scored if score else None)
-        rows.append([label, name(model.preset or "?"), tag("b", own), *baselines, labels])
+        labels[model.name] = [key(place) if place < drawn else None, name(model.name)]
+        scores = [tag("b", own), *baselines, count(score.scored if score else None)]
+        rows.append(
+            [labels[model.name], _state_of_model(model), name(model.preset or "?"), *scores]
+        )
     measures = (
         ("MAE", "no-change", "mean") if is_regression else ("accuracy", "no-change", "majority")
     )
+    troubles = [
+        f"{model.name}: {problem}"
+        for model in models[1:]
+        for problem in model.problems[:_PROBLEMS_OF_A_CHALLENGER]
+        if not model.is_stopped and problem not in models[0].problems
+    ]
     return figure(
         "Models compared",
         ("on ", name(comparison.input_topic)),
-        _detections_compared(comparison) if comparison.detections else None,
-        table(["model", "preset", *measures, "labels"], rows),
-        [tag("p", each) for each in comparison.notes],
+        _detections_compared(comparison, labels) if comparison.detections else None,
+        table(["model", "state", "preset", *measures, "labels"], rows),
+        [tag("p", sentence(each)) for each in (*comparison.notes, *troubles)],
+        is_wide=True,
     )
 
 
-def _detections_compared(comparison: Comparison) -> Html:
-    scores = [each.recent for each in comparison.detections.values()]
+def _state_of_model(model: ModelStatus) -> Html:
+    if model.is_stopped:
+        return state("stopped", None)
+    if any(role.is_behind for role in model.roles):
+        return state("behind", None)
+    return state("unknown", None) if model.workers is None else state("running", "good")
+
+
+def _detections_compared(comparison: Comparison, labels: Mapping[str, Content]) -> Html:
+    names = [each for each in labels if each in comparison.detections]
+    scores = [comparison.detections[each].recent for each in names]
     figures = side_by_side(*scores, unknown=UNKNOWN)
     figures["positives"] = [count(each.positives) for each in scores]
-    rows = [[measure, None, *cells] for measure, cells in figures.items()]
-    return table(["recent", None, *map(name, comparison.detections)], rows)
+    rows = zip([labels[each] for each in names], *figures.values(), strict=True)
+    return table(["on recent labels", *figures], rows, words=1)
+
+
+def commands_table(history: History, now: float) -> Html | None:
+    rows = [
+        [
+            tag("b", command.command),
+            tag("span", sentence(command.summary), class_="prose"),
+            str(command.model_version),
+            ago(now - time_ms / 1_000),
+        ]
+        for time_ms, command in islice(reversed(history.commands), MAX_COMMANDS_SHOWN)
+    ]
+    listing = table(["command", "effect", "version after", "when"], rows)
+    return figure("Versions and commands", "the latest first", listing) if rows else None
 
 
 def labels_table(model: ModelStatus) -> Html | None:
@@ -97,15 +134,15 @@ def labels_table(model: ModelStatus) -> Html | None:
     return figure(
         "Labels",
         "that came apart from their instances",
-        table(["", *heads], rows) if rows else empty("None has come yet."),
+        table(["", *heads], rows, words=1) if rows else empty("None has come yet."),
         tag("p", [f"{key.capitalize()}: {text}. " for key, text in model.remarks.items()]),
         is_wide=True,
     )
 
 
-def roles_table(model: ModelStatus, is_wide: bool) -> Html:
+def roles_table(app: AppStatus, is_wide: bool = False) -> Html:
     # Of many slices, those in trouble must be among the ones shown.
-    roles = sorted(model.roles, key=lambda each: each.workers != 0 and not each.is_behind)
+    roles = sorted(app.roles, key=lambda each: each.workers != 0 and not each.is_behind)
     rows = [
         [
             role.name,
@@ -114,13 +151,13 @@ def roles_table(model: ModelStatus, is_wide: bool) -> Html:
             count(None) if role.lag is None else f"{role.lag:,} {role.lag_unit}",
             ago(role.snapshot_age_seconds),
         ]
-        for role in model.roles
+        for role in app.roles
         if role in roles[:MAX_ROLES_SHOWN]
     ]
     hidden = len(roles) - len(rows)
     return figure(
         "Roles",
-        ("of ", name(model.name)),
+        ("of ", name(app.name)),
         table(["role", "state", "workers", "lag", "snapshot"], rows),
         tag("p", f"And {hidden:,} more.") if hidden else None,
         is_wide=is_wide,
@@ -166,76 +203,3 @@ def _spelled(score: Score | None) -> list[str]:
         share(each) if isinstance(score, ClassScore) else number(each)
         for each in score.figures.values()
     ]
-
-
-def runs_table(work: RecentWork, now: float) -> Html:
-    title, note = "k-means runs", ("of ", name(work.service))
-    if not work.has_service:
-        return figure(title, note, _absent("service", "faust -A topologies.kmeans worker"))
-    if not work.runs:
-        return figure(title, note, empty("No runs yet. ", tag("code", "riparian kmeans-run -k 5")))
-    rows = [
-        [
-            name(run.id),
-            _state_of_work(run),
-            count(run.points),
-            count(run.clusters),
-            count(run.rounds),
-            name(run.reason) if run.reason else _loss_of(run),
-            ago(now - run.time_ms / 1_000),
-        ]
-        for run in _shown(work.runs.values())
-    ]
-    heads = ["run", "state", "points", "k", "rounds", "loss", "updated"]
-    return figure(title, note, table(heads, rows), _rest(work.runs))
-
-
-def jobs_table(work: RecentWork, now: float) -> Html:
-    title, note = "Training jobs", ("in the queue ", name(work.queue))
-    if not work.has_queue:
-        command = "RIPARIAN_JOB_ROOTS=DIR faust -A topologies.training_jobs worker"
-        return figure(title, note, _absent("queue", command))
-    if not work.jobs:
-        return figure(title, note, empty("No jobs yet. ", tag("code", "riparian job submit")))
-    shown = _shown(work.jobs.values())
-    rows = [
-        [
-            [name(job.id), tag("small", name(job.metrics))],
-            _state_of_work(job),
-            name(job.trainer or "?"),
-            [tag("span", bar(job.progress), class_="track"), share(job.progress, 0)],
-            ago(now - job.time_ms / 1_000),
-        ]
-        for job in shown
-    ]
-    hint = tag("p", tag("code", "riparian job watch ID"), " says why a job failed.")
-    return figure(
-        title,
-        note,
-        table(["job", "state", "trainer", "progress", "updated"], rows),
-        _rest(work.jobs),
-        hint if any(job.state == "failed" for job in shown) else None,
-    )
-
-
-def _shown(entries: Collection[Entry]) -> Sequence[Entry]:
-    """Those at work, and then the latest."""
-    order = sorted(entries, key=lambda each: (each.state in _AT_WORK, each.time_ms))
-    return order[::-1][:MAX_WORK_SHOWN]
-
-
-def _rest(entries: Collection[str]) -> Content:
-    hidden = len(entries) - MAX_WORK_SHOWN
-    return tag("p", f"And at least {hidden:,} more.") if hidden > 0 else None
-
-
-def _state_of_work(entry: Run | Job) -> Html:
-    return state(entry.state, _TONES.get(entry.state), entry.state not in (*_AT_WORK, "queued"))
-
-
-def _loss_of(run: Run) -> Content:
-    return [sparkline(np.array(run.losses)), number(run.losses[-1])] if run.losses else number(None)
-
-
-def _absent(what: str, command: str) -> Html:
-    return empty(f"Found no such {what}. To start one: ", tag("code", command))

@@ -1,1 +1,1 @@
-"""What the broker shows of its models. It needs no worker, and writes nothing."""
+"""What the broker shows of its apps. It needs no worker, and writes nothing."""

@@ -11,10 +11,13 @@ from streams.events.public import Detection, Score
 from streams.metrics.detection import RECENT_POSITIVES
 from streams.values.labels import class_name
 from topologies.monitoring.status.history import History
-from topologies.monitoring.status.models import Comparison, ModelStatus
+from topologies.monitoring.status.models import Comparison, ModelStatus, Verdict
+from topologies.monitoring.status.verdict import Scored, by_average_precision, by_error, error_of
 
 # Each model reports at its own moments, so stretches between reports are never quite alike.
 _TOLERANCE = 0.02
+# Of a class that is rarer than this, accuracy says little.
+_RARE_SHARE = 0.1
 
 
 def comparisons(models: list[ModelStatus], histories: Mapping[str, History]) -> list[Comparison]:
@@ -39,16 +42,24 @@ def _compared(
         if model.overall
     }
     shortest = max((score.scored for score in scores.values() if score), default=0)
-    scores |= _longest_shared(totals, shortest)
+    # One that was given up early should not shorten the stretch of the others.
+    current = {
+        each.name: totals[each.name] for each in models if each.overall and _is_current(each)
+    }
+    scores |= _longest_shared(current if len(current) > 1 else totals, shortest)
     notes = ["Each is scored on its newest labels, up to its latest report."] if totals else []
     most = max((score.scored for score in scores.values() if score), default=0)
+    rivals = []
     for model in models:
         if not (score := scores[model.name]):
             notes.append(f"{model.name} has no score yet.")
-        elif any(role.workers == 0 or role.is_behind for role in model.roles):
-            notes.append(f"{model.name} is stopped or behind, so its labels may be older ones.")
+        elif not _is_current(model):
+            state = "stopped" if model.is_stopped else "behind"
+            notes.append(f"{model.name} is {state}, so its labels are older and it is not judged.")
         elif score.scored < (1 - 2 * _TOLERANCE) * most:
             notes.append(f"{model.name} is too new to compare: it has scored fewer labels.")
+        else:
+            rivals.append(Scored(model.name, score, totals.get(model.name, [])))
         if model.unscored and model.unscored > _TOLERANCE * (score.scored if score else 0):
             notes.append(f"{model.name} had no prediction for its first {model.unscored:,} labels.")
     reports = [histories[model.name].labels for model in models]
@@ -57,7 +68,30 @@ def _compared(
         notes.append("They read labels from different topics. Give them one RIPARIAN_LABEL_TOPIC.")
     detections = {model.name: model.detection for model in models if model.detection}
     notes += _notes_on(detections)
-    return Comparison(input_topic=topic, detections=detections, scores=scores, notes=notes)
+    return Comparison(
+        input_topic=topic,
+        detections=detections,
+        scores=scores,
+        verdicts=_verdicts(rivals, detections) if len(rivals) > 1 else [],
+        notes=notes,
+    )
+
+
+def _is_current(model: ModelStatus) -> bool:
+    """A stopped model is too, for as long as no more input comes."""
+    return not any(role.is_behind for role in model.roles)
+
+
+def _verdicts(rivals: list[Scored], detections: Mapping[str, Detection]) -> list[Verdict]:
+    found = {each.name: detections[each.name] for each in rivals if each.name in detections}
+    is_alike = len({class_name(each.positive) for each in found.values()}) == 1
+    is_rare = all(each.overall.base_rate < _RARE_SHARE for each in found.values())
+    if len(found) == len(rivals) and is_alike and is_rare:
+        recent = {name: each.recent for name, each in found.items()}
+        best, *rest = sorted(recent, key=lambda name: -(recent[name].average_precision or 0))
+        return [by_average_precision((best, each), [recent[best], recent[each]]) for each in rest]
+    leader, *others = sorted(rivals, key=lambda each: error_of(each.score))
+    return [by_error(leader, each) for each in others]
 
 
 def _notes_on(detections: Mapping[str, Detection]) -> Iterator[str]:

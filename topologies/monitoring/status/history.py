@@ -1,12 +1,12 @@
 """The newest part of a model's metrics topic, kept up to date by reading only what is new."""
 
 from collections import deque
-from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
 from aiokafka import ConsumerRecord
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
+from streams.events.commands import CommandReport
 from streams.events.public import (
     DriftReport,
     LabelReport,
@@ -14,11 +14,10 @@ from streams.events.public import (
     StallReport,
     WorkerReport,
 )
-from topologies.kafka.admin import TP
-from topologies.kafka.logs import LogReader
+from topologies.monitoring.status.cursor import Cursor
 
-MOST_REPORTS, MOST_DRIFTS = 2_000, 200
-_MOST_RECORDS_PER_READ = 2 * MOST_REPORTS
+MOST_REPORTS, MOST_MARKS = 2_000, 200
+MOST_RECORDS = 2 * MOST_REPORTS
 
 Report = TypeVar("Report", bound=BaseModel)
 
@@ -33,33 +32,32 @@ class History:
 
     def __init__(self) -> None:
         self.progress: deque[Timed[ProgressReport]] = deque(maxlen=MOST_REPORTS)
-        self.drifts: deque[Timed[DriftReport]] = deque(maxlen=MOST_DRIFTS)
+        self.label_reports: deque[Timed[LabelReport]] = deque(maxlen=MOST_REPORTS)
+        self.drifts: deque[Timed[DriftReport]] = deque(maxlen=MOST_MARKS)
+        # Those that took effect, with the hourly `keep` of a version.
+        self.commands: deque[Timed[CommandReport]] = deque(maxlen=MOST_MARKS)
         self.importance: dict[str, float] = {}
-        self.label_reports: deque[LabelReport] = deque(maxlen=MOST_REPORTS)
         self.worker: WorkerReport | None = None
         self.stall: Timed[StallReport] | None = None
-        self._next_offsets: dict[TP, int] = {}
+        self.cursor = Cursor(self._add)
 
     @property
     def labels(self) -> LabelReport | None:
-        return self.label_reports[-1] if self.label_reports else None
-
-    async def catch_up(self, reader: LogReader, partition: TP) -> None:
-        start = self._next_offsets.get(partition, 0)
-        async for record in reader.read_newest(partition, start, _MOST_RECORDS_PER_READ):
-            self._next_offsets[partition] = record.offset + 1
-            with suppress(ValidationError):  # It is not this model's.
-                self._add(record)
+        return self.label_reports[-1].report if self.label_reports else None
 
     def _add(self, record: ConsumerRecord) -> None:
         time_ms, value = record.timestamp, record.value or b""
         match record.key:
             case b"progress":
                 self.progress.append(Timed(time_ms, ProgressReport.model_validate_json(value)))
+            case b"labels":
+                self.label_reports.append(Timed(time_ms, LabelReport.model_validate_json(value)))
             case b"drift":
                 self.drifts.append(Timed(time_ms, DriftReport.model_validate_json(value)))
-            case b"labels":
-                self.label_reports.append(LabelReport.model_validate_json(value))
+            case b"command":
+                command = CommandReport.model_validate_json(value)
+                if not (command.is_query or command.is_refused):
+                    self.commands.append(Timed(time_ms, command))
             case b"stall":
                 self.stall = Timed(time_ms, StallReport.model_validate_json(value))
             case b"worker":

@@ -1,6 +1,7 @@
 """Whether a model loses labels or input, and why. `status`, the page and Prometheus ask here."""
 
 import time
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from streams.events.public import LabelReport
@@ -12,8 +13,8 @@ _HIGH_SHARE = 0.2
 _FEWEST_LOST, _FEWEST_UNKNOWN = 10, 50
 # Expired input cannot be had back, so its problem only lasts until somebody is sure to have looked.
 _EXPIRY_SECONDS = 86_400
-
-EXPIRY_ADVICE = "Raise the input topics' retention, and keep ingest running and up to date."
+# An input that has fallen silent brings no good records to end a problem with.
+QUIET_SECONDS = 3_600
 
 _ADVICE: dict[Cause, str] = {
     "late": "They come too late, after their rows have stopped waiting. "
@@ -55,6 +56,24 @@ def label_loss(report: LabelReport) -> LabelLoss | None:
     if cause == "late" and report.recent_bad_timestamp_share >= _HIGH_SHARE:
         cause = "bad_timestamps"
     return LabelLoss(cause, recent.lost, total)
+
+
+def is_over(totals: Sequence[tuple[int, float, int]], enough_good: int) -> bool:
+    """Whether bad records have stopped coming. Each report gives its time, and the bad and good."""
+    _, bad, good = totals[-1]
+    for time_ms, bad_then, good_then in reversed(totals):
+        if bad_then < bad:
+            break
+        if good - good_then >= enough_good or time.time() > time_ms / 1_000 + QUIET_SECONDS:
+            return True
+    return False
+
+
+def expiry_problem(records: int) -> str:
+    return (
+        f"Input records expired before they were read: {records:,} so far. Raise the input "
+        "topics' retention, and keep ingest running and up to date."
+    )
 
 
 def is_recent_expiry(noticed_at_ms: int | None) -> bool:

@@ -2,151 +2,106 @@
 
 from collections.abc import Iterator
 
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import GroupAuthorizationFailedError, KafkaError
-from pydantic import BaseModel
-
-from streams.base.errors import RiparianError, listed
-from topologies.kafka.admin import readable_partitions
-from topologies.kafka.connection import Connection
-from topologies.kafka.errors import BrokerError
-from topologies.kafka.groups import Group, describe_group
-from topologies.kafka.logs import LogReader
-from topologies.kafka.topic_facts import TopicFacts, describe
-from topologies.monitoring.status.history import History
-from topologies.monitoring.status.losses import EXPIRY_ADVICE, is_recent_expiry, label_loss
-from topologies.monitoring.status.models import ModelStatus
-from topologies.monitoring.status.rejections import Rejections
-from topologies.monitoring.status.roles import (
-    LagTracker,
-    RoleSurvey,
-    SnapshotTimes,
-    age_of,
-    problems_of,
+from topologies.kafka.batch_reader import BatchReader
+from topologies.monitoring.status.app_watch import AppWatch
+from topologies.monitoring.status.history import MOST_RECORDS, History
+from topologies.monitoring.status.losses import (
+    expiry_problem,
+    is_over,
+    is_recent_expiry,
+    label_loss,
 )
+from topologies.monitoring.status.models import LastCommand, ModelStatus
+from topologies.monitoring.status.roles import Agent, age_of, problems_of
+from topologies.monitoring.status.stored_settings import StoredSettings
 from topologies.settings.topics import NO_TOPIC
 from topologies.topics.model import ModelTopics
-from topologies.topics.settings_topic import StoredInputs, first_record, read_inputs
+
+# A stall is reported every ten seconds for as long as it lasts.
+_STALL_SECONDS = 30
+# While a fifth of the labels are lost, so many good ones hardly ever come in a row.
+_GOOD_LABELS = 50
 
 
-class _Learner(BaseModel):
-    preset: str
-    task: str
+class ModelWatch(AppWatch[ModelStatus]):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.history, self.settings = History(), StoredSettings(ModelTopics(name))
+        self.most_records = MOST_RECORDS  # of its metrics, in one look
 
-
-class _StoredOutline(BaseModel):
-    learner: _Learner
-    topics: dict[str, str] = {}
-
-
-class ModelWatch:
-    """For one life of a model: its settings never change once they are stored."""
-
-    def __init__(self, connection: Connection, name: str, settings_id: str) -> None:
-        self.history, self.settings_id = History(), settings_id
-        self._connection, self._topics, self._lag_tracker = (
-            connection,
-            ModelTopics(name),
-            LagTracker(),
-        )
-        self._rejections, self._snapshot_times = Rejections(), SnapshotTimes()
-        self._stored: _StoredOutline | None = None
-        self._inputs: StoredInputs | None = None
-
-    async def look(
-        self, admin: AIOKafkaAdminClient, reader: LogReader, settings: TopicFacts
-    ) -> ModelStatus:
-        status = ModelStatus(name=self._topics.model)
-        if settings.is_readable:
-            await self._read_settings(status)
-        topics, facts = self._topics, await self._visible_topics(admin, status)
-        for partition in readable_partitions(topics.metrics, facts):
-            await self.history.catch_up(reader, partition)
-        group = await self._group(admin, status)
-        survey = RoleSurvey(reader, topics, facts, self._inputs, group)
-        status.roles = await survey.roles(self._lag_tracker, self._snapshot_times)
+    async def look(self, reader: BatchReader) -> ModelStatus:
+        await self.settings.catch_up(reader)
+        status, topics, inputs = self._as_stored(), self.settings.topics, self.settings.inputs
+        to_read = [topics.settings, topics.metrics]
+        agents = await self._agents(reader)
+        survey = await self._survey(reader, status, topics, inputs, agents, to_read)
+        await self.history.cursor.catch_up(reader, topics.metrics, self.most_records)
         self._add_figures(status)
+        status.has_had_input = survey.has_had_input
         if status.dead_letters:
-            facts = await describe(admin, [topics.dead_letters])
-            await self._rejections.catch_up(reader, readable_partitions(topics.dead_letters, facts))
-        # An ingest that keeps up may have read those records since its last commit.
-        is_stuck = status.roles[0].workers == 0 or status.roles[0].is_behind
-        losses = self._losses(survey.expired_ahead if is_stuck else 0)
-        status.problems[:0] = [*problems_of(status.roles, self.history), *losses]
+            await self._rejections.catch_up(reader, topics.dead_letters)
+        status.problems[:0] = [
+            *problems_of(status.roles, self._awaited_slices()),
+            *self._losses(survey.expired_ahead),
+        ]
         return status
 
-    def _losses(self, expired_ahead: int) -> Iterator[str]:
-        yield from self._rejections.problems(self.history, self._topics)
-        if self.history.labels and (loss := label_loss(self.history.labels)):
-            yield str(loss)
-        report = self.history.progress[-1].report if self.history.progress else None
-        if expired_ahead or (report and is_recent_expiry(report.expired_unread_at_ms)):
-            how_many = f"{expired_ahead + (report.expired_unread if report else 0):,} so far"
-            yield f"Input records expired before they were read: {how_many}. {EXPIRY_ADVICE}"
-
-    async def _read_settings(self, status: ModelStatus) -> None:
-        connection, topics = self._connection, self._topics
-        try:
-            self._stored = self._stored or await first_record(
-                connection, topics, None, _StoredOutline
-            )
-            self._inputs = self._inputs or await read_inputs(connection, topics)
-        except BrokerError:
-            raise
-        except RiparianError as error:  # It should not hide the other models.
-            status.problems.append(str(error))
-        if stored := self._stored:
-            self._topics = self._topics.with_names(stored.topics)
-            status.task, status.preset = stored.learner.task, stored.learner.preset
-        if inputs := self._inputs:
-            self._topics = topics = self._topics.with_names(inputs.topics)
-            status.input_topic, status.target = topics.instances, inputs.fields.target
+    def _as_stored(self) -> ModelStatus:
+        stored, topics = self.settings, self.settings.topics
+        status = ModelStatus(name=topics.model, problems=stored.problems)
+        if stored.present and (learner := stored.present.learner):
+            status.task, status.preset = learner.task, learner.preset
+        if stored.inputs:
+            status.input_topic, status.target = topics.instances, stored.inputs.fields.target
             status.label_topic = None if topics.labels == NO_TOPIC else topics.labels
+        return status
 
-    async def _visible_topics(
-        self, admin: AIOKafkaAdminClient, status: ModelStatus
-    ) -> dict[str, TopicFacts]:
-        topics = self._topics
-        inputs = [spec.name for spec in topics.input_specs()] if self._inputs else []
-        to_read = [topics.settings, topics.metrics, topics.snapshots, *inputs]
-        facts = await describe(admin, [*to_read, topics.sequenced, topics.slices, topics.control])
-        denied = [
-            name for name in to_read if facts[name].partitions and "Read" in facts[name].denied
+    async def _agents(self, reader: BatchReader) -> list[Agent]:
+        stored, topics = self.settings, self.settings.topics
+        # A topic cannot lose partitions, so those of slices that a command took away are idle.
+        slices = range((await reader.facts([topics.slices]))[topics.slices].partitions)
+        return [
+            Agent("ingest", topics.inputs if stored.inputs else ()),
+            Agent("aggregator", (topics.sequenced,), topics.aggregator_storage()),
+            *(
+                Agent("statistics", topics.partitioned, topics.partition_storage(at), at)
+                for at in slices[: stored.present.slices if stored.present else None]
+            ),
         ]
-        if denied := denied + [name for name, each in facts.items() if each.is_hidden]:
-            names = listed(sorted(denied), quote=str)
-            status.problems.append(f"Figures are missing: this Kafka user may not read {names}.")
-        status.problems += [
-            f"Topic {name} no longer exists."
-            for name in inputs
-            if not (facts[name].partitions or facts[name].is_hidden)
-        ]
-        return {name: each for name, each in facts.items() if each.partitions}
 
-    async def _group(self, admin: AIOKafkaAdminClient, status: ModelStatus) -> Group | None:
-        name, unknown = self._topics.group, "Workers and lag are not known"
-        try:
-            group = await describe_group(admin, name)
-        except GroupAuthorizationFailedError:
-            status.problems.append(f"{unknown}: this Kafka user may not describe group {name}.")
-        except KafkaError as error:
-            status.problems.append(f"{unknown}: Kafka answers {type(error).__name__}.")
-        else:
-            if group.members is None:
-                status.problems.append("Its workers are sharing out their roles anew.")
-            return group
-        return None
+    def _awaited_slices(self) -> list[int]:
+        stall, progress = self.history.stall, self.history.progress
+        if not stall or age_of(stall.time_ms) >= _STALL_SECONDS:
+            return []
+        # A worker that takes over knows of no stall, and so does not report its end.
+        has_gone_on = progress and progress[-1].report.rows_predicted > stall.report.rows_predicted
+        return [] if has_gone_on else stall.report.awaited_slices
+
+    def _losses(self, expired_ahead: int) -> Iterator[str]:
+        history = self.history
+        yield from self._rejections.of_model(history, self.settings.topics)
+        if history.labels and (loss := label_loss(history.labels)):
+            totals = [
+                (at, each.overall.lost, each.overall.used) for at, each in history.label_reports
+            ]
+            if not is_over(totals, _GOOD_LABELS):
+                yield str(loss)
+        report = history.progress[-1].report if history.progress else None
+        if expired_ahead or (report and is_recent_expiry(report.expired_unread_at_ms)):
+            yield expiry_problem(expired_ahead + (report.expired_unread if report else 0))
 
     def _add_figures(self, status: ModelStatus) -> None:
         history = self.history
         if history.progress:
             time_ms, report = history.progress[-1]
             status.report_age_seconds = age_of(time_ms)
+            status.model_version, status.is_frozen = report.model_version, report.is_frozen
             status.rows_predicted, status.learned_rows = report.rows_predicted, report.learned_rows
             status.dead_letters, status.drifts = report.dead_letters, report.drifts
             status.recent, status.overall = report.recent, report.overall
             status.entities, status.alerts = report.entities, report.alerts
             status.detection = report.detection
+            status.problems += [each.message for each in report.input_problems]
             status.problems += filter(None, [report.positive_problem])
             status.unscored, status.expired_unread = report.unscored, report.expired_unread
         if labels := history.labels:
@@ -156,6 +111,11 @@ class ModelWatch:
             status.bad_timestamps = labels.bad_timestamps
         if history.drifts:
             status.last_drift_age_seconds = age_of(history.drifts[-1].time_ms)
+        if given := [each for each in history.commands if each.report.command != "keep"]:
+            time_ms, last = given[-1]
+            status.last_command = LastCommand(
+                command=last.command, summary=last.summary, age_seconds=age_of(time_ms)
+            )
         is_stopped = any(role.role == "aggregator" and role.workers == 0 for role in status.roles)
         if history.worker and not is_stopped:
             status.memory_bytes = history.worker.memory_bytes

@@ -2,16 +2,20 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from streams.events.public import Detection, LabelFates, Score
+from topologies.monitoring.status.recent_work import Job, Run
 
-RoleName = Literal["ingest", "aggregator", "statistics"]
+RoleName = Literal[
+    "ingest", "aggregator", "statistics", "controller", "partition", "requests", "scheduler"
+]
+Measure = Literal["accuracy", "mae", "average_precision"]
 
 
 class RoleStatus(BaseModel):
     role: RoleName
-    slice: int | None = None
+    slice: int | None = None  # or the number of a k-means partition
     workers: int | None  # that have its partitions
     lag: int | None  # records for ingest, and blocks of them for the others
     is_behind: bool  # It has yet to read what was there some seconds ago.
@@ -19,22 +23,58 @@ class RoleStatus(BaseModel):
 
     @property
     def name(self) -> str:
-        return self.role if self.slice is None else f"slice {self.slice}"
+        return self.role if self.slice is None else f"{self.noun} {self.slice}"
+
+    @property
+    def noun(self) -> str:
+        return "slice" if self.role == "statistics" else self.role
 
     @property
     def lag_unit(self) -> str:
-        return ("record" if self.role == "ingest" else "block") + "s" * (self.lag != 1)
+        is_by_record = self.role in ("ingest", "requests", "scheduler")
+        return ("record" if is_by_record else "block") + "s" * (self.lag != 1)
 
 
-class ModelStatus(BaseModel):
+class AppStatus(BaseModel):
     name: str
+    input_topic: str | None = None
+    workers: int | None = None  # in its consumer group
+    dead_letters: int | None = None
+    roles: list[RoleStatus] = []
+    problems: list[str] = []  # whole sentences
+
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self.roles) and all(role.workers == 0 for role in self.roles)
+
+
+class KMeansStatus(AppStatus):
+    runs: dict[str, int] | None = None  # the latest, by state
+    last_finished_run: str | None = None
+    last_finished_age_seconds: float | None = None
+    latest: list[Run] = Field(default=[], exclude=True)  # oldest first
+
+
+class JobQueueStatus(AppStatus):
+    jobs: dict[str, int] | None = None  # the latest, by state
+    latest: list[Job] = Field(default=[], exclude=True)  # oldest first
+
+
+class LastCommand(BaseModel):
+    command: str
+    summary: str
+    age_seconds: float
+
+
+class ModelStatus(AppStatus):
     task: str | None = None
     preset: str | None = None
-    input_topic: str | None = None
     label_topic: str | None = None
     target: str | None = None  # the field of flat records that it predicts
 
     report_age_seconds: float | None = None  # of the figures from here to `overall`
+    model_version: int | None = None
+    is_frozen: bool | None = None
     rows_predicted: int | None = None
     learned_rows: int | None = None
     waiting_rows: int | None = None
@@ -46,7 +86,6 @@ class ModelStatus(BaseModel):
     unscored: int | None = None  # labels whose prediction was null
     bad_timestamps: int | None = None
     expired_unread: int | None = None  # input records that Kafka deleted before they were read
-    dead_letters: int | None = None
     drifts: int | None = None
     entities: list[str] | None = None  # the columns whose history it keeps
     alerts: int | None = None  # that it has raised
@@ -56,8 +95,8 @@ class ModelStatus(BaseModel):
 
     last_drift_age_seconds: float | None = None
     memory_bytes: int | None = None  # of the aggregator's worker
-    roles: list[RoleStatus] = []
-    problems: list[str] = []  # whole sentences
+    last_command: LastCommand | None = None
+    has_had_input: bool | None = Field(default=None, exclude=True)  # known before any report
 
     @property
     def fates(self) -> dict[str, LabelFates]:
@@ -81,15 +120,27 @@ class ModelStatus(BaseModel):
         return remarks
 
 
+class Verdict(BaseModel):
+    models: tuple[str, str]  # The first has the better score.
+    measure: Measure
+    difference: float
+    margin: float | None  # the most that chance explains, with 99 % confidence
+    ahead: str | None  # None while it is too close to call, or too early
+    summary: str
+
+
 class Comparison(BaseModel):
     """Of the models that predict the same thing from one input topic."""
 
     input_topic: str
     detections: dict[str, Detection] = {}  # by model. The recent scores are those to compare.
     scores: dict[str, Score | None]  # by model, over about the same labels
+    verdicts: list[Verdict] = []  # the best of those that can be compared, against each other one
     notes: list[str]  # what the scores cover, and what makes them unlike
 
 
 class Status(BaseModel):
     models: list[ModelStatus]
     comparisons: list[Comparison]
+    kmeans: list[KMeansStatus] = []
+    job_queues: list[JobQueueStatus] = []

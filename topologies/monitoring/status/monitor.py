@@ -1,22 +1,49 @@
-"""Looking at a broker's models, again and again. Each look reads only what is new."""
+"""Looking at a broker's apps, all at once and again and again. Each look reads only what is new."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from streams.base.errors import RiparianError, listed, quoted
+from topologies.kafka.batch_reader import BatchReader
 from topologies.kafka.connection import Connection
-from topologies.kafka.errors import BrokerError
-from topologies.kafka.logs import SMALL_FETCH_BYTES, log_reader
-from topologies.kafka.topic_facts import describe
+from topologies.monitoring.status.app_watch import AppWatch
 from topologies.monitoring.status.comparison import comparisons
-from topologies.monitoring.status.history import History
+from topologies.monitoring.status.history import MOST_RECORDS, History
 from topologies.monitoring.status.model_watch import ModelWatch
 from topologies.monitoring.status.models import Status
-from topologies.topics.model import ModelTopics
-from topologies.topics.settings_topic import read_inputs
+from topologies.monitoring.status.work_watches import JobQueueWatch, KMeansWatch
 
-MOST_MODELS = 100
+MOST_NAMES = 100
 MAX_MODELS_COMPARED = 12
+# Of the metrics topics, shared among the models of a `status`. Reading them is most of its work.
+_RECORDS_PER_STATUS = 12_000
+_AGAIN_SECONDS = 0.25
+
+Kind = Literal["models", "kmeans", "job_queues"]
+Result = TypeVar("Result")
+
+_WATCHES: dict[Kind, type[ModelWatch | KMeansWatch | JobQueueWatch]] = {
+    "models": ModelWatch,
+    "kmeans": KMeansWatch,
+    "job_queues": JobQueueWatch,
+}
+# The topics that tell an app from any other program. The id of the first tells its lives apart.
+_SUFFIXES: dict[Kind, tuple[str, ...]] = {
+    "models": (".settings", ".sequenced", ".results"),
+    "kmeans": (".kmeans.settings", ".kmeans.sequenced", ".kmeans.partitions"),
+    "job_queues": (".scheduler.log", ".scheduler.snapshots"),
+}
+
+
+class App(NamedTuple):
+    kind: Kind
+    name: str
+
+    @property
+    def topics(self) -> list[str]:
+        return [self.name + suffix for suffix in _SUFFIXES[self.kind]]
 
 
 class Monitor:
@@ -24,82 +51,119 @@ class Monitor:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._watches: dict[str, ModelWatch] = {}
+        self._watches: dict[App, tuple[str, AppWatch[Any]]] = {}  # after the id of its life
         self._turn = asyncio.Lock()
 
-    async def status(self, names: Sequence[str] = ()) -> Status:
-        """Of these models, or of all. Whether an agent is behind shows from the second look on."""
-        connection, models = self._connection, []
-        async with (
-            self._turn,
-            connection.admin() as admin,
-            log_reader(connection, SMALL_FETCH_BYTES) as reader,
-        ):
-            found = models_among(await admin.list_topics())
-            names = list(dict.fromkeys(names)) or found
-            if len(names) > MOST_MODELS:
-                raise RiparianError(f"There are {len(names):,} models. Name up to {MOST_MODELS}.")
-            known = {*found, *names}
-            self._watches = {name: each for name, each in self._watches.items() if name in known}
-            for name in names:
-                topics = ModelTopics(name)
-                facts = await describe(admin, [topics.settings, topics.results])
-                settings = facts[topics.settings]
-                if not all(each.partitions or each.is_hidden for each in facts.values()):
-                    others = f"It has {listed(found)}." if found else "It has none."
-                    raise RiparianError(f"The broker has no model {quoted(name)}. {others}")
-                if name not in self._watches or self._watches[name].settings_id != settings.id:
-                    self._watches[name] = ModelWatch(connection, name, settings.id)
-                models.append(await self._watches[name].look(admin, reader, settings))
-        histories = {name: self.history(name) for name in names}
-        return Status(models=models, comparisons=comparisons(models, histories))
+    async def status(self, names: Sequence[str] = (), is_only_look: bool = False) -> Status:
+        """Of the apps with these names, or of all.
+
+        Whether an agent is behind may show only at a later look. An only look waits to know.
+        """
+        async with self._reader() as reader:
+            apps = found = apps_among(await reader.topics())
+            names = list(dict.fromkeys(names))
+            if (count := len(names or {each.name for each in found})) > MOST_NAMES:
+                raise RiparianError(f"There are {count:,} names. Name up to {MOST_NAMES}.")
+            if names:
+                named = await _together(_named(reader, name, found) for name in names)
+                apps = [app for each in named for app in each]
+            watches = await self._watches_of(reader, apps, found)
+            models = [each for each in watches.values() if isinstance(each, ModelWatch)]
+            for model in models:
+                model.most_records = min(MOST_RECORDS, _RECORDS_PER_STATUS // len(models))
+            return await self._look(reader, watches, is_only_look)
+
+    async def status_around(self, name: str, queue: str) -> Status:
+        """Of those that exist: a model and then its challengers, a k-means service and a queue."""
+        async with self._reader() as reader:
+            found = apps_among(await reader.topics())
+            wanted = App("models", name), App("kmeans", name), App("job_queues", queue)
+            apps = [each for each in wanted if each in found]
+            if wanted[0] in found:
+                apps += await self._challengers(reader, wanted[0], found)
+            return await self._look(reader, await self._watches_of(reader, apps, found), False)
 
     def history(self, name: str) -> History:
-        """As of the last `status` that covered the model, and empty before that."""
-        return self._watches[name].history if name in self._watches else History()
+        """As of the last look that covered the model, and empty before that."""
+        _, watch = self._watches.get(App("models", name), ("", None))
+        return watch.history if isinstance(watch, ModelWatch) else History()
+
+    @asynccontextmanager
+    async def _reader(self) -> AsyncIterator[BatchReader]:
+        async with self._turn, self._connection.admin() as admin:
+            yield BatchReader(admin)
+
+    async def _watches_of(
+        self, reader: BatchReader, apps: list[App], found: list[App]
+    ) -> dict[App, AppWatch[Any]]:
+        known = {*apps, *found}
+        self._watches = {app: each for app, each in self._watches.items() if app in known}
+        facts = await reader.facts([app.topics[0] for app in apps])
+        for app in apps:
+            life = facts[app.topics[0]].id
+            if app not in self._watches or self._watches[app][0] != life:
+                self._watches[app] = life, _WATCHES[app.kind](app.name)
+        return {app: self._watches[app][1] for app in apps}
+
+    async def _challengers(self, reader: BatchReader, own: App, found: list[App]) -> list[App]:
+        watches = await self._watches_of(reader, found, found)
+        stored = {
+            app: each.settings for app, each in watches.items() if isinstance(each, ModelWatch)
+        }
+        # Once a model's inputs are stored, they never change.
+        await _together(each.catch_up(reader) for each in stored.values() if not each.inputs)
+        inputs = {app: each.topics.instances for app, each in stored.items() if each.inputs}
+        topic = inputs.pop(own, None)
+        return [app for app, each in inputs.items() if each == topic][: MAX_MODELS_COMPARED - 1]
+
+    async def _look(
+        self, reader: BatchReader, watches: dict[App, AppWatch[Any]], is_only_look: bool
+    ) -> Status:
+        async def look(watch: AppWatch[Any]) -> Any:
+            status = await watch.look(reader)
+            while is_only_look and watch.is_undecided:
+                await asyncio.sleep(_AGAIN_SECONDS)
+                status = await watch.look(reader)
+            return status
+
+        status = Status(models=[], comparisons=[])
+        for app, seen in zip(watches, await _together(map(look, watches.values())), strict=True):
+            getattr(status, app.kind).append(seen)
+        histories = {each.name: self.history(each.name) for each in status.models}
+        status.comparisons = comparisons(status.models, histories)
+        return status
 
 
-class Challengers:
-    """Finds the models that read one input topic, at less cost than a look at each one's status."""
-
-    def __init__(self, connection: Connection, model: str) -> None:
-        self._connection, self._model = connection, model
-        # By a model's name and the id of its settings topic. It never changes once it is stored.
-        self._input_topics: dict[tuple[str, str], str | None] = {}
-
-    async def find(self) -> list[str]:
-        """The model itself comes first. Empty if it does not exist."""
-        async with self._connection.admin() as admin:
-            names = models_among(await admin.list_topics())
-            if self._model not in names:
-                return []
-            models = list(map(ModelTopics, names))
-            facts = await describe(admin, [each.settings for each in models])
-        known = {}
-        for each in models:
-            key = each.model, facts[each.settings].id
-            is_readable = "Read" not in facts[each.settings].denied
-            known[key] = self._input_topics.get(key) or (
-                await self._input_topic_of(each) if is_readable else None
-            )
-        self._input_topics = known
-        inputs = {name: topic for (name, _), topic in known.items()}
-        own = inputs.pop(self._model)
-        challengers = [name for name, topic in inputs.items() if own and topic == own]
-        return [self._model, *challengers][:MAX_MODELS_COMPARED]
-
-    async def _input_topic_of(self, topics: ModelTopics) -> str | None:
-        try:
-            inputs = await read_inputs(self._connection, topics)
-        except BrokerError:
-            raise
-        except RiparianError:  # Another model's fault should not hide this one.
-            return None
-        return inputs.topics.get("instances") if inputs else None
+def apps_among(topics: set[str]) -> list[App]:
+    candidates = [
+        App(kind, topic.removesuffix(suffixes[0]))
+        for kind, suffixes in _SUFFIXES.items()
+        for topic in topics
+        if topic.endswith(suffixes[0])
+    ]
+    return sorted(each for each in candidates if topics.issuperset(each.topics))
 
 
-def models_among(topics: list[str]) -> list[str]:
-    """The k-means service has no `.results`, and other programs may have a `.settings`."""
-    names = [topic.removesuffix(".results") for topic in topics if topic.endswith(".results")]
-    candidates, existing = map(ModelTopics, sorted(names)), set(topics)
-    return [each.model for each in candidates if {each.settings, each.sequenced} <= existing]
+async def _named(reader: BatchReader, name: str, found: list[App]) -> list[App]:
+    if apps := [each for each in found if each.name == name]:
+        return apps
+    model = App("models", name)  # This user may lack the right to list it.
+    if all(
+        each.partitions or each.is_hidden for each in (await reader.facts(model.topics)).values()
+    ):
+        return [model]
+    others = listed(sorted({each.name for each in found})) or "none"
+    raise RiparianError(
+        f"The broker has no model {quoted(name)}, and no k-means service or job queue of that "
+        f"name. It has {others}."
+    )
+
+
+async def _together(work: Iterable[Awaitable[Result]]) -> list[Result]:
+    """The first to fail ends the others."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

@@ -1,25 +1,26 @@
-"""For each of a model's agents: its workers, consumer lag, newest snapshot and problems."""
+"""For each of an app's agents: its workers, consumer lag, newest snapshot and problems."""
 
+import asyncio
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 from topologies.kafka.admin import TP, partitions_of, readable_partitions
+from topologies.kafka.batch_reader import BatchReader, Span
 from topologies.kafka.groups import Group
-from topologies.kafka.logs import LogReader, RecordsGoneError
+from topologies.kafka.logs import RecordsGoneError
 from topologies.kafka.topic_facts import TopicFacts
-from topologies.monitoring.status.history import History
 from topologies.monitoring.status.models import RoleName, RoleStatus
 from topologies.runtime.snapshots import MANIFEST_KEY
-from topologies.topics.model import ModelTopics
+from topologies.topics.app import AppTopics, Storage
 from topologies.topics.settings_topic import StoredInputs
 
-# Small records and aborted snapshots may follow the newest manifest. Before it lie its pieces,
-# which are large, so the search goes back in short steps.
-_OFFSETS_PER_STEP, _MOST_OFFSETS = 3, 120
-# A stall is reported every ten seconds for as long as it lasts.
-_STALL_SECONDS = 30
+# Small records and aborted snapshots may follow the newest manifest. Before it lie a small index
+# and then its pieces, which are large, so the search goes back in short steps.
+_OFFSETS_PER_STEP, _MOST_OFFSETS = 2, 120
 # Workers commit every second, so a busy one always shows some lag.
 BEHIND_SECONDS = 3
 # Leaving markers out means reading the records, which is only worth it for a short lag.
@@ -30,13 +31,23 @@ def age_of(time_ms: int) -> float:
     return round(max(0.0, time.time() - time_ms / 1_000), 1)
 
 
+class Agent(NamedTuple):
+    role: RoleName
+    topics: tuple[str, ...]  # that it reads
+    storage: Storage | None = None
+    number: int | None = None  # of its partition, if each has a task of its own
+
+    def reads(self, partition: TP) -> bool:
+        return partition.topic in self.topics and self.number in (None, partition.partition)
+
+
 class Unread(NamedTuple):
     first: int
     end: int
     records: int
 
 
-async def past_markers(reader: LogReader, partition: TP, unread: Unread) -> Unread:
+async def past_markers(reader: BatchReader, partition: TP, unread: Unread) -> Unread:
     """A transaction's marker and aborted records have offsets too, but nobody gets to read them.
 
     A short lag is counted record by record. A long one keeps the markers that lie within it.
@@ -52,10 +63,11 @@ async def past_markers(reader: LogReader, partition: TP, unread: Unread) -> Unre
 
 
 class LagTracker:
-    """Goes by where a model's topics ended earlier, since timestamps may be any that users like."""
+    """Goes by where an app's topics ended earlier, since timestamps may be any that users like."""
 
     def __init__(self) -> None:
         self._looks: deque[tuple[float, dict[TP, Unread]]] = deque()
+        self._has_waited = False
 
     def behind(self, unread: dict[TP, Unread]) -> set[TP]:
         now = time.monotonic()
@@ -63,9 +75,15 @@ class LagTracker:
             self._looks.append((now, unread))
         while len(self._looks) > 1 and self._looks[1][0] <= now - BEHIND_SECONDS:
             self._looks.popleft()
-        then, earlier = self._looks[0]
-        if then > now - BEHIND_SECONDS:
-            return set()
+        self._has_waited = self._looks[0][0] <= now - BEHIND_SECONDS
+        return self._left_over(unread) if self._has_waited else set()
+
+    def undecided(self, unread: dict[TP, Unread]) -> set[TP]:
+        """After `behind`: those that will be, unless they soon read what was there at first."""
+        return set() if self._has_waited else self._left_over(unread)
+
+    def _left_over(self, unread: dict[TP, Unread]) -> set[TP]:
+        _, earlier = self._looks[0]
         return {
             each
             for each, left in unread.items()
@@ -79,121 +97,150 @@ class SnapshotTimes:
     def __init__(self) -> None:
         self._found: dict[TP, tuple[int, int | None]] = {}  # the end that was searched, and a time
 
-    async def newest_ms(self, reader: LogReader, partition: TP) -> int | None:
-        first, end = await reader.span(partition)
+    def age(self, partition: TP) -> float | None:
+        _, time_ms = self._found.get(partition, (0, None))
+        return None if time_ms is None else age_of(time_ms)
+
+    async def catch_up(self, reader: BatchReader, spans: dict[TP, Span]) -> None:
+        found = await asyncio.gather(*(self._search(reader, *each) for each in spans.items()))
+        self._found = dict(zip(spans, found, strict=True))
+
+    async def _search(
+        self, reader: BatchReader, partition: TP, span: Span
+    ) -> tuple[int, int | None]:
         searched, time_ms = self._found.get(partition, (0, None))
-        floor = max(first, searched, end - _MOST_OFFSETS)
+        floor = max(span.first, searched, span.end - _MOST_OFFSETS)
         with suppress(RecordsGoneError):
-            for stop in range(end, floor, -_OFFSETS_PER_STEP):
+            for stop in range(span.end, floor, -_OFFSETS_PER_STEP):
                 records = reader.read(partition, max(floor, stop - _OFFSETS_PER_STEP), stop)
                 if times := [each.timestamp async for each in records if each.key == MANIFEST_KEY]:
-                    time_ms = times[-1]
-                    break
-        self._found[partition] = end, time_ms
-        return time_ms
+                    return span.end, times[-1]
+        return span.end, time_ms
 
 
 class RoleSurvey:
-    """One look. `facts` has the model's topics that exist and that this user may know of."""
+    """One look. The first of the agents is the one that reads users' topics."""
 
     def __init__(
         self,
-        reader: LogReader,
-        topics: ModelTopics,
+        reader: BatchReader,
+        topics: AppTopics,
         facts: dict[str, TopicFacts],
         inputs: StoredInputs | None,
         group: Group | None,
     ) -> None:
         self._reader, self._topics, self._facts = reader, topics, facts
         self._inputs, self._group = inputs, group
+        self._began_at = time.time()
+        self.read_to: dict[TP, int] = {}  # of the inputs
         self.expired_ahead = 0  # input records that are gone from where ingest has yet to read
+        self.has_had_input: bool | None = None
+        self.is_undecided = False
 
-    async def roles(self, lag_tracker: LagTracker, times: SnapshotTimes) -> list[RoleStatus]:
-        topics, facts = self._topics, self._facts
-        names = (topics.instances, topics.labels) if self._inputs else ()
-        sources = [each for name in names for each in partitions_of(name, facts)]
-        parts: list[tuple[RoleName, int | None, list[TP], TP | None]] = [
-            ("ingest", None, sources, None),
-            ("aggregator", None, [TP(topics.sequenced, 0)], topics.aggregator_storage().snapshots),
-        ]
-        for _, number in partitions_of(topics.slices, facts):
-            inputs = [TP(name, number) for name in topics.partitioned]
-            parts.append(("statistics", number, inputs, topics.partition_storage(number).snapshots))
-        unread = await self._unread([each for part in parts for each in part[2]], sources)
+    async def roles(
+        self, agents: list[Agent], lag_tracker: LagTracker, times: SnapshotTimes
+    ) -> list[RoleStatus]:
+        shares = [self._partitions(each) for each in agents]
+        snapshots = readable_partitions(self._topics.snapshots, self._facts)
+        spans = await self._reader.spans([*snapshots, *chain(*shares)])
+        unread = await self._unread({each: spans[each] for each in chain(*shares)}, shares[0])
         behind, roles = lag_tracker.behind(unread), []
-        for role, index, partitions, snapshots in parts:
-            is_known = partitions and all(each in unread for each in partitions)
+        await times.catch_up(self._reader, {each: spans[each] for each in snapshots})
+        doubtful = lag_tracker.undecided(unread)
+        for agent, partitions in zip(agents, shares, strict=True):
+            is_hidden = any(self._facts[name].is_hidden for name in agent.topics)
+            is_known = partitions and unread and not is_hidden
             lag = sum(unread[each].records for each in partitions) if is_known else None
-            workers = self._workers(partitions)
+            if (workers := self._workers(agent)) == 0:
+                doubtful -= set(partitions)
             roles.append(
                 RoleStatus(
-                    role=role,
-                    slice=index,
+                    role=agent.role,
+                    slice=agent.number,
                     workers=workers,
                     lag=lag,
                     is_behind=bool(behind & set(partitions) or (lag and workers == 0)),
-                    snapshot_age_seconds=await self._snapshot_age(snapshots, times),
+                    snapshot_age_seconds=times.age(agent.storage.snapshots)
+                    if agent.storage
+                    else None,
                 )
             )
+        self.is_undecided = not await self._are_new({each: unread[each] for each in doubtful})
+        # An ingest that keeps up may have read those records since its last commit.
+        if roles[0].workers != 0 and not roles[0].is_behind:
+            self.expired_ahead = 0
         return roles
 
-    def _workers(self, partitions: list[TP]) -> int | None:
+    def _partitions(self, agent: Agent) -> list[TP]:
+        partitions = (each for name in agent.topics for each in partitions_of(name, self._facts))
+        return [each for each in partitions if agent.reads(each)]
+
+    def _workers(self, agent: Agent) -> int | None:
         if not self._group or self._group.members is None:
             return None
-        if partitions:
-            return sum(not own.isdisjoint(partitions) for own in self._group.members)
+        if agent.topics:
+            return sum(any(map(agent.reads, own)) for own in self._group.members)
         # Ingest, when its topics are not known. Nothing else reads a topic that is not internal.
         internal = {spec.name for spec in self._topics.internal_specs(1)}
         return sum(any(each.topic not in internal for each in own) for own in self._group.members)
 
-    async def _unread(self, partitions: list[TP], sources: list[TP]) -> dict[TP, Unread]:
+    async def _unread(self, spans: dict[TP, Span], sources: list[TP]) -> dict[TP, Unread]:
         if not self._group:
             return {}
-        spans = await self._reader.spans([each for each in partitions if each.topic in self._facts])
         unread = {}
         for each, (start, end) in spans.items():
-            bookmark = self._group.committed.get(each)
+            bookmark, facts = self._group.committed.get(each), self._facts[each.topic]
             offset = bookmark[0] if bookmark else None
             if self._inputs and each in sources:
-                offset = self._inputs.resume_offset(each, self._facts[each.topic].id, bookmark)
+                offset = self._inputs.resume_offset(each, facts.id, bookmark)
                 self.expired_ahead += 0 if offset is None else max(0, start - offset)
+                self.read_to[each] = offset or 0
+                is_used = end > self._inputs.first_offset(each, facts.id)
+                self.has_had_input = self.has_had_input or is_used
             first = min(max(start, offset or 0), end)
             unread[each] = Unread(first, end, end - first)
-            if first < end and each in sources and self._facts[each.topic].is_readable:
-                unread[each] = await past_markers(self._reader, each, unread[each])
-        return unread
+        marked = [each for each in sources if self._facts[each.topic].is_readable]
+        counted = (past_markers(self._reader, each, unread[each]) for each in marked)
+        return unread | dict(zip(marked, await asyncio.gather(*counted), strict=True))
 
-    async def _snapshot_age(self, partition: TP | None, times: SnapshotTimes) -> float | None:
-        if not partition or partition not in readable_partitions(partition.topic, self._facts):
-            return None
-        time_ms = await times.newest_ms(self._reader, partition)
-        return None if time_ms is None else age_of(time_ms)
+    async def _are_new(self, unread: dict[TP, Unread]) -> bool:
+        """Whether timestamps show that none has waited long, which spares a second look.
+
+        Users may stamp as they like. An old stamp proves nothing, and nor does a fast clock.
+        """
+        # Whole seconds let the apps that read one topic share a question.
+        since, future = int(self._began_at) + 1 - BEHIND_SECONDS, int(time.time()) + 2
+        recent, ahead = await asyncio.gather(
+            *(self._reader.offsets_since(unread, 1_000 * each) for each in (since, future))
+        )
+        return not ahead and all(
+            each in recent and recent[each] <= left.first for each, left in unread.items()
+        )
 
 
-def problems_of(roles: list[RoleStatus], history: History) -> list[str]:
+def problems_of(roles: list[RoleStatus], awaited_slices: Sequence[int] = ()) -> list[str]:
     if all(role.workers == 0 for role in roles):
         return ["No worker is running."]
     problems = []
     if absent := [role for role in roles if role.workers == 0]:
         wanted = ",".join(dict.fromkeys(role.role for role in absent))
-        problems.append(f"No worker has {_named(absent)}. Start one with RIPARIAN_ROLES={wanted}.")
-    stall, aggregator = history.stall, next(role for role in roles if role.role == "aggregator")
-    is_current = stall and age_of(stall.time_ms) < _STALL_SECONDS and aggregator.workers != 0
-    awaited = stall.report.awaited_slices if stall and is_current else []
-    if awaited:
-        problems.append(f"Predictions are waiting for {_slices(awaited)}.")
-    # An aggregator that waits for a slice is not the one at fault.
-    excused = [*absent, aggregator] if awaited else absent
+        has_choice = roles[0].role == "ingest"  # A worker of jobs runs all of their agents.
+        advice = f" Start one with RIPARIAN_ROLES={wanted}." * has_choice
+        problems.append(f"No worker has {_named(absent)}.{advice}")
+    excused = absent
+    if awaited_slices and roles[1].workers != 0:
+        problems.append(f"Predictions are waiting for {_numbered('slice', awaited_slices)}.")
+        excused = [*absent, roles[1]]  # An aggregator that waits is not the one at fault.
     if behind := [role for role in roles if role.is_behind and role not in excused]:
         problems.append(f"Not keeping up: {_named(behind)}.")
     return problems
 
 
 def _named(roles: list[RoleStatus]) -> str:
-    slices = [role.slice for role in roles if role.slice is not None]
+    numbers = [role.slice for role in roles if role.slice is not None]
     names = [role.name for role in roles if role.slice is None]
-    return ", ".join([*names, _slices(slices)] if slices else names)
+    return ", ".join([*names, _numbered(roles[-1].noun, numbers)] if numbers else names)
 
 
-def _slices(numbers: list[int]) -> str:
-    return f"slice{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+def _numbered(noun: str, numbers: Sequence[int]) -> str:
+    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"

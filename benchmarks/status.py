@@ -1,0 +1,185 @@
+"""How long `riparian status` takes for 50 busy models, in pairs that share their input.
+
+Stand-ins take the place of workers. They join the groups, and commit once a second as workers do.
+The topics hold hours of reports, and snapshots. The broker is its own, and goes with its topics.
+"""
+
+import asyncio
+import json
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+from statistics import median
+
+import numpy as np
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+
+from benchmarks.tables import Result
+from streams.events.public import (
+    ClassScore,
+    Detection,
+    DetectionScore,
+    LabelFates,
+    LabelReport,
+    ProgressReport,
+)
+from streams.trees.settings import LearnerSettings
+from tests.support.broker import LocalBroker
+from tests.support.cluster import BIN, environment_with
+from topologies.boosted_vht.stored_settings import StoredSettings
+from topologies.kafka.admin import ensure_topics
+from topologies.kafka.connection import Connection
+from topologies.monitoring.status.history import MOST_REPORTS
+from topologies.runtime.snapshots import MANIFEST_KEY
+from topologies.topics.model import ModelTopics
+from topologies.topics.settings_topic import StoredInputs
+
+MODELS = [
+    ModelTopics(f"model-{at}").with_names(
+        {"instances": f"model-{at // 2 * 2}.instances", "labels": f"model-{at // 2 * 2}.labels"}
+    )
+    for at in range(50)
+]
+SLICES, RUNS, TARGET_SECONDS = 2, 5, 3
+ROWS_PER_REPORT, SNAPSHOT_BYTES = 1_000, 500_000
+# By how far the input's timestamps lag the clock. Old ones cannot show that an agent keeps up.
+CASES = {"50 busy models": 0, "the same, with timestamps a day old": 86_400_000}
+
+
+def run():
+    with LocalBroker() as broker:
+        asyncio.run(fill(Connection([broker.address])))
+        return asyncio.run(measure(broker.address))
+
+
+async def fill(connection):
+    specs = {
+        spec.name: spec
+        for each in MODELS
+        for spec in (*each.input_specs(), *each.output_specs(), *each.internal_specs(SLICES))
+    }
+    # Topics that users name are never created.
+    await ensure_topics(connection, [each._replace(named_by=None) for each in specs.values()])
+    async with connection.connected(AIOKafkaProducer) as producer:
+        for each in MODELS:
+            settings = StoredSettings(learner=LearnerSettings(), topics=each.outputs, slices=SLICES)
+            names = {"instances": each.instances, "labels": each.labels}
+            inputs = StoredInputs(topics=names, start_at="earliest", beginnings={}, mark="mark")
+            await producer.send(each.settings, _json(settings))
+            await producer.send(each.settings, _json(inputs), b"inputs")
+        await _write_reports(producer)
+    async with connection.connected(AIOKafkaProducer, transactional_id="snapshots") as producer:
+        pieces = [(bytes(SNAPSHOT_BYTES), None), (b"{}", None), (b"{}", MANIFEST_KEY)]
+        async with producer.transaction():
+            for value, key in pieces:
+                for each in MODELS:
+                    for partition in range(1 + SLICES):
+                        await producer.send(each.snapshots, value, key, partition)
+                await producer.flush()
+
+
+async def _write_reports(producer):
+    random, right = np.random.default_rng(0), np.zeros(2)
+    began_ms = int(1_000 * time.time()) - 5_000 * MOST_REPORTS
+    for at in range(1, 1 + MOST_REPORTS):
+        right += (newly_right := random.binomial(ROWS_PER_REPORT, [0.9, 0.88]))
+        pair = [_reports(at, *each) for each in zip(right, newly_right, strict=True)]
+        for place, each in enumerate(MODELS):
+            for key, value in pair[place % 2].items():
+                await producer.send(each.metrics, value, key, 0, began_ms + 5_000 * at)
+        if at > 0.9 * MOST_REPORTS:  # A worker's reports are each a batch, which is slower to read.
+            await producer.flush()
+    await producer.flush()
+
+
+def _reports(at, right, newly_right):
+    rows = at * ROWS_PER_REPORT
+    found = DetectionScore(
+        **dict.fromkeys(("average_precision", "roc_auc", "precision", "recall"), right / rows),
+        base_rate=1 / 3,
+        positives=rows // 3,
+        scored=rows,
+        span_seconds=5.0 * at,
+    )
+    counts = {"rows_predicted": rows, "learned_rows": rows}
+    progress = ProgressReport(
+        seq=2 * at,
+        **counts,
+        dead_letters=0,
+        drifts=0,
+        detection=Detection(positive=True, overall=found, recent=found),
+        overall=ClassScore.of(rows, right / rows, 5 / 9, 2 / 3),
+        recent=ClassScore.of(ROWS_PER_REPORT, newly_right / ROWS_PER_REPORT, 5 / 9, 2 / 3),
+    )
+    zeros = {name: 0 for name, each in LabelReport.model_fields.items() if each.is_required()}
+    fates = {"overall": LabelFates(used=rows), "recent": LabelFates(used=ROWS_PER_REPORT)}
+    labels = LabelReport(**zeros | counts | fates | {"seq": 2 * at + 1})
+    return {b"progress": _json(progress), b"labels": _json(labels)}
+
+
+def _json(record):
+    return record.model_dump_json().encode()
+
+
+async def measure(address):
+    connection, results = Connection([address]), []
+    async with AsyncExitStack() as stack:
+        members = [await stack.enter_async_context(_member(connection, each)) for each in MODELS]
+        while not all(each.assignment() for each in members):
+            await asyncio.sleep(0.1)
+        for each in members:
+            each.pause(*each.assignment())
+        producer = await stack.enter_async_context(connection.connected(AIOKafkaProducer))
+        for case, age_ms in CASES.items():
+            work = asyncio.create_task(_work(producer, members, age_ms))
+            await asyncio.sleep(4)  # The last case's timestamps grow old.
+            seconds = [await _seconds(address) for _ in range(RUNS)]
+            assert work.cancel()
+            figure = f"{median(seconds):.2f} s (slowest {max(seconds):.2f} s)"
+            is_met = median(seconds) < TARGET_SECONDS
+            target = f"under {TARGET_SECONDS} s"
+            results.append(Result(f"`riparian status`, {case}", figure, target, is_met))
+    return results
+
+
+@asynccontextmanager
+async def _member(connection, topics):
+    own = {"group_id": topics.group, "enable_auto_commit": False, "fetch_max_wait_ms": 20}
+    async with connection.connected(AIOKafkaConsumer, **own) as consumer:
+        consumer.subscribe([*topics.inputs, topics.sequenced, topics.results, *topics.partitioned])
+        yield consumer
+
+
+async def _work(producer, members, age_ms):
+    """Each second it commits what it wrote a second before, so that every agent has some lag."""
+    partitions = {each for member in members for each in member.assignment()}
+    inputs = {name for each in MODELS for name in each.inputs}
+    ends = {}
+    while True:
+        began, sent = time.time(), {}
+        for each in partitions:
+            stamp = int(1_000 * began) - age_ms * (each.topic in inputs)
+            sent[each] = await producer.send(each.topic, bytes(200), None, each.partition, stamp)
+        before, ends = ends, {each: (await sending).offset + 1 for each, sending in sent.items()}
+        commits = (
+            member.commit({each: before.get(each, ends[each]) for each in member.assignment()})
+            for member in members
+        )
+        await asyncio.gather(*commits)
+        await asyncio.sleep(began + 1 - time.time())
+
+
+async def _seconds(address):
+    started = time.perf_counter()
+    command = await asyncio.create_subprocess_exec(
+        *(BIN / "riparian", "status", "--json"),
+        stdout=asyncio.subprocess.PIPE,
+        env=environment_with(broker=address),
+    )
+    output, _ = await command.communicate()
+    seconds, status = time.perf_counter() - started, json.loads(output)
+    assert [each["problems"] for each in status["models"]] == [[]] * len(MODELS)
+    assert all(each["roles"][1]["snapshot_age_seconds"] for each in status["models"])
+    assert any(role["lag"] for each in status["models"] for role in each["roles"])
+    verdicts = [each["ahead"] for pair in status["comparisons"] for each in pair["verdicts"]]
+    assert sorted(verdicts) == sorted(each.model for each in MODELS[::2])
+    return seconds
