@@ -6,8 +6,10 @@ The topics hold hours of reports, and snapshots. The broker is its own, and goes
 
 import asyncio
 import json
+import logging
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import count
 from statistics import median
 
 import numpy as np
@@ -46,12 +48,15 @@ CASES = {"50 busy models": 0, "the same, with timestamps a day old": 86_400_000}
 
 
 def run():
+    # It warns of each retry while the broker sets up so many partitions.
+    logging.getLogger("aiokafka").setLevel(logging.ERROR)
     with LocalBroker() as broker:
-        asyncio.run(fill(Connection([broker.address])))
-        return asyncio.run(measure(broker.address))
+        reports = report_pairs()
+        asyncio.run(fill(Connection([broker.address]), reports))
+        return asyncio.run(measure(broker.address, reports))
 
 
-async def fill(connection):
+async def fill(connection, reports):
     specs = {
         spec.name: spec
         for each in MODELS
@@ -66,7 +71,7 @@ async def fill(connection):
             inputs = StoredInputs(topics=names, start_at="earliest", beginnings={}, mark="mark")
             await producer.send(each.settings, _json(settings))
             await producer.send(each.settings, _json(inputs), b"inputs")
-        await _write_reports(producer)
+        await _write_history(producer, reports)
     async with connection.connected(AIOKafkaProducer, transactional_id="snapshots") as producer:
         pieces = [(bytes(SNAPSHOT_BYTES), None), (b"{}", None), (b"{}", MANIFEST_KEY)]
         async with producer.transaction():
@@ -77,18 +82,27 @@ async def fill(connection):
                 await producer.flush()
 
 
-async def _write_reports(producer):
-    random, right = np.random.default_rng(0), np.zeros(2)
+async def _write_history(producer, reports):
     began_ms = int(1_000 * time.time()) - 5_000 * MOST_REPORTS
     for at in range(1, 1 + MOST_REPORTS):
-        right += (newly_right := random.binomial(ROWS_PER_REPORT, [0.9, 0.88]))
-        pair = [_reports(at, *each) for each in zip(right, newly_right, strict=True)]
-        for place, each in enumerate(MODELS):
-            for key, value in pair[place % 2].items():
-                await producer.send(each.metrics, value, key, 0, began_ms + 5_000 * at)
+        await _write_reports(producer, next(reports), began_ms + 5_000 * at)
         if at > 0.9 * MOST_REPORTS:  # A worker's reports are each a batch, which is slower to read.
             await producer.flush()
     await producer.flush()
+
+
+async def _write_reports(producer, pair, time_ms=None):
+    for place, each in enumerate(MODELS):
+        for key, value in pair[place % 2].items():
+            await producer.send(each.metrics, value, key, 0, time_ms)
+
+
+def report_pairs():
+    """Of a model and its challenger, which is a little worse."""
+    random, right = np.random.default_rng(0), np.zeros(2)
+    for at in count(1):
+        right += (newly_right := random.binomial(ROWS_PER_REPORT, [0.9, 0.88]))
+        yield [_reports(at, *each) for each in zip(right, newly_right, strict=True)]
 
 
 def _reports(at, right, newly_right):
@@ -120,7 +134,7 @@ def _json(record):
     return record.model_dump_json().encode()
 
 
-async def measure(address):
+async def measure(address, reports):
     connection, results = Connection([address]), []
     async with AsyncExitStack() as stack:
         members = [await stack.enter_async_context(_member(connection, each)) for each in MODELS]
@@ -130,8 +144,8 @@ async def measure(address):
             each.pause(*each.assignment())
         producer = await stack.enter_async_context(connection.connected(AIOKafkaProducer))
         for case, age_ms in CASES.items():
-            work = asyncio.create_task(_work(producer, members, age_ms))
-            await asyncio.sleep(4)  # The last case's timestamps grow old.
+            work = asyncio.create_task(_work(producer, members, age_ms, reports))
+            await asyncio.sleep(6)  # for two reports, and for the last case's records to age
             seconds = [await _seconds(address) for _ in range(RUNS)]
             assert work.cancel()
             figure = f"{median(seconds):.2f} s (slowest {max(seconds):.2f} s)"
@@ -149,16 +163,19 @@ async def _member(connection, topics):
         yield consumer
 
 
-async def _work(producer, members, age_ms):
+async def _work(producer, members, age_ms, reports):
     """Each second it commits what it wrote a second before, so that every agent has some lag."""
     partitions = {each for member in members for each in member.assignment()}
     inputs = {name for each in MODELS for name in each.inputs}
     ends = {}
-    while True:
+    for second in count():
         began, sent = time.time(), {}
+        if second % 5 == 0:
+            await _write_reports(producer, next(reports))
         for each in partitions:
             stamp = int(1_000 * began) - age_ms * (each.topic in inputs)
-            sent[each] = await producer.send(each.topic, bytes(200), None, each.partition, stamp)
+            for _ in range(ROWS_PER_REPORT // 5 if each.topic in inputs else 1):
+                sent[each] = await producer.send(each.topic, bytes(50), None, each.partition, stamp)
         before, ends = ends, {each: (await sending).offset + 1 for each, sending in sent.items()}
         commits = (
             member.commit({each: before.get(each, ends[each]) for each in member.assignment()})

@@ -48,7 +48,7 @@ class AppWatch(ABC, Generic[Shown]):
             status.workers = len(group.members)
         survey = RoleSurvey(reader, topics, facts, inputs, group)
         status.roles = await survey.roles(agents, self._lag_tracker, self._snapshot_times)
-        self.is_undecided = survey.is_undecided
+        self.is_undecided = bool(survey.undecided)
         return survey
 
 

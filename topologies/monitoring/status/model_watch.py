@@ -1,6 +1,7 @@
 """One model's status, from its topics and its consumer group."""
 
 from collections.abc import Iterator
+from itertools import chain, islice, pairwise
 
 from topologies.kafka.batch_reader import BatchReader
 from topologies.monitoring.status.app_watch import AppWatch
@@ -12,11 +13,12 @@ from topologies.monitoring.status.losses import (
     label_loss,
 )
 from topologies.monitoring.status.models import LastCommand, ModelStatus
-from topologies.monitoring.status.roles import Agent, age_of, problems_of
+from topologies.monitoring.status.roles import BEHIND_SECONDS, Agent, age_of, problems_of
 from topologies.monitoring.status.stored_settings import StoredSettings
 from topologies.settings.topics import NO_TOPIC
 from topologies.topics.model import ModelTopics
 
+_REPORT_SECONDS = 5  # of a busy model
 # A stall is reported every ten seconds for as long as it lasts.
 _STALL_SECONDS = 30
 # While a fifth of the labels are lost, so many good ones hardly ever come in a row.
@@ -36,6 +38,11 @@ class ModelWatch(AppWatch[ModelStatus]):
         agents = await self._agents(reader)
         survey = await self._survey(reader, status, topics, inputs, agents, to_read)
         await self.history.cursor.catch_up(reader, topics.metrics, self.most_records)
+        if self.history.stall and not self.history.progress and self.most_records < MOST_RECORDS:
+            self.history = History()  # The reports of a long stall have buried the figures.
+            await self.history.cursor.catch_up(reader, topics.metrics, MOST_RECORDS)
+        if survey.undecided == [ingest := status.roles[0]]:
+            self.is_undecided = (ingest.lag or 0) > (BEHIND_SECONDS - 1) * self._records_a_second()
         self._add_figures(status)
         status.has_had_input = survey.has_had_input
         if status.dead_letters:
@@ -68,6 +75,19 @@ class ModelWatch(AppWatch[ModelStatus]):
                 for at in slices[: stored.present.slices if stored.present else None]
             ),
         ]
+
+    def _records_a_second(self) -> float:
+        """That it takes now, by its last two reports. A lag that this soon clears needs no wait."""
+        history = self.history
+        counts = (
+            [(at, each.rows_predicted) for at, each in islice(reversed(history.progress), 2)],
+            [(at, each.overall.total) for at, each in islice(reversed(history.label_reports), 2)],
+        )
+        return sum(
+            1_000 * (count - count_then) / max(time_ms - then_ms, 1_000 * _REPORT_SECONDS)
+            for (time_ms, count), (then_ms, count_then) in chain(*map(pairwise, counts))
+            if age_of(time_ms) < _REPORT_SECONDS + BEHIND_SECONDS
+        )
 
     def _awaited_slices(self) -> list[int]:
         stall, progress = self.history.stall, self.history.progress

@@ -135,7 +135,7 @@ class RoleSurvey:
         self.read_to: dict[TP, int] = {}  # of the inputs
         self.expired_ahead = 0  # input records that are gone from where ingest has yet to read
         self.has_had_input: bool | None = None
-        self.is_undecided = False
+        self.undecided: list[RoleStatus] = []  # Only another look can tell whether they keep up.
 
     async def roles(
         self, agents: list[Agent], lag_tracker: LagTracker, times: SnapshotTimes
@@ -146,13 +146,12 @@ class RoleSurvey:
         unread = await self._unread({each: spans[each] for each in chain(*shares)}, shares[0])
         behind, roles = lag_tracker.behind(unread), []
         await times.catch_up(self._reader, {each: spans[each] for each in snapshots})
-        doubtful = lag_tracker.undecided(unread)
+        doubtful = await self._maybe_old({each: unread[each] for each in lag_tracker.undecided(unread)})
         for agent, partitions in zip(agents, shares, strict=True):
             is_hidden = any(self._facts[name].is_hidden for name in agent.topics)
             is_known = partitions and unread and not is_hidden
             lag = sum(unread[each].records for each in partitions) if is_known else None
-            if (workers := self._workers(agent)) == 0:
-                doubtful -= set(partitions)
+            workers = self._workers(agent)
             roles.append(
                 RoleStatus(
                     role=agent.role,
@@ -165,7 +164,8 @@ class RoleSurvey:
                     else None,
                 )
             )
-        self.is_undecided = not await self._are_new({each: unread[each] for each in doubtful})
+            if workers != 0 and not doubtful.isdisjoint(partitions):
+                self.undecided.append(roles[-1])
         # An ingest that keeps up may have read those records since its last commit.
         if roles[0].workers != 0 and not roles[0].is_behind:
             self.expired_ahead = 0
@@ -203,8 +203,8 @@ class RoleSurvey:
         counted = (past_markers(self._reader, each, unread[each]) for each in marked)
         return unread | dict(zip(marked, await asyncio.gather(*counted), strict=True))
 
-    async def _are_new(self, unread: dict[TP, Unread]) -> bool:
-        """Whether timestamps show that none has waited long, which spares a second look.
+    async def _maybe_old(self, unread: dict[TP, Unread]) -> set[TP]:
+        """All but those whose timestamps show that no record has waited long.
 
         Users may stamp as they like. An old stamp proves nothing, and nor does a fast clock.
         """
@@ -213,9 +213,11 @@ class RoleSurvey:
         recent, ahead = await asyncio.gather(
             *(self._reader.offsets_since(unread, 1_000 * each) for each in (since, future))
         )
-        return not ahead and all(
-            each in recent and recent[each] <= left.first for each, left in unread.items()
-        )
+        return {
+            each
+            for each, left in unread.items()
+            if each in ahead or recent.get(each, left.end) > left.first
+        }
 
 
 def problems_of(roles: list[RoleStatus], awaited_slices: Sequence[int] = ()) -> list[str]:

@@ -1,4 +1,4 @@
-"""`status` and the page of a model that commands have changed, from scripted records."""
+"""`status` and the page on a real broker, with scripted records in place of workers."""
 
 import asyncio
 import threading
@@ -23,7 +23,7 @@ from streams.model.operations.changes import Configuration
 from streams.trees.settings import LearnerSettings
 from topologies.boosted_vht.stored_settings import StoredSettings
 from topologies.commands.cluster.status import lines_of
-from topologies.kafka.admin import ensure_topics
+from topologies.kafka.admin import TP, ensure_topics
 from topologies.monitoring.page.site import add_page
 from topologies.monitoring.status.monitor import Monitor
 from topologies.settings.environment import Settings
@@ -109,6 +109,36 @@ def page_of(model, topics):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+
+
+def test_one_look_tells_a_busy_agent_from_a_stuck_one(model):
+    """A member of the group stands in for ingest. It commits only when it is told to."""
+    topics = ModelTopics(model.name)
+    partition, now_ms = TP(topics.instances, 0), round(1_000 * time.time())
+
+    async def is_behind(commits=None):
+        looking = asyncio.create_task(Monitor(model.connection).status([model.name], True))
+        if commits:
+            await asyncio.sleep(0.7)
+            await commits()
+        return (await looking).models[0].roles[0].is_behind
+
+    async def story():
+        await write(model, topics, [])
+        async with model.producer() as producer, model.consumer(**own) as member:
+            member.subscribe(topics.inputs)
+            while not member.assignment():
+                await asyncio.sleep(0.1)
+            await producer.send_and_wait(topics.instances, b"{}", timestamp_ms=now_ms - 60_000)
+            assert await is_behind()
+            assert not await is_behind(lambda: member.commit({partition: 1}))
+            await producer.send_and_wait(topics.instances, b"{}")
+            assert not await is_behind(), "its timestamp shows that it is new"
+            await producer.send_and_wait(topics.instances, b"{}", timestamp_ms=now_ms + 600_000)
+            assert await is_behind(), "a fast clock shows nothing"
+
+    own = {"group_id": topics.group, "enable_auto_commit": False}
+    asyncio.run(story())
 
 
 def test_commands_problems_and_the_lead_show_in_status_and_on_a_phone(model, browser):
