@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from streams.events.public import ProgressReport, RegressionScore
 from topologies.monitoring.page.charts import Line, axis_over, score_chart
 from topologies.monitoring.page.curves import MAX_POINTS, model_curves
-from topologies.monitoring.page.markup import MAX_TEXT_CHARACTERS, name
+from topologies.monitoring.page.markup import MAX_TEXT_CHARACTERS, name, sentence, tag
 from topologies.monitoring.status.history import MOST_REPORTS, History, Timed
 
 
@@ -23,6 +23,12 @@ from topologies.monitoring.status.history import MOST_REPORTS, History, Timed
 )
 def test_a_name_is_text(text, shown):
     assert name(text).source == f'<bdi title="{shown}">{shown}</bdi>'
+
+
+def test_a_sentence_is_text_and_keeps_its_long_names_whole():
+    long = "x" * 200
+    shown = tag("p", sentence(f"{long} <i> {long}. `riparian <b>` shows `them`.")).source
+    assert shown == f"<p>{long} &lt;i&gt; {long}. <code>riparian &lt;b&gt;</code> shows `them`.</p>"
 
 
 @given(st.lists(st.floats(-1e101, 1e101), min_size=1, max_size=3))

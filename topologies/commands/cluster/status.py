@@ -107,9 +107,6 @@ def _figures(model: ModelStatus) -> dict[str, str]:
     command = last and f"{last.command}, {_ago(last.age_seconds)}: {last.summary}"
     figures = {
         "last report": _ago(model.report_age_seconds),
-        "version": _count(model.model_version)
-        + ", frozen: it learns nothing" * bool(model.is_frozen),
-        **({"last command": command} if command else {}),
         "rows": f"{_count(model.rows_predicted)} predicted, {_count(model.learned_rows)} learned",
         **({"entities": ", ".join(model.entities)} if model.entities else {}),
         **({} if model.alerts is None else {"alerts": _count(model.alerts)}),
@@ -117,6 +114,9 @@ def _figures(model: ModelStatus) -> dict[str, str]:
         f"{_count(model.waiting_labels)} for an instance",
         **model.remarks,
         **({"lost input": f"{lost:,} expired unread"} if (lost := model.expired_unread) else {}),
+        "version": _count(model.model_version)
+        + ", frozen: it learns nothing" * bool(model.is_frozen),
+        **({"last command": command} if command else {}),
         "dead letters": _count(model.dead_letters),
         "drifts": _count(model.drifts) + ("" if drifted is None else f", the last {_ago(drifted)}"),
     }

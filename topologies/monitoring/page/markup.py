@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterable
 from html import escape
 from importlib.resources import files
@@ -11,7 +12,8 @@ from streams.base.errors import printable
 
 # Names and labels come from the data, and one long one must not swamp the page.
 MAX_TEXT_CHARACTERS = 300
-_MOST_WORDS = 200
+_MOST_WORDS, _MOST_COMMANDS = 200, 3
+_COMMAND = re.compile("`(riparian [^`]*)`")
 
 
 class Html(NamedTuple):
@@ -43,7 +45,11 @@ def name(text: str) -> Html:
 
 def sentence(text: str) -> Content:
     """One that names things may be longer than a text. Each of its words has that limit."""
-    return [f" {word}" if at else word for at, word in enumerate(text.split(" ", _MOST_WORDS))]
+    parts = _COMMAND.split(text, _MOST_COMMANDS)
+    return [
+        tag("code", part) if at % 2 else re.split("( )", part, maxsplit=_MOST_WORDS)
+        for at, part in enumerate(parts)
+    ]
 
 
 def document(title: str, *content: Content, is_live: bool = False) -> str:

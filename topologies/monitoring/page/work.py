@@ -45,12 +45,12 @@ def runs_table(service: KMeansStatus, now: float) -> Html:
         return figure(title, note, empty("Not known." if service.runs is None else hint))
     rows = [
         [
-            name(run.id),
+            [name(run.id), tag("small", name(run.reason)) if run.reason else None],
             _state_of(run, service),
             count(run.points),
             count(run.clusters),
             count(run.rounds),
-            name(run.reason) if run.reason else _loss_of(run),
+            _loss_of(run),
             ago(now - run.time_ms / 1_000),
         ]
         for run in _shown(service.latest)

@@ -146,7 +146,9 @@ class RoleSurvey:
         unread = await self._unread({each: spans[each] for each in chain(*shares)}, shares[0])
         behind, roles = lag_tracker.behind(unread), []
         await times.catch_up(self._reader, {each: spans[each] for each in snapshots})
-        doubtful = await self._maybe_old({each: unread[each] for each in lag_tracker.undecided(unread)})
+        doubtful = await self._maybe_old(
+            {each: unread[each] for each in lag_tracker.undecided(unread)}
+        )
         for agent, partitions in zip(agents, shares, strict=True):
             is_hidden = any(self._facts[name].is_hidden for name in agent.topics)
             is_known = partitions and unread and not is_hidden
