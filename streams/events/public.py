@@ -51,6 +51,9 @@ class LabelEvent(BaseModel):
     weight: float | None = Field(
         default=None, ge=0, le=MAX_WEIGHT, description="Multiplies the instance's weight."
     )
+    replaces: bool | None = Field(
+        default=None, description="True if it corrects an earlier label of the same id."
+    )
 
 
 class Effect(BaseModel):
@@ -62,7 +65,7 @@ class Effect(BaseModel):
 
 
 class Prediction(BaseModel):
-    """A record on `<model>.predictions`, keyed by its id."""
+    """A record on `<model>.predictions`, keyed by its id unless `output_key` says otherwise."""
 
     id: Id
     seq: int = Field(ge=0, description="The instance's place in the order of learning, from 0.")
@@ -83,6 +86,19 @@ class Prediction(BaseModel):
         default=False,
         description="Whether its probability of the positive class is among the highest of recent "
         "rows. Absent unless `alert_rate` is set.",
+    )
+    model_version: int = Field(
+        default=0, ge=0, description="The version of the model that made it. Always present."
+    )
+    event_time_ms: int | None = Field(
+        default=None,
+        description="The instance's `time_field` if that is set, and otherwise its Kafka "
+        "timestamp, in milliseconds since 1970. Absent if it has none.",
+    )
+    pass_through: dict[str, Any] = Field(
+        default={},
+        description="The instance's fields that the setting of this name lists, with null for "
+        "any that it lacks. Absent unless that is set.",
     )
     explanation: list[Effect] = Field(
         default=[], description="The largest effects first. Absent unless `explain` is set."
@@ -132,6 +148,7 @@ class LabelReport(BaseModel):
     matched: int = Field(description="Labels that have met their instance.")
     with_features: int = Field(description="Labels that brought their own features.")
     repeated: int = Field(description="Labels for a row that had one. They are not learned.")
+    corrected: int = Field(default=0, description="Labels that replaced an earlier one.")
     unmatched: int = Field(description="Labels that were dropped without meeting an instance.")
     expired: int = Field(description="Instances that gave up waiting for a label.")
     cut_short: int = Field(description="Of those two, the ones that left early for want of room.")
@@ -227,7 +244,7 @@ class ProgressReport(BaseModel):
     learned_rows: int
     dead_letters: int
     drifts: int
-    model_version: int = 0
+    model_version: int = Field(default=0, description="That of the next prediction.")
     is_frozen: bool = Field(default=False, description="Whether a command has stopped learning.")
     entities: list[str] = Field(default=[], description="The columns whose history is kept.")
     alerts: int | None = Field(default=None, description="Absent unless `alert_rate` is set.")
@@ -285,6 +302,7 @@ class DeadLetter(BaseModel):
     topic: str
     partition: int
     offset: int
+    timestamp_ms: int | None = Field(default=None, description="The record's Kafka timestamp.")
     key_base64: str | None
     value_base64: str
     value_preview: str = Field(description="The start of the value as text, for people to read.")
