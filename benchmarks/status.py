@@ -49,7 +49,7 @@ CASES = {"50 busy models": 0, "the same, with timestamps a day old": 86_400_000}
 
 def run():
     # It warns of each retry while the broker sets up so many partitions.
-    logging.getLogger("aiokafka").setLevel(logging.ERROR)
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     with LocalBroker() as broker:
         reports = report_pairs()
         asyncio.run(fill(Connection([broker.address]), reports))
