@@ -34,6 +34,7 @@ from benchmarks import (
     speed,
     stages,
     startup,
+    status,
 )
 from benchmarks.tables import print_targets
 from tests.support.data import STREAMS
@@ -76,6 +77,7 @@ BENCHMARKS = {
     "burst": recovery.run_burst,
     "slices": slices.run,
     "startup": startup.run,
+    "status": status.run,
     "kmeans-speed": kmeans.run_speed,
     "kmeans-inertia": kmeans.run_inertia,
     "kmeans-memory": kmeans.run_memory,
@@ -87,6 +89,7 @@ NEED_NO_DATA = {"generators", "endurance", "sparse", "waiting", "large-state", "
 NEED_NO_DATA |= {"cores", "roles", "cache", "history", "profile-speed", "profile-drops"}
 NEED_NO_DATA |= {"corrections"}
 NEED_NO_DATA |= {"standby", "commands"}
+NEED_NO_DATA |= {"status"}
 NEED_NO_DATA |= {name for name in BENCHMARKS if name.startswith("kmeans")}
 
 

@@ -14,6 +14,7 @@ from topologies.commands.cli import cli
         ("evaluate rows.csv --predictions", ".html .pdf .avro .model"),
         ("evaluate rows.csv --save", ".pkl .onnx .json .csv .zip"),
         ("predict a.model rows.csv --output", ".xml .csv"),
+        ("export", ".onnx .json"),
         ("demo --output", ".tsv .pdf .json"),
         ("kmeans rows.csv -k 2 --assignments", ".png .tsv"),
         ("profile rows.csv --output", ".html .yaml .xlsx"),

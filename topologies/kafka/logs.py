@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -16,8 +16,6 @@ from topologies.kafka.admin import READ_SECONDS, TP
 from topologies.kafka.connection import Connection
 from topologies.kafka.errors import retrying
 
-# For reads beside a worker's agents, whose event loop a large fetch would hold up.
-SMALL_FETCH_BYTES = 64_000
 # Kafka tells a consumer the high watermark, and a client that gives this id the log's own end.
 _DEBUGGING_REPLICA, _LATEST = -2, -1
 # Kafka stops waiting for a follower after 30 s, and checks for that every 15.
@@ -143,15 +141,6 @@ class LogReader:
 
     async def position(self, partition: TP) -> int:
         return int(await self._consumer.position(partition))
-
-    async def read_newest(
-        self, partition: TP, start: int, most_records: int
-    ) -> AsyncIterator[ConsumerRecord]:
-        """It stops at records that have just expired. The next call starts after them."""
-        first, end = await self.span(partition)
-        with suppress(RecordsGoneError):
-            async for record in self.read(partition, max(first, start, end - most_records), end):
-                yield record
 
     async def read_what_is_there(self, partition: TP) -> AsyncIterator[ConsumerRecord]:
         """Up to its present end. Records that expire meanwhile are passed over."""

@@ -20,6 +20,7 @@ from topologies.commands.options import (
     joined,
     with_option_groups,
 )
+from topologies.commands.output_files import refuse_other_format
 from topologies.commands.terminal import settings_for_command
 from topologies.settings.environment import Settings
 
@@ -37,6 +38,7 @@ def export(
 
     RIPARIAN_BROKER and RIPARIAN_MODEL say which.
     """
+    refuse_other_format("export", model, "a model file")
     from topologies.commands.cluster.export import export_model
 
     export_model(settings_for_command(), model)
@@ -171,11 +173,11 @@ def _topics_of(settings: Settings, of_kmeans: bool) -> "ServiceTopics":
 
 def status(
     models: Annotated[
-        list[str] | None, Argument(metavar="[MODEL]...", help="By default, all on the broker.")
+        list[str] | None, Argument(metavar="[NAME]...", help="By default, all on the broker.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show each model's scores, lag and workers, and compare those that share an input.
+    """Show each model, k-means service and job queue, and compare models that share an input.
 
     RIPARIAN_BROKER says where. It needs no running worker, and changes nothing.
     """
