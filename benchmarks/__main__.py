@@ -10,14 +10,15 @@ from benchmarks import (
     cache,
     cards_over_kafka,
     cores,
+    corrections,
     endurance,
     history,
     intervals,
     kmeans,
     large_state,
     long_streams,
-    over_kafka,
     operating,
+    over_kafka,
     oza_accuracy,
     oza_speed,
     profiling,
@@ -33,6 +34,7 @@ from benchmarks import (
     speed,
     stages,
     startup,
+    status,
 )
 from benchmarks.tables import print_targets
 from tests.support.data import STREAMS
@@ -46,6 +48,7 @@ BENCHMARKS = {
     "treatments": accuracy.run_treatments,
     "generators": accuracy.run_generators,
     "rare": rare_class.run,
+    "corrections": corrections.run,
     "regression": regression.run,
     "intervals": intervals.run,
     "history": history.run_generated,
@@ -74,6 +77,7 @@ BENCHMARKS = {
     "burst": recovery.run_burst,
     "slices": slices.run,
     "startup": startup.run,
+    "status": status.run,
     "kmeans-speed": kmeans.run_speed,
     "kmeans-inertia": kmeans.run_inertia,
     "kmeans-memory": kmeans.run_memory,
@@ -83,7 +87,9 @@ BENCHMARKS = {
 }
 NEED_NO_DATA = {"generators", "endurance", "sparse", "waiting", "large-state", "slices", "startup"}
 NEED_NO_DATA |= {"cores", "roles", "cache", "history", "profile-speed", "profile-drops"}
+NEED_NO_DATA |= {"corrections"}
 NEED_NO_DATA |= {"standby", "commands"}
+NEED_NO_DATA |= {"status"}
 NEED_NO_DATA |= {name for name in BENCHMARKS if name.startswith("kmeans")}
 
 
