@@ -44,6 +44,7 @@ class Totals(NamedTuple):
     number_of_class: Floats
     errors: Floats  # summed, for the model and each baseline
     recent_errors: Floats  # a ring of the same, by label
+    first_errors: Floats  # summed with no regard to corrections, so these never fall
 
 
 class Rows(NamedTuple):
@@ -67,7 +68,8 @@ class Scoreboard:
     @classmethod
     def empty(cls) -> "Scoreboard":
         classes = np.zeros(MAX_CLASSES, np.int64), np.arange(MAX_CLASSES, dtype=np.float64)
-        totals = Totals(np.zeros(1, SEEN), *classes, np.zeros(3), np.zeros((RECENT_LABELS, 3)))
+        errors = np.zeros(3), np.zeros((RECENT_LABELS, 3)), np.zeros(3)
+        totals = Totals(np.zeros(1, SEEN), *classes, *errors)
         return cls(totals, Detections.empty(), 0)
 
     def snapshot(self) -> State:
@@ -77,7 +79,8 @@ class Scoreboard:
     @classmethod
     def resumed(cls, state: State) -> "Scoreboard":
         """One that comes from format 1 has no detections."""
-        totals = Totals(*(state.arrays[name].copy() for name in Totals._fields))
+        arrays = {"first_errors": state.arrays["errors"]} | state.arrays
+        totals = Totals(*(arrays[name].copy() for name in Totals._fields))
         stored = under("detections", state.arrays)
         detections = Detections.resumed(stored) if stored else Detections.empty()
         return cls(totals, detections, state.facts.get("era", 0))
@@ -298,6 +301,7 @@ def _add_errors(board: Totals, entry: Record, target: float, is_regression: bool
     errors, place = _errors_of(entry, target, is_regression), board.seen[0].scored % RECENT_LABELS
     for who in range(len(errors)):
         board.errors[who] += errors[who]
+        board.first_errors[who] += errors[who]
         board.recent_errors[place, who] = errors[who]
     board.seen[0].scored += 1
 

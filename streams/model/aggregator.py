@@ -272,12 +272,19 @@ class Aggregator(Processor):
                 self._wants_snapshot = False
                 yield from self.flush()
                 yield self._snapshot()
+            elif self._inputs and self._must_empty_queue_for(self._inputs[0]):
+                self._planned = self.join.on_tick()
             elif self._inputs:
                 self.inputs_taken, self.has_input_in_hand = self.inputs_taken + 1, True
                 yield from self._take(self._inputs.popleft())
             else:
                 self.has_input_in_hand = False
                 return
+
+    def _must_empty_queue_for(self, event: Input) -> bool:
+        """Labels that came while it was frozen must not be learned once it is not."""
+        is_resume = isinstance(event, Command) and event.name == "resume"
+        return is_resume and self.operations.is_frozen and self.join.queued > 0
 
     def _steps_of(self, block: RowBlock) -> Iterator[Step]:
         rows_before, replaced_at = 0, self.operations.replaced_at_serial

@@ -75,7 +75,7 @@ def test_a_poisoned_model_is_rolled_back_reconfigured_replaced_and_purged(model,
         # Bad labels come, and the model says so.
         shop.sell(2_500, flipped)
         assert shop.accuracy(shop.sell(200, unlabelled)) < 0.5
-        # PROBLEM
+        first.wait_until(lambda: "The score collapsed" in riparian(model, "status", model.name))
         [good] = [
             v for v in json.loads(riparian(model, "model", "versions", "--json")) if v["tags"]
         ]
@@ -89,6 +89,8 @@ def test_a_poisoned_model_is_rolled_back_reconfigured_replaced_and_purged(model,
         said = riparian(model, "model", "rollback", "good")
         assert "Rolled back to version 1." in said and "From seq 6200 on" in said
         assert shop.accuracy(shop.sell(500)) > 0.8
+
+        assert "The score collapsed" not in riparian(model, "status", model.name)
 
         # Its slices change and a column goes, while rows flow.
         with ThreadPoolExecutor(1) as thread:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -23,7 +24,7 @@ from streams.trees.settings import LearnerSettings
 from streams.trees.vocabulary.vocabulary import Vocabulary
 from tests.support import simulated_model
 from tests.support.late import instance, sequenced, with_labels_late
-from tests.support.runs import blocks_of, lines_of
+from tests.support.runs import blocks_of, lines_of, untimed
 from topologies.boosted_vht.progress import model_metrics
 
 SMALL = LearnerSettings(members=2)
@@ -156,7 +157,7 @@ def test_a_worker_scores_as_evaluate_does_in_any_blocks():
     assert evaluated(stream, 100, 97, alert_rate=0.05) == (summary, events)
     model = model_with(alert_rate=0.05)
     outputs = list(model.run([*sequenced(with_labels_late(stream, 100), 1_300), *LAST_REPORT]))
-    assert list(map(json.loads, lines_of(outputs))) == events
+    assert list(map(json.loads, untimed(lines_of(outputs)))) == events
     live, untimed = last_report(outputs).detection, {"span_seconds"}
     assert live.overall.model_dump(exclude=untimed) == summary.detection.overall.model_dump(
         exclude=untimed
@@ -254,7 +255,7 @@ def test_alerts_change_nothing_else_and_go_on_from_a_model_file():
     stream = payments(3_000, offset=-3)
     blocks, settings = blocks_of(stream, 2_000), {"positive": "fraud", "alert_rate": 0.05}
     whole = lines_of(model_with(**settings).run(blocks))
-    plain = [line.rpartition(b',"alert"')[0] + b"}" for line in whole]
+    plain = [re.sub(rb',"alert":\w+', b"", line) for line in whole]
     assert plain == lines_of(model_with().run(blocks))
 
     model, file = model_with(**settings), io.BytesIO()

@@ -123,7 +123,7 @@ def model_metrics(model: str, aggregator: Aggregator) -> Iterator[Metric]:
         family.add_metric([model], value)
         yield family
     usual = "mean" if aggregator.settings.task == "regression" else "majority"
-    errors = zip(("model", "no_change", usual), board.totals.errors, strict=True)
+    errors = zip(("model", "no_change", usual), board.totals.first_errors, strict=True)
     loss, raised = label_loss(labels), aggregator.monitor.raised.items()
     problems = [
         *((f"labels_{cause}", bool(loss and loss.cause == cause)) for cause in get_args(Cause)),

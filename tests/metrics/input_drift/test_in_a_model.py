@@ -10,7 +10,7 @@ from streams.events.public import ProgressReport
 from streams.events.rows import Tick
 from streams.metrics.input_drift.monitor import InputMonitor
 from tests.support.input_drift import DAY_MS
-from tests.support.late import instance
+from tests.support.late import instance, label
 from tests.support.operating import Operated, file_of, flipped, purchases, upload
 from topologies.boosted_vht.progress import Progress, model_metrics
 
@@ -193,7 +193,16 @@ def test_no_counter_goes_back_at_a_command_or_a_restart():
     steps = [
         lambda: model.feed(flipped(STREAM[3_000:4_000])),
         lambda: model.feed(STREAM[4_000:4_500], labelled=False),
-        lambda: model.label(4_000, STREAM[4_000:4_300], learn=False),
+        lambda: model.label(4_000, flipped(STREAM[4_000:4_100])),
+        lambda: model.label(4_100, STREAM[4_100:4_200]),
+        lambda: model.send(
+            [
+                label(at, flipped(STREAM[at : at + 1])[0][1], replaces=True)
+                for at in range(4_100, 4_200)
+            ]
+        ),
+        lambda: model.take(Tick(learn=True)),
+        lambda: model.label(4_200, STREAM[4_200:4_300], learn=False),
         lambda: model.do("rollback", wanted="good"),
         model.restart,
         lambda: model.do("forget", values=[("card", "card-007")]),

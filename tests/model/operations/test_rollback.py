@@ -179,6 +179,9 @@ def test_a_frozen_model_is_scored_and_follows_rows_but_learns_nothing(task):
     assert board.scored == scored + 500
     learned = frozen.aggregator.learned_rows
     assert learned == unlabelled.aggregator.learned_rows
+    frozen.feed(stream[2_600:2_900], labelled=False)
+    frozen.label(2_500, stream[2_600:2_900], learn=False)
     frozen.do("resume")
+    assert (frozen.aggregator.join.queued, frozen.aggregator.learned_rows) == (0, learned)
     frozen.feed(stream[2_500:2_600])
     assert frozen.aggregator.learned_rows > learned
