@@ -158,9 +158,9 @@ def test_a_worker_scores_as_evaluate_does_in_any_blocks():
     model = model_with(alert_rate=0.05)
     outputs = list(model.run([*sequenced(with_labels_late(stream, 100), 1_300), *LAST_REPORT]))
     assert list(map(json.loads, untimed(lines_of(outputs)))) == events
-    live, untimed = last_report(outputs).detection, {"span_seconds"}
-    assert live.overall.model_dump(exclude=untimed) == summary.detection.overall.model_dump(
-        exclude=untimed
+    live, without_times = last_report(outputs).detection, {"span_seconds"}
+    assert live.overall.model_dump(exclude=without_times) == summary.detection.overall.model_dump(
+        exclude=without_times
     )
     assert live.recent.scored == summary["recent_scored_rows"] < live.overall.scored
 
