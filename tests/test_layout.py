@@ -34,6 +34,7 @@ LAYERS = [
     "topologies.monitoring",
     "topologies.apps",
     "topologies.boosted_vht topologies.kmeans topologies.training_jobs",
+    "topologies.serving",
     "topologies.commands",
 ]
 LAYER_OF = {package: at for at, line in enumerate(LAYERS) for package in line.split()}

@@ -1,7 +1,8 @@
-"""Predicting from a saved model, which is only read."""
+"""Predicting from a saved model or a running aggregator, which is only read."""
 
 import threading
 from collections import deque
+from itertools import filterfalse
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from streams.events.rows import RowBlock
 from streams.metrics.positive import PositiveClass
 from streams.model.aggregator import Aggregator
 from streams.model.saved_model import SavedModel
+from streams.trees.vocabulary.identifiers import text_column_of
 from streams.values.packing import pack_rows
 
 
@@ -20,19 +22,33 @@ class Predictor:
     and its kernels release the GIL.
     """
 
-    def __init__(self, saved: SavedModel) -> None:
-        aggregator = Aggregator(saved.settings, slices=1)
-        aggregator.load(saved)  # Nothing is learned, so no statistics need its outputs.
-        # An empty row loads the kernels, and lets `oza` make any split that is already due.
-        deque(aggregator.step_through(pack_rows([0], [0], [{}], [None])), maxlen=0)
-        self.history, is_regression = aggregator.history, saved.settings.task == "regression"
-        self._positive = PositiveClass(aggregator.vocabulary.classes, is_regression)
-        self._positive.load(saved.arrays)
-        self._positive.configure(saved.positive, saved.alert_rate)
-        self._coverage = (is_regression and saved.interval) or 0.0
+    def __init__(self, model: SavedModel | Aggregator) -> None:
+        """An aggregator may be between any two of its outputs. Once it works on, take a new one.
+
+        Within a block, its history and scales have had rows that its trees have yet to learn.
+        """
+        if isinstance(model, Aggregator):
+            aggregator, self._positive = model, model.positive
+            interval = model.join.settings.interval
+        else:
+            (aggregator, self._positive), interval = _loaded(model), model.interval
+        self.is_regression = aggregator.settings.is_regression
+        self.coverage = (self.is_regression and interval) or 0.0
+        self.model_version, self.history = aggregator.model_version, aggregator.history
         self.vocabulary, self.free_text = aggregator.vocabulary, aggregator.free_text
         self._encoder, self._learner = aggregator.encoder, aggregator.learner
         self._per_thread = threading.local()
+
+    @property
+    def has_alerts(self) -> bool:
+        return self._positive.alerts_sent is not None
+
+    @property
+    def given_columns(self) -> list[str]:
+        """Those of the model that come from a row, and not from history."""
+        of_history = set(self.history.feature_names)
+        own = filterfalse(of_history.__contains__, self.vocabulary.column_names)
+        return list(dict.fromkeys(text_column_of(name) or name for name in own))
 
     def predict(self, block: RowBlock, explain: int = 0, first_seq: int = 0) -> PredictionBlock:
         """With up to `explain` effects for each row. Labels and weights play no part."""
@@ -51,10 +67,24 @@ class Predictor:
         if not hasattr(own, "ensemble"):
             own.ensemble = self._learner.ensemble()
         block = self.free_text.read(block)
-        votes = Votes.blank(block.rows, max(1, len(vocabulary.labels)), explain, self._coverage)
+        votes = Votes.blank(block.rows, max(1, len(vocabulary.labels)), explain, self.coverage)
         own.ensemble.predict(block, vocabulary.ids_of(block), votes)
         named = vocabulary.predictions(votes, first_seq, block.ids, block.labels, block.row_label)
-        if self._positive.alerts_sent is None:
+        named = named._replace(
+            times=block.times, carried=block.carried, model_version=self.model_version
+        )
+        if not self.has_alerts:
             return named
         unlearned = np.full(block.rows, NO_CLASS, np.int32)
         return named._replace(ranked=self._positive.rank(votes, unlearned, read_only=not is_stream))
+
+
+def _loaded(saved: SavedModel) -> tuple[Aggregator, PositiveClass]:
+    aggregator = Aggregator(saved.settings, slices=1)
+    aggregator.load(saved)  # Nothing is learned, so no statistics need its outputs.
+    # An empty row loads the kernels, and lets `oza` make any split that is already due.
+    deque(aggregator.step_through(pack_rows([0], [0], [{}], [None])), maxlen=0)
+    positive = PositiveClass(aggregator.vocabulary.classes, saved.settings.is_regression)
+    positive.load(saved.arrays)
+    positive.configure(saved.positive, saved.alert_rate)
+    return aggregator, positive

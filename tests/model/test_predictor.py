@@ -6,19 +6,23 @@ import random
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import chain
 
 import numpy as np
 import pytest
 
 from streams.base.errors import Warnings
+from streams.join.settings import JoinSettings
 from streams.model.aggregator import Aggregator
 from streams.model.encoder import FeatureEncoder
 from streams.model.predictor import Predictor
 from streams.trees.settings import LearnerSettings
 from streams.values.inherited_codes import inherited_from
 from streams.values.numerals import NUMERAL
+from streams.values.packing import pack_rows
 from tests.support.data import mixed_stream, numeric_stream, sparse_stream
-from tests.support.runs import EAGER, blocks_of, lines_of, trained
+from tests.support.entities import payments
+from tests.support.runs import EAGER, Transcript, blocks_of, lines_of, trained
 
 DMY, MDY, OPEN = "31/01/2026", "01/31/2026", "01/02/2026"
 ODD_ROWS = [
@@ -187,3 +191,55 @@ def test_no_row_takes_an_inherited_code_away_from_another():
     rows = [{"zip": NUMERAL + "01234"}, {"zip": NUMERAL + "001234"}, {"zip": 1234.0}]
     read = assert_each_is_read_as_if_it_came_next(settings, arrays, rows)
     assert read[0] == read[1] == read[2]
+
+
+def arrays_of(aggregator):
+    """All that a prediction reads."""
+    learner = aggregator.learner
+    parts = [learner.forest] if hasattr(learner, "forest") else [learner.model, *learner._preparer.scales]
+    arrays = [array for part in parts for array in (part if isinstance(part, tuple) else [part])]
+    return [array.tobytes() for array in (*arrays, *aggregator.positive.arrays().values())]
+
+
+LIVE = {name: MODELS[name] for name in ("stacked", "oza", "regression", "full memory")}
+LIVE["history"] = (payments, {"time_field": "time", "entities": ["card"]})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", LIVE)
+def test_an_aggregator_can_be_read_between_any_two_outputs_and_is_not_changed(name):
+    stream_of, settings = LIVE[name]
+    stream, settings = stream_of(1_200), LearnerSettings(**settings)
+    join = JoinSettings(alert_rate=0.1, interval=0.9)
+    answers = Transcript(blocks := blocks_of(stream, 150), settings, 1).answers
+    # The newest features and classes are those that a block in hand has yet to teach.
+    [asked] = blocks_of([(row, None) for row in ODD_ROWS] + stream[::25])
+
+    def run(aggregator, reads):
+        waits = 0
+        # All rows come first, so it waits within a block for each of the answers.
+        for event in [*blocks, *answers]:
+            for output in chain(aggregator.process(event), [None]):
+                if reads:
+                    before = arrays_of(aggregator)
+                    assert np.isfinite(Predictor(aggregator).predict(asked, 3).probabilities).all()
+                    assert arrays_of(aggregator) == before
+                yield output
+            waits += bool(aggregator.awaited_slices)
+        assert waits > 3
+
+    aggregator = Aggregator(settings, 1, explain=3, join=join)
+    expected = lines_of(run(Aggregator(settings, 1, explain=3, join=join), reads=False))
+    assert lines_of(run(aggregator, reads=True)) == expected
+    assert len(expected) == len(stream)
+    row = pack_rows([len(stream)], ["next"], [stream[-1][0]], [None])
+    said = Predictor(aggregator).predict(row, 3, len(stream)).to_json()
+    assert said == lines_of(aggregator.process(row))
+
+
+def test_predictions_name_the_version_and_the_times_of_their_rows():
+    stream = payments(100)
+    saved = trained(stream, time_field="time").saved()._replace(model_version=5)
+    predictions = Predictor(saved).predict(*blocks_of(stream[:2]))
+    assert predictions.model_version == 5
+    assert predictions.times.tolist() == [1_000 * row["time"] for row, _ in stream[:2]]

@@ -14,6 +14,7 @@ from topologies.commands.jobs.arguments import job
 from topologies.commands.kmeans.arguments import kmeans, kmeans_run
 from topologies.commands.learning.arguments import demo, evaluate, explain, predict
 from topologies.commands.model.arguments import model
+from topologies.commands.serving.arguments import serve
 from topologies.commands.tuning.arguments import profile, tune
 
 cli = Typer(
@@ -26,7 +27,7 @@ cli = Typer(
 )
 
 for command in (
-    *(demo, evaluate, predict, explain, kmeans, profile, tune),
+    *(demo, evaluate, predict, serve, explain, kmeans, profile, tune),
     *(status, export, produce, kmeans_run, tail, dead_letters, topics),
 ):
     cli.command()(command)

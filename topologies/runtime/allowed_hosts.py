@@ -1,10 +1,11 @@
-"""The names by which a worker's port may be asked for, against DNS rebinding.
+"""The names by which a port may be asked for, against DNS rebinding.
 
 Any web site can point a name of its own at 127.0.0.1, and its scripts may then read what answers
 there. It cannot do that with an address, or with a name that the public DNS does not hand out.
 """
 
 import ipaddress
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -28,6 +29,7 @@ def host_check(bind: str, web_host: str | None) -> Middleware:
     return check
 
 
+@lru_cache(maxsize=64)
 def is_allowed(host: str | None, bind: str, reached_at: str, web_host: str | None) -> bool:
     if not host:  # A load balancer's probe may send none, but a browser always does.
         return True
@@ -35,13 +37,13 @@ def is_allowed(host: str | None, bind: str, reached_at: str, web_host: str | Non
         return False
     if name in ("localhost", _name_in(web_host or "")) or _address_of(name):
         return True
-    if _is_loopback(bind):
+    if is_loopback(bind):
         return False
     if "." not in name or name.endswith(_PRIVATE_DOMAINS):
         return True
     # Scrapers and proxies on other machines may know the worker by any name. A port that Docker
     # publishes on loopback looks the same from here, and only `web_host` tells the two apart.
-    return web_host is None and not _is_loopback(reached_at)
+    return web_host is None and not is_loopback(reached_at)
 
 
 def _name_in(host: str) -> str:
@@ -58,6 +60,6 @@ def _address_of(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | No
         return None
 
 
-def _is_loopback(name: str) -> bool:
+def is_loopback(name: str) -> bool:
     address = _address_of(name)
     return address.is_loopback if address else name == "localhost"

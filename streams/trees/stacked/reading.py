@@ -40,7 +40,10 @@ class StackedEnsemble:
         self._model = model._replace(
             sent=model.sent[current].copy(), sent_scores=model.sent_scores[current].copy()
         )
-        self._preparer = Preparer(scales._replace(fill=scales.fill.copy()), rules.is_regression)
+        fill = scales.fill.copy()
+        # Within a block, the scales are ahead of the model, which must not meet their new features.
+        fill["features"], fill["columns"] = model.clock["features"], model.clock["columns"]
+        self._preparer = Preparer(scales._replace(fill=fill), rules.is_regression)
         self._rules, self._vocabulary = rules, vocabulary
         members, columns = len(model.members), len(vocabulary.column_names)
         self._window = Window.empty(members)

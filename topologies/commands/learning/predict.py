@@ -1,7 +1,6 @@
 """`riparian predict`."""
 
 from dataclasses import replace
-from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,6 @@ from streams.model.implicit_zeros import ImplicitZeros
 from streams.model.predictor import Predictor
 from streams.model.saved_model import SavedModel
 from streams.model.unknown_values import UnknownValues, no_known_column
-from streams.trees.vocabulary.identifiers import text_column_of
 from topologies.commands.terminal import warn
 
 _BATCH_SIZE = 4_096
@@ -32,8 +30,7 @@ def predict_file(
     predictor = Predictor(saved)
     vocabulary = predictor.vocabulary
     history = predictor.history
-    given = filterfalse(history.feature_names.__contains__, vocabulary.column_names)
-    known = dict.fromkeys(text_column_of(name) or name for name in given)
+    known = dict.fromkeys(predictor.given_columns)
     unseen, unknown_values = dict(known), UnknownValues(vocabulary)
     zeros = ImplicitZeros(saved.settings, vocabulary, saved.arrays)
     # The file is one stream, so what its earlier rows settle about values holds for its later ones.
