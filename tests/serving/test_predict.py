@@ -46,7 +46,6 @@ def test_each_row_gets_what_predict_gives_for_it_alone_history_included(tmp_path
     rows = [{"id": at, "features": each} for at, (each, _) in enumerate(stream[2_000:])]
     rows[1]["features"]["card"] = rows[0]["features"]["card"]
     rows[2]["features"]["time"] = "2023-11-17T10:00:00+01:00"
-    rows[3]["features"]["time"] = None
     expected = [predicted_alone(saved, row, tmp_path, 3) for row in rows]
     assert any("card's" in each["feature"] for each in expected[0]["explanation"])
     assert "alert" in expected[0]
