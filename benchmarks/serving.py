@@ -1,22 +1,23 @@
 """How long `riparian serve` takes over one row, on loopback.
 
-One client keeps its connection, and asks at a steady rate. The times are the client's. With a live
-model, the broker, the worker and the producer are on the same machine.
+One client keeps its connection, and the times are its own. It asks without a pause, and then at a
+steady rate, at which each request has to wake the server and finds the CPU's caches cold. With a
+live model, the broker, the worker and the producer are on the same machine.
 """
 
 import asyncio
-import json
 import re
 import socket
 import sys
 import tempfile
 import time
 from contextlib import contextmanager
-from itertools import count, cycle
+from itertools import cycle
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import orjson
 import psutil
 
 from benchmarks.tables import Result, print_header, print_row
@@ -31,8 +32,11 @@ from tests.support.serving import client_of
 from topologies.kafka.connection import Connection
 from topologies.kafka.outbox import Outbox
 
-REQUESTS_PER_SECOND, SECONDS, ROWS_PER_SECOND = 200, 10, 10_000
-_TRAINING_ROWS, _WARM_SECONDS, _SENDS_PER_SECOND, _REQUESTS_PER_LOOK = 30_000, 5, 100, 23
+REQUESTS_PER_SECOND, SECONDS, ROWS_PER_SECOND = 200, 4, 10_000
+_TRAINING_ROWS, _WARM_SECONDS, _SENDS_PER_SECOND, _LOOK_SECONDS = 30_000, 5, 100, 0.11
+_ROWS_TO_ASK = 5_000
+_PACES = {"without a pause": 0, f"at {REQUESTS_PER_SECOND}/s": 1 / REQUESTS_PER_SECOND}
+_COLUMNS = [f"{pace}: {figure}" for pace in _PACES for figure in ("p50", "p99")]
 _SERVE = [BIN / "riparian", "serve", "--port", "0"]
 _BARE = """
 import socket
@@ -74,26 +78,26 @@ def run():
 
 
 def run_file(cases=CASES):
-    print_header("one row from a file, ms", "p50", "p99", "longest")
+    print_header("one row from a file, ms", *_COLUMNS)
     results = []
     with tempfile.TemporaryDirectory() as directory:
         with _started([sys.executable, "-c", _BARE], Path(directory)) as bare:
-            print_row("a bare aiohttp handler", *_figures(_ask(bare, mixed_stream(100))[0]))
+            _print("a bare aiohttp handler", _measure(bare, mixed_stream(100))[0])
         for name in cases:
             stream_of, settings = CASES[name]
-            stream = stream_of(_TRAINING_ROWS + REQUESTS_PER_SECOND * SECONDS)
+            stream = stream_of(_TRAINING_ROWS + _ROWS_TO_ASK)
             with (path := Path(directory) / "m.model").open("wb") as file:
                 write_model(trained(stream[:_TRAINING_ROWS], **settings).saved(), file)
             with _started([*_SERVE, path], Path(directory)) as client:
-                seconds, _ = _ask(client, stream[_TRAINING_ROWS:])
-            print_row(name, *_figures(seconds))
-            results += _results(f"serving a file, {name}", seconds)
+                figures, _ = _measure(client, stream[_TRAINING_ROWS:])
+            _print(name, figures)
+            results += _results(f"serving a file, {name}", figures)
     return results
 
 
 def run_live(cases=CASES):
-    figures = "p50", "p99", "longest", "bare p50", "bare p99", "most behind, s", "rows/s"
-    print_header("one row from a live model, ms", *figures, "server's CPU", "machine's CPU")
+    others = "most behind, s", "model's rows/s", "server's CPU", "machine's CPU"
+    print_header("one row from a live model, ms", *_COLUMNS, *others)
     with real_broker() as broker:
         return [result for name in cases for result in _follow(broker, name)]
 
@@ -101,35 +105,37 @@ def run_live(cases=CASES):
 def _follow(broker, name):
     """The bare handler is asked under the same load, and so shows what the machine adds."""
     stream_of, settings = CASES[name]
-    stream = stream_of(ROWS_PER_SECOND * (_WARM_SECONDS + SECONDS * 3 // 2 + 1))
+    stream = stream_of(ROWS_PER_SECOND * (_WARM_SECONDS + 4 * SECONDS + 2))
     with tempfile.TemporaryDirectory() as directory, Model(broker, Path(directory)) as model:
         model.create_topics(instances=1, labels=1)
-        model.start_worker(**settings).wait_for_log("Reading")
-        bare, server = model.start([sys.executable, "-c", _BARE]), model.start(_SERVE)
-        client, process = client_of(server), psutil.Process(server.process.pid)
+        worker = model.start_worker(**settings)
         values = [
-            json.dumps({"id": row, "features": features, "label": label}).encode()
+            orjson.dumps({"id": row, "features": features, "label": label})
             for row, (features, label) in enumerate(stream)
         ]
-        # The rows to ask about are later than those that the model has had.
-        stream = stream[-REQUESTS_PER_SECOND * SECONDS :]
+        stream = stream[-_ROWS_TO_ASK:]  # They are later than all that the model has had.
+        worker.wait_for_log("Reading")
+        bare, server = model.start([sys.executable, "-c", _BARE]), model.start(_SERVE)
+        client, process = client_of(server), psutil.Process(server.process.pid)
         producer = get_context("fork").Process(target=_produce, args=(model, values))
         producer.start()
         try:
-            time.sleep(_WARM_SECONDS)
-            first_row, started = model.span("predictions")[1], time.monotonic()
+            time.sleep(_WARM_SECONDS - 2)
             process.cpu_percent(), psutil.cpu_percent()
-            seconds, behind = _ask(client, stream, looks=True)
+            time.sleep(2)
             loads = [f"{process.cpu_percent():.0f}% of a core", f"{psutil.cpu_percent():.0f}%"]
+            first_row, started = model.span("predictions")[1], time.monotonic()
+            figures, behind = _measure(client, stream, looks=True)
             rate = (model.span("predictions")[1] - first_row) / (time.monotonic() - started)
-            floor, _ = _ask(client_of(bare), stream, SECONDS // 2)
+            floor, _ = _measure(client_of(bare), stream)
         finally:
             producer.terminate()
             producer.join()
-    print_row(name, *_figures(seconds), *_figures(floor)[:2], f"{behind:.2f}", rate, *loads)
+    _print(name, figures, f"{behind:.2f}", rate, *loads)
+    _print("a bare aiohttp handler beside it", floor, *[""] * 4)
     measure = f"serving a live model, {name}"
     lag = Result(f"{measure}: behind", f"{behind:.2f} s", "at most 1 s", behind <= 1)
-    return [*_results(measure, seconds), lag]
+    return [*_results(measure, figures), lag]
 
 
 def _produce(model, values):
@@ -154,43 +160,45 @@ def _started(command, directory):
         server.kill()
 
 
-def _ask(client, stream, duration=SECONDS, looks=False):
-    """Each request's seconds, and the most that the server said that it was behind."""
+def _measure(client, stream, looks=False):
+    """By pace, the median and the p99 in ms. Also the most that the server said it was behind."""
     host, port = client.address.split(":")
-    bodies = (json.dumps({"id": at, "features": row}) for at, (row, _) in zip(count(), cycle(stream)))
-    seconds, behind = [], 0.0
+    bodies = (orjson.dumps({"id": at, "features": row}) for at, (row, _) in enumerate(stream))
+    head = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
+    requests, figures, behind = cycle([head % len(body) + body for body in bodies]), {}, 0.0
     with socket.create_connection((host, int(port))) as connection:
-
-        def exchange(request):
-            connection.sendall(request)
-            head, _, body = connection.recv(1 << 16).partition(b"\r\n\r\n")
-            assert head.startswith(b"HTTP/1.1 200"), (head, body)
-            while len(body) < int(re.search(rb"Content-Length: (\d+)", head)[1]):
-                body += connection.recv(1 << 16)
-            return body
-
-        started = time.perf_counter()
-        for at in range(REQUESTS_PER_SECOND * duration):
-            body = next(bodies)
-            head = f"POST /predict HTTP/1.1\r\nHost: {host}\r\nContent-Length: {len(body)}\r\n\r\n"
-            request = (head + body).encode()
-            time.sleep(max(0, started + at / REQUESTS_PER_SECOND - time.perf_counter()))
-            sent = time.perf_counter()
-            exchange(request)
-            seconds.append(time.perf_counter() - sent)
-            if looks and not at % _REQUESTS_PER_LOOK:
-                page = exchange(f"GET /metrics HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
-                behind = max(behind, float(re.search(rb"seconds_behind{.*} (.*)", page)[1]))
-    return seconds, behind
+        for pace, gap_seconds in _PACES.items():
+            seconds, started, looked_at = [], time.perf_counter(), 0
+            while (now := time.perf_counter()) < started + SECONDS:
+                if looks and now > looked_at + _LOOK_SECONDS:
+                    page = _exchange(connection, b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n")
+                    said = float(re.search(rb"seconds_behind{.*} (.*)", page)[1])
+                    behind, looked_at = max(behind, said), now
+                if (pause := started + len(seconds) * gap_seconds - time.perf_counter()) > 0:
+                    time.sleep(pause)
+                sent = time.perf_counter()
+                _exchange(connection, next(requests))
+                seconds.append(time.perf_counter() - sent)
+            figures[pace] = 1_000 * np.percentile(seconds, [50, 99])
+    return figures, behind
 
 
-def _figures(seconds):
-    return [f"{each:.2f}" for each in 1_000 * np.percentile(seconds, [50, 99, 100])]
+def _exchange(connection, request):
+    connection.sendall(request)
+    head, _, body = connection.recv(1 << 16).partition(b"\r\n\r\n")
+    assert head.startswith(b"HTTP/1.1 200"), (head, body)
+    while len(body) < int(re.search(rb"Content-Length: (\d+)", head)[1]):
+        body += connection.recv(1 << 16)
+    return body
 
 
-def _results(measure, seconds):
-    median, p99 = 1_000 * np.percentile(seconds, [50, 99])
+def _print(name, figures, *others):
+    print_row(name, *(f"{each:.2f}" for pair in figures.values() for each in pair), *others)
+
+
+def _results(measure, figures):
     return [
-        Result(f"{measure}: median", f"{median:.2f} ms", "under 1 ms", median < 1),
-        Result(f"{measure}: p99", f"{p99:.2f} ms", "under 5 ms", p99 < 5),
+        Result(f"{measure}, {pace}: {name}", f"{ms:.2f} ms", f"under {target} ms", ms < target)
+        for pace, pair in figures.items()
+        for name, ms, target in zip(("median", "p99"), pair, (1, 5), strict=True)
     ]

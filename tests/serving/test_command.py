@@ -76,13 +76,15 @@ def test_a_live_model_is_followed_and_takes_recorded_rows(model, monkeypatch):
 
     stream, row = purchases(3_000), {"card": "card-007", "shop": "shop-1", "amount": 85.0}
     model.create_topics(instances=1, labels=1)
-    worker = model.start_worker(id_field="n", target="truth", entities="card", snapshot_seconds=1)
+    fields = {"id_field": "n", "target": "truth", "pass_through": "shop"}
+    worker = model.start_worker(**fields, entities="card", snapshot_seconds=1)
     produce(0, 1_500)
     server = model.start([*SERVE, "--record"])
     client = client_of(server)
     produce(1_500, 3_000)
     answer = assert_agrees_with_the_model(row)
-    assert answer["prediction"] == "fraud"
+    assert (answer["prediction"], answer["pass_through"]) == ("fraud", {"shop": "shop-1"})
+    assert answer["event_time_ms"] == pytest.approx(1_000 * time.time(), abs=60_000)
     assert client.ask("/v2/health/ready")[0] == 200
 
     model.produce([(None, json.dumps({"id": answer["id"], "label": "ok"}).encode())], "labels")

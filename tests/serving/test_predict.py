@@ -13,8 +13,9 @@ from openapi_spec_validator import validate
 
 from streams.files.reading import Reading
 from streams.records.settings import FieldSettings
-from tests.support.data import mixed_stream
+from tests.support.data import mixed_stream, sparse_stream
 from tests.support.entities import payments, run_late
+from tests.support.runs import trained
 from tests.support.serving import classifier, regressor, serving
 from topologies.commands.learning.predict import predict_file
 from topologies.serving import answering
@@ -48,7 +49,8 @@ def test_each_row_gets_what_predict_gives_for_it_alone_history_included(tmp_path
     rows[2]["features"]["time"] = "2023-11-17T10:00:00+01:00"
     expected = [predicted_alone(saved, row, tmp_path, 3) for row in rows]
     assert any("card's" in each["feature"] for each in expected[0]["explanation"])
-    assert "alert" in expected[0]
+    assert {"alert", "event_time_ms"} <= expected[0].keys()
+    assert expected[0]["model_version"] == 3
     with serving(saved, explain=3) as client:
         assert client.predict(rows) == [each | {"seq": at} for at, each in enumerate(expected)]
         assert list(map(client.predict, rows)) == expected
@@ -69,6 +71,21 @@ def test_records_are_read_by_the_settings_of_their_fields(client):
         assert of_flat.predict({"schema": None, "payload": flat}) == client.predict(ROW)
         status, problem = of_flat.ask("/predict", {"op": "d", "before": flat})
         assert (status, problem["kind"]) == (422, "bad_envelope")
+
+
+def test_named_fields_are_passed_through(client):
+    with serving(classifier(), pass_through="order.total,shop") as passing:
+        own = {"pass_through": {"order.total": 12, "shop": "south"}}
+        assert passing.predict(ROW | {"order": {"total": 12}}) == client.predict(ROW) | own
+        assert passing.ask("/predict", ROW | {"order": {"total": "x" * 20_000}})[0] == 413
+
+
+def test_zeros_that_a_model_has_learned_without_are_left_out(tmp_path):
+    saved = trained(sparse_stream(600)).saved()
+    row = {"id": 0, "features": {"good": 0, "w1": 0, "w2": 0, "mood": "plain"}}
+    with serving(saved) as client:
+        assert client.predict(row) == client.predict([row, row])[0]
+        assert client.predict(row) == predicted_alone(saved, row, tmp_path)
 
 
 def test_other_requests_are_answered_within_a_long_list():

@@ -11,13 +11,13 @@ from pydantic_core import to_json
 from streams.base.errors import UnusableRecordError
 from streams.base.limits import MAX_BLOCK_BYTES
 from streams.events.public import Id, keys_of
-from streams.events.rows import INSTANCE, RowBlock
+from streams.events.rows import RowBlock
 from streams.values.flattening import Features
 from streams.values.packing import pack_rows
 from topologies.runtime.turns import give_way
 from topologies.serving.recorder import Recorder
 from topologies.serving.refusals import MAX_ANSWERED_VALUES, RequestError
-from topologies.serving.sources import Served, Source
+from topologies.serving.sources import Source
 
 # Other requests wait for at most so much of a list.
 _ROWS_PER_TURN, _VALUES_PER_TURN = 128, 4_096
@@ -62,16 +62,17 @@ def _block_of(
     source: Source, instances: Instances, first: int, recorded: list[bytes] | None
 ) -> RowBlock:
     """It adds to `recorded` the values to be produced, if there are to be any."""
-    served = source.current()
+    parser = source.current().parser
     ids: list[Id] = []
     rows: list[Features] = []
+    carried = []
     for place, instance in enumerate(instances.each, first):
         try:
             if type(instance) is not dict:
                 raise UnusableRecordError("JSON, but not an object", "not_object")
             if recorded is not None:
                 recorded.append(_value_of(instance))
-            id_, features = _row_of(served, instance, instances.json_bytes)
+            id_, features, passed = parser.parsed(instance, instances.json_bytes)
             source.check_columns(features)
         except UnusableRecordError as error:
             status = 413 if error.kind in _TOO_LARGE else 422
@@ -81,14 +82,10 @@ def _block_of(
             id_ = place if recorded is None else uuid.uuid4().hex
         ids.append(id_)
         rows.append(features)
-    return pack_rows(range(len(rows)), ids, rows, [None] * len(rows))
-
-
-def _row_of(served: Served, instance: dict[str, Any], size: int) -> tuple[Id | None, Features]:
-    kind, id_, features, *_ = served.reader.row_of(instance, size)
-    if kind != INSTANCE:
-        raise UnusableRecordError("the change event is not that of a new row", "bad_envelope")
-    return id_, features
+        if passed:
+            carried.append((passed, None, None))
+    block = pack_rows(range(len(rows)), ids, rows, [None] * len(rows))
+    return block._replace(carried=carried) if carried else block
 
 
 def _value_of(instance: dict[str, Any]) -> bytes:

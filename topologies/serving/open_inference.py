@@ -164,7 +164,7 @@ def instances_of(request: InferenceRequest, binary: memoryview, served: Served) 
         raise RequestError(413, "too_large", reason)
     id_is_feature = "id" in served.predictor.vocabulary.column_names
     each = _rows_of(columns, rows)
-    if not served.fields.is_flat:
+    if not served.parser.is_flat:
         each = (_as_event(row, id_is_feature) for row in each)
     return Instances(each, rows, MAX_EXPANDED_BYTES)
 

@@ -13,10 +13,10 @@ from streams.model.implicit_zeros import ImplicitZeros
 from streams.model.predictor import Predictor
 from streams.model.saved_model import SavedModel
 from streams.model.unknown_values import no_known_column
-from streams.records.reader import RecordReader
 from streams.records.settings import FieldSettings
 from topologies.boosted_vht.live import LiveModel
 from topologies.boosted_vht.stored_settings import FoundModel
+from topologies.serving.parsing import Parser
 from topologies.serving.refusals import RequestError
 from topologies.settings.environment import Settings
 
@@ -27,8 +27,7 @@ class Served(NamedTuple):
     """The model as it is now. That of a live one holds only until the next `await`."""
 
     predictor: Predictor
-    fields: FieldSettings
-    reader: RecordReader
+    parser: Parser
     explain: int
 
 
@@ -60,8 +59,7 @@ class FileSource(Source):
 
     def __init__(self, name: str, saved: SavedModel, fields: FieldSettings, explain: int) -> None:
         self.name, predictor = name, Predictor(saved)
-        reader = RecordReader(fields, fields.is_flat, saved.settings.is_regression)
-        self._served = Served(predictor, fields, reader, explain)
+        self._served = Served(predictor, Parser(fields, predictor.is_regression), explain)
         self._zeros = ImplicitZeros(saved.settings, predictor.vocabulary, saved.arrays)
         self._columns = predictor.given_columns
         # A time becomes columns such as `time.hour`.
@@ -83,10 +81,9 @@ class FileSource(Source):
             raise UnusableRecordError(no_known_column("it", self._columns))
 
     def predict(self, block: RowBlock, first_seq: int, now_ms: int) -> PredictionBlock:
-        served = self._served
-        return served.predictor.predict(
-            self._zeros.table_to_predict(block), served.explain, first_seq
-        )
+        if block.rows > 1 or _has_a_zero(block):
+            block = self._zeros.table_to_predict(block)
+        return self._served.predictor.predict(block, self._served.explain, first_seq)
 
     async def run(self) -> None:
         await asyncio.Future()
@@ -99,7 +96,7 @@ class LiveSource(Source):
         self.name, self._settings, self._live = settings.model, settings, LiveModel(settings)
         self._served: Served | None = None
         self._changes = -1
-        self._read_by: object = None  # what the fields of `_served` were made from
+        self._read_by: object = None  # what the parser of `_served` was made from
 
     @property
     def seconds_behind(self) -> float:
@@ -121,11 +118,11 @@ class LiveSource(Source):
             return served
         read_by = live.found, (ignore := aggregator.operations.configuration.ignore)
         if served and read_by == self._read_by:
-            fields, reader = served.fields, served.reader
+            parser = served.parser
         else:
             fields = fields_of(live.found, self._settings, ignore)
-            reader = RecordReader(fields, fields.is_flat, aggregator.settings.is_regression)
-        self._served = Served(Predictor(aggregator), fields, reader, aggregator.explain)
+            parser = Parser(fields, aggregator.settings.is_regression)
+        self._served = Served(Predictor(aggregator), parser, aggregator.explain)
         self._changes, self._read_by = live.changes, read_by
         return self._served
 
@@ -140,6 +137,12 @@ class LiveSource(Source):
 
     async def run(self) -> None:
         await self._live.run()
+
+
+def _has_a_zero(row: RowBlock) -> bool:
+    """Most have none, and finding that out with arrays would be a tenth of a request's work."""
+    cells = zip(row.cell_feature.tolist(), row.cell_number.tolist(), strict=True)
+    return any(number == 0 and row.texts[at] is None for at, number in cells)
 
 
 def fields_of(
