@@ -65,7 +65,10 @@ def run_standby():
     results = []
     with real_broker() as broker:
         for name, stream in states.items():
-            with tempfile.TemporaryDirectory() as directory, Model(broker, Path(directory)) as model:
+            with (
+                tempfile.TemporaryDirectory() as directory,
+                Model(broker, Path(directory)) as model,
+            ):
                 warm, cold = _take_overs(model, instance_records(stream))
             print_row(name, f"{warm:.2f}", f"{cold:.2f}")
             results.append(Result(f"standby, {name}", f"{warm:.2f} s", "within 2 s", warm < 2))
@@ -76,7 +79,9 @@ def _take_overs(model, records):
     """Each worker is on a disk of its own. Rows keep coming, and ingest is never killed."""
 
     def aggregator(name, **settings):
-        worker = model.start_worker(roles="aggregator", state_dir=model.directory / name, **settings)
+        worker = model.start_worker(
+            roles="aggregator", state_dir=model.directory / name, **settings
+        )
         worker.wait_for_log("Reading")
         return worker
 

@@ -171,7 +171,9 @@ def _measure(client, stream, looks=False):
             seconds, started, looked_at = [], time.perf_counter(), 0
             while (now := time.perf_counter()) < started + SECONDS:
                 if looks and now > looked_at + _LOOK_SECONDS:
-                    page = _exchange(connection, b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n")
+                    page = _exchange(
+                        connection, b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n"
+                    )
                     said = float(re.search(rb"seconds_behind{.*} (.*)", page)[1])
                     behind, looked_at = max(behind, said), now
                 if (pause := started + len(seconds) * gap_seconds - time.perf_counter()) > 0:

@@ -76,7 +76,9 @@ def test_a_poisoned_model_is_rolled_back_reconfigured_replaced_and_purged(model,
         shop.sell(2_500, flipped)
         assert shop.accuracy(shop.sell(200, unlabelled)) < 0.5
         # PROBLEM
-        [good] = [v for v in json.loads(riparian(model, "model", "versions", "--json")) if v["tags"]]
+        [good] = [
+            v for v in json.loads(riparian(model, "model", "versions", "--json")) if v["tags"]
+        ]
         assert good["seq"] == 3_500 and good["recent"]["accuracy"] > 0.8
 
         # The aggregator dies just before the command, and the other worker carries it out.
@@ -130,7 +132,7 @@ def test_a_file_is_loaded_and_the_model_is_deleted_but_not_its_inputs(model, tmp
     worker.wait_for_log("Reading")
     assert "Loaded trained.model." in riparian(model, "model", "load", str(path))
     assert shop.accuracy(shop.sell(300, unlabelled)) > 0.75
-    with pytest.raises(RiparianError, match='No version has the tag \'good\''):
+    with pytest.raises(RiparianError, match="No version has the tag 'good'"):
         riparian(model, "model", "rollback", "good")
     with pytest.raises(RiparianError, match="still has workers"):
         riparian(model, "model", "delete", "--yes")

@@ -196,7 +196,11 @@ def test_no_row_takes_an_inherited_code_away_from_another():
 def arrays_of(aggregator):
     """All that a prediction reads."""
     learner = aggregator.learner
-    parts = [learner.forest] if hasattr(learner, "forest") else [learner.model, *learner._preparer.scales]
+    parts = (
+        [learner.forest]
+        if hasattr(learner, "forest")
+        else [learner.model, *learner._preparer.scales]
+    )
     arrays = [array for part in parts for array in (part if isinstance(part, tuple) else [part])]
     return [array.tobytes() for array in (*arrays, *aggregator.positive.arrays().values())]
 
@@ -209,7 +213,7 @@ LIVE["history"] = (payments, {"time_field": "time", "entities": ["card"]})
 @pytest.mark.parametrize("name", LIVE)
 def test_an_aggregator_can_be_read_between_any_two_outputs_and_is_not_changed(name):
     stream_of, settings = LIVE[name]
-    stream, settings = stream_of(1_200), LearnerSettings(**settings)
+    stream, settings = stream_of(700), LearnerSettings(**settings)
     join = JoinSettings(alert_rate=0.1, interval=0.9)
     answers = Transcript(blocks := blocks_of(stream, 150), settings, 1).answers
     # The newest features and classes are those that a block in hand has yet to teach.

@@ -49,5 +49,7 @@ def test_a_row_is_encoded_as_by_the_encoder_or_else_declined(first_time):
 
 def test_a_value_is_packed_alone_as_among_many():
     for value in ORDINARY + ODD:
-        alone, many = (pack_rows(range(n), [0] * n, [{"a": value}] * n, [None] * n) for n in (1, 300))
+        alone, many = (
+            pack_rows(range(n), [0] * n, [{"a": value}] * n, [None] * n) for n in (1, 300)
+        )
         assert cells_of(alone) == cells_of(many), value

@@ -6,7 +6,14 @@ import random
 import numpy as np
 import pytest
 
-from streams.base.limits import MAX_KEPT_KEY_BYTES, MAX_PASSED_BYTES, MAX_TRACE_BYTES, MAX_BLOCK_BYTES, MAX_ID_CHARACTERS, MAX_ROW_BYTES
+from streams.base.limits import (
+    MAX_BLOCK_BYTES,
+    MAX_ID_CHARACTERS,
+    MAX_KEPT_KEY_BYTES,
+    MAX_PASSED_BYTES,
+    MAX_ROW_BYTES,
+    MAX_TRACE_BYTES,
+)
 from streams.events.codec import decode
 from streams.events.predictions import PredictionBlock
 from streams.events.public import Prediction

@@ -37,7 +37,9 @@ def test_it_keeps_a_version_each_hour_with_news_and_lets_old_ones_go():
 
     with simulated(world) as run:
         kept = run(story())
-    reports = [each for each in map(json.loads, world.broker.values("m.metrics")) if "command" in each]
+    reports = [
+        each for each in map(json.loads, world.broker.values("m.metrics")) if "command" in each
+    ]
     assert [each["rows_predicted"] for each in reports] == [10, 15, 20, 25]
     assert [(each.number, each.reason) for each in kept] == [(3, "hourly"), (4, "hourly")]
 

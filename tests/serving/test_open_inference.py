@@ -69,7 +69,9 @@ def test_metadata_names_a_time_and_not_its_parts():
 def test_tensors_get_what_their_rows_get(client, is_binary, compression):
     expected, inputs = client.predict(ROWS), inputs_of(COLUMNS, binary_data=is_binary)
     with triton_for(client) as triton:
-        result = triton.infer("m", inputs, request_id="r", request_compression_algorithm=compression)
+        result = triton.infer(
+            "m", inputs, request_id="r", request_compression_algorithm=compression
+        )
     assert (result.get_response()["id"], result.get_response()["model_version"]) == ("r", "7")
     assert list(map(json.loads, result.as_numpy("event"))) == expected
     assert result.as_numpy("id").tolist() == ["11", "12", "13"]

@@ -35,7 +35,9 @@ def client(_compiled_kernels):
 def predicted_alone(saved, instance, directory, explain=0):
     rows, output = directory / "row.jsonl", directory / "predicted.jsonl"
     rows.write_text(json.dumps(instance))
-    predict_file(saved, Reading(rows, labelled=False, keep_ids=True, is_timed=True), explain, output)
+    predict_file(
+        saved, Reading(rows, labelled=False, keep_ids=True, is_timed=True), explain, output
+    )
     return json.loads(output.read_text())
 
 

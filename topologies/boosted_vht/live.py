@@ -25,7 +25,7 @@ from topologies.runtime.turns import give_way
 from topologies.settings.environment import Settings
 
 # A request waits for at most so much work, and for whatever the end of a round needs.
-_ROWS_AT_ONCE, _TURN_SECONDS = 256, 0.0003
+_ROWS_AT_ONCE, _TURN_SECONDS = 256, 0.0002
 _RETRY_SECONDS, _LOOK_SECONDS = 1, 0.2
 _POLL_SECONDS = 0.05  # A fetch for each block would cost more than the block.
 _ENDS_KEPT = 1_000
@@ -51,7 +51,7 @@ class LiveModel:
         self.aggregator: Aggregator | None = None  # once it has caught up for the first time
         self.changes = 0  # It rises whenever `aggregator` may have changed.
         self._settings = settings
-        self._caught_up_at = self._turn_ends_at = time.monotonic()
+        self._caught_up_at, self._turn_ends_at = time.monotonic(), 0.0
 
     @property
     def seconds_behind(self) -> float:
@@ -110,10 +110,10 @@ class LiveModel:
 
     async def _share_the_loop(self) -> None:
         self.changes += 1
-        if (stopped_at := time.monotonic()) >= self._turn_ends_at:
+        if (stopped_at := time.thread_time()) >= self._turn_ends_at:
             await give_way()
-            # However many requests there are, it gets a third of the time.
-            now = time.monotonic()
+            # However many requests there are, it gets a third of the CPU time.
+            now = time.thread_time()
             self._turn_ends_at = now + max(_TURN_SECONDS, (now - stopped_at) / 2)
 
     def _note_progress(self, found: FoundModel, follower: Follower, ends: deque[_Ends]) -> None:

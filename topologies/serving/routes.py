@@ -85,7 +85,9 @@ class Routes:
             except web.HTTPError as error:  # The router has no such path, or no such method.
                 reason = f"{error.reason}. /openapi.json lists the routes"
                 response = _refusal(RequestError(error.status, "no_route", reason), request)
-                response.headers.extend(("Allow", each) for each in error.headers.getall("Allow", ()))
+                response.headers.extend(
+                    ("Allow", each) for each in error.headers.getall("Allow", ())
+                )
             status = response.status
             return response
         finally:

@@ -39,7 +39,9 @@ async def serve(source: Source, recorder: Recorder | None, access: Access, port:
     try:
         if recorder:
             await recorder.start()
-        async with listening(Routes(source, recorder, access).application(), access.bind, port) as url:
+        async with listening(
+            Routes(source, recorder, access).application(), access.bind, port
+        ) as url:
             tasks += map(asyncio.create_task, (source.run(), _report(source, url), stop.wait()))
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
