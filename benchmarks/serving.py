@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from itertools import cycle
 from multiprocessing import get_context
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import orjson
@@ -32,7 +33,7 @@ from tests.support.serving import client_of
 from topologies.kafka.connection import Connection
 from topologies.kafka.outbox import Outbox
 
-REQUESTS_PER_SECOND, SECONDS, ROWS_PER_SECOND = 200, 4, 10_000
+REQUESTS_PER_SECOND, SECONDS, ROWS_PER_SECOND = 200, 3, 10_000
 _TRAINING_ROWS, _WARM_SECONDS, _SENDS_PER_SECOND, _LOOK_SECONDS = 30_000, 5, 100, 0.11
 _ROWS_TO_ASK = 5_000
 _PACES = {"without a pause": 0, f"at {REQUESTS_PER_SECOND}/s": 1 / REQUESTS_PER_SECOND}
@@ -64,12 +65,10 @@ def _cards_with_iso_times(rows):
     return [(row | {"time": text}, label) for (row, label), text in zip(stream, texts, strict=True)]
 
 
-_TIMED = {"entities": "card", "time_field": "time"}
 CASES = {
     "no history": (mixed_stream, {"entities": "none"}),
     "history": (_cards_with_no_time, {"entities": "card"}),
-    "history, time as a number": (_cards, _TIMED),
-    "history, time as text": (_cards_with_iso_times, _TIMED),
+    "history and a time field": (_cards_with_iso_times, {"entities": "card", "time_field": "time"}),
 }
 
 
@@ -90,8 +89,11 @@ def run_file(cases=CASES):
                 write_model(trained(stream[:_TRAINING_ROWS], **settings).saved(), file)
             with _started([*_SERVE, path], Path(directory)) as client:
                 figures, _ = _measure(client, stream[_TRAINING_ROWS:])
-            _print(name, figures)
-            results += _results(f"serving a file, {name}", figures)
+                _print(name, figures)
+                results += _results(f"serving a file, {name}", figures)
+                if name == "no history":
+                    with _sending_lists(client, stream[_TRAINING_ROWS:]):
+                        _print("the same, beside lists of 5,000 rows", _measure(client, stream)[0])
     return results
 
 
@@ -158,6 +160,23 @@ def _started(command, directory):
         yield client_of(server)
     finally:
         server.kill()
+
+
+@contextmanager
+def _sending_lists(client, stream):
+    body = orjson.dumps([{"features": row} for row, _ in stream])
+
+    def send():
+        while True:
+            urlopen(f"{client.url}/predict", body).read()
+
+    (sender := get_context("fork").Process(target=send)).start()
+    try:
+        yield
+        assert sender.is_alive()
+    finally:
+        sender.terminate()
+        sender.join()
 
 
 def _measure(client, stream, looks=False):

@@ -1,18 +1,31 @@
 """`riparian serve` as a process: of a file, and of a live model."""
 
+import asyncio
 import json
 import socket
 import time
+from functools import partial
 from http.client import HTTPResponse
+from threading import current_thread, main_thread
 
 import pytest
+from aiohttp import web
+from aiokafka.conn import AIOKafkaConnection
 
+from streams.base.errors import RiparianError
 from streams.model.model_file import write_model
-from tests.support.cluster import BIN, Worker, environment_with
+from tests.support.cluster import BIN, WAIT_SECONDS, Worker, environment_with
 from tests.support.commands import error_of
 from tests.support.operating import purchases
 from tests.support.serving import classifier, client_of
+from topologies.boosted_vht.stored_settings import find_model
 from topologies.commands.cli import cli
+from topologies.serving.answering import Instances, answer
+from topologies.serving.recorder import Recorder
+from topologies.serving.refusals import RequestError
+from topologies.serving.server import listening
+from topologies.serving.sources import LiveSource
+from topologies.settings.environment import load_settings
 
 SERVE = [BIN / "riparian", "serve", "--port", "0"]
 
@@ -27,7 +40,8 @@ def test_a_file_is_served_until_sigterm_and_a_begun_request_is_answered(tmp_path
         assert client.ask("/v2/models/shop/ready")[0] == 200
         host, port = client.address.split(":")
         assert host == "127.0.0.1"
-        assert f"port {port}: Address already in use" in error_of("serve", path, "--port", port)
+        with pytest.raises(RiparianError, match=f"port {port}: Address already in use"):
+            asyncio.run(listening(web.Application(), host, int(port)).__aenter__())
 
         body = json.dumps([{"features": {"x": 1}}] * 10_000).encode()
         with socket.create_connection((host, int(port)), timeout=30) as connection:
@@ -52,6 +66,47 @@ def test_what_cannot_be_served_is_refused_at_the_start(tmp_path):
     assert "RIPARIAN_SERVE_TOKEN" in error_of("serve", path, "--host", "0.0.0.0")
 
 
+async def check_an_outage(monkeypatch, row, meanwhile):
+    """Of this thread's connections to Kafka."""
+    source = LiveSource(settings := load_settings())
+    recorder, send = Recorder(await find_model(settings)), AIOKafkaConnection.send
+
+    async def until(condition):
+        async with asyncio.timeout(WAIT_SECONDS):
+            while not condition():
+                assert not following.done(), following.result()
+                await asyncio.sleep(0.02)
+
+    async def ask(recorder=None):
+        [event] = await answer(source, recorder, Instances([dict(row)], 1, 0), {})
+        return json.loads(event)
+
+    def cut_off(connection, *arguments, **options):
+        if current_thread() is main_thread():
+            connection.close()
+        return send(connection, *arguments, **options)
+
+    with pytest.raises(RequestError, match="yet to catch up"):
+        await ask()
+    following = asyncio.create_task(source.run())
+    await recorder.start()
+    await until(lambda: source.problem is None)
+    before, aggregator = await ask(), source._live.aggregator
+    with monkeypatch.context() as patch:
+        patch.setattr(AIOKafkaConnection, "send", cut_off)
+        patch.setattr("topologies.serving.recorder._PATIENCE_SECONDS", 0.2)
+        await until(lambda: source.problem)
+        await asyncio.to_thread(meanwhile)
+        assert (await ask())["model_version"] == before["model_version"]
+        with pytest.raises(RequestError, match="Kafka has not confirmed"):
+            await ask(recorder)
+    await until(lambda: source.problem is None)
+    assert source._live.aggregator is not aggregator
+    assert (await ask(recorder))["model_version"] > before["model_version"]
+    following.cancel()
+    await recorder.stop()
+
+
 def test_a_live_model_is_followed_and_takes_recorded_rows(model, monkeypatch):
     monkeypatch.setenv("RIPARIAN_BROKER", model.broker)
     monkeypatch.setenv("RIPARIAN_MODEL", model.name)
@@ -69,10 +124,10 @@ def test_a_live_model_is_followed_and_takes_recorded_rows(model, monkeypatch):
         """The server is asked once it has been level with the model at a later time than now."""
         since = time.monotonic()
         server.wait_until(lambda: time.monotonic() - client.metric("seconds_behind") > since + 0.1)
-        answer = client.predict(row)
-        event = model.events_until("predictions", id=answer["id"])[-1]
-        assert answer == event | {"seq": 0}
-        return answer
+        said = client.predict(row)
+        event = model.events_until("predictions", id=said["id"])[-1]
+        assert said == event | {"seq": 0}
+        return said
 
     stream, row = purchases(3_000), {"card": "card-007", "shop": "shop-1", "amount": 85.0}
     model.create_topics(instances=1, labels=1)
@@ -82,20 +137,22 @@ def test_a_live_model_is_followed_and_takes_recorded_rows(model, monkeypatch):
     server = model.start([*SERVE, "--record"])
     client = client_of(server)
     produce(1_500, 3_000)
-    answer = assert_agrees_with_the_model(row)
-    assert (answer["prediction"], answer["pass_through"]) == ("fraud", {"shop": "shop-1"})
-    assert answer["event_time_ms"] == pytest.approx(1_000 * time.time(), abs=60_000)
+    said = assert_agrees_with_the_model(row)
+    assert (said["prediction"], said["pass_through"]) == ("fraud", {"shop": "shop-1"})
+    assert said["event_time_ms"] == pytest.approx(1_000 * time.time(), abs=60_000)
     assert client.ask("/v2/health/ready")[0] == 200
 
-    model.produce([(None, json.dumps({"id": answer["id"], "label": "ok"}).encode())], "labels")
+    model.produce([(None, json.dumps({"id": said["id"], "label": "ok"}).encode())], "labels")
     model.wait_for_metric("labels", matched=1)
     assert client.ask("/predict", [row, row | {"n": []}])[0] == 422
     assert client.metric("recorded_rows_total") == 1
     assert model.span("instances")[1] == 3_001
 
-    operate("configure", "ignore=amount", "explain=2", "alert_rate=0.1")
-    answer = assert_agrees_with_the_model(row | {"n": "own", "amount": [0] * 30_000})
-    assert (answer["id"], len(answer["explanation"]), "alert" in answer) == ("own", 2, True)
+    # A purge trims the log, so a server that was cut off has to start again from a snapshot.
+    purge = partial(operate, "configure", "ignore=amount", "explain=2", "alert_rate=0.1")
+    asyncio.run(check_an_outage(monkeypatch, row, meanwhile=purge))
+    said = assert_agrees_with_the_model(row | {"n": "own", "amount": [0] * 30_000})
+    assert (said["id"], len(said["explanation"]), "alert" in said) == ("own", 2, True)
     assert client.metric("model_version") > 0
 
     worker.kill()

@@ -28,7 +28,7 @@ class Instances(NamedTuple):
     """Parsed JSON, which has yet to be checked."""
 
     each: Iterable[Any]
-    count: int
+    rows: int
     json_bytes: int  # No one of them is larger.
     is_list: bool = True
 
@@ -39,14 +39,14 @@ async def answer(
     """If any is refused, none is recorded."""
     served, now_ms = source.current(), int(1_000 * time.time())
     width = max(1, len(served.predictor.vocabulary.labels) + served.explain)
-    if instances.count * width > MAX_ANSWERED_VALUES:
+    if instances.rows * width > MAX_ANSWERED_VALUES:
         reason = f"with so many classes and effects, send at most {MAX_ANSWERED_VALUES // width:,}"
         raise RequestError(413, "too_large", f"{reason} rows at once")
     rest, size = iter(instances.each), min(_ROWS_PER_TURN, 1 + _VALUES_PER_TURN // width)
     events: list[bytes] = []
     keys: list[bytes] = []
     values: list[bytes] | None = [] if recorder else None
-    for first in range(0, instances.count, size):
+    for first in range(0, instances.rows, size):
         if first:
             await give_way()
         block = _block_of(source, instances._replace(each=islice(rest, size)), first, values)

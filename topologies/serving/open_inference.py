@@ -24,6 +24,7 @@ Datatype = Literal[
     "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64",
 ]  # fmt: skip
 
+_TYPES: dict[str, tuple[type, ...]] = {"BYTES": (str,), "BOOL": (bool,)}
 _EVENTS_PER_TURN = 256
 _BYTES_PER_CELL = 8
 _MOST_TENSORS = 2_000
@@ -183,7 +184,8 @@ async def tensors_of(lines: list[bytes], wanted: dict[str, Datatype]) -> list[di
     for name, datatype in wanted.items():
         if len(events) > _EVENTS_PER_TURN:
             await give_way()
-        data, shape = [], [len(events)]
+        data: list[Any]
+        shape = [len(events)]
         if name == "classes":
             data, shape = list(classes), [len(classes)]
         elif name == "probabilities":
@@ -212,8 +214,7 @@ def _flat(tensor: Tensor) -> list[Any]:
         if set(map(len, values)) != {tensor.shape[1]}:
             raise _bad(f"the rows of input {quoted(tensor.name)} do not fit its shape")
         values = list(chain.from_iterable(values))
-    allowed = {"BYTES": {str}, "BOOL": {bool}}.get(tensor.datatype, {int, float})
-    if not set(map(type, values)) <= allowed | {type(None)}:
+    if not set(map(type, values)) <= {type(None), *_TYPES.get(tensor.datatype, (int, float))}:
         raise _bad(f"input {quoted(tensor.name)} has a value that is not {tensor.datatype}")
     return values
 

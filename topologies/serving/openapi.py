@@ -12,7 +12,7 @@ from topologies.serving.refusals import MAX_BODY_BYTES, MAX_ROWS, Problem
 _JSON = "application/json"
 _ABOUT = (
     "Predictions from one model. A model of flat records takes those in place of instance events. "
-    f"A body may have {MAX_BODY_BYTES:,} bytes, also once it is decompressed, and {MAX_ROWS:,} rows."
+    f"A body may have {MAX_BODY_BYTES:,} bytes, also once decompressed, and {MAX_ROWS:,} rows."
 )
 
 
