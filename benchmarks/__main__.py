@@ -29,6 +29,7 @@ from benchmarks import (
     regression,
     retraining,
     roles,
+    serving,
     slices,
     soak,
     sparse,
@@ -67,6 +68,7 @@ BENCHMARKS = {
     "oza-speed": oza_speed.run,
     "kafka": over_kafka.run_throughput,
     "delay": over_kafka.run_delay,
+    "serving": serving.run,
     "soak": soak.run,
     "roles": roles.run,
     "snapshots": recovery.run_snapshots,
@@ -92,6 +94,7 @@ NEED_NO_DATA |= {"cores", "roles", "cache", "history", "profile-speed", "profile
 NEED_NO_DATA |= {"corrections"}
 NEED_NO_DATA |= {"standby", "commands"}
 NEED_NO_DATA |= {"status"}
+NEED_NO_DATA |= {"serving"}
 NEED_NO_DATA |= {name for name in BENCHMARKS if name.startswith("kmeans")}
 
 

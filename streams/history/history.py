@@ -141,7 +141,8 @@ class History:
         layout, clock = self._layout, self._layout.clock
         if not (self._selected.names and block.rows):
             return block
-        times = np.nan_to_num(stamps_of(layout, block), nan=clock.last_time + clock.usual_gap)
+        times = stamps_of(layout, block)
+        times[np.isnan(times)] = clock.last_time + clock.usual_gap
         work = Work(np.full(block.rows, READ, np.uint8), times, times, times)
         features = blank(block.rows, len(layout.places))
         self._entities.follow(columns_of(block, self._entities.columns), work, features)

@@ -22,15 +22,16 @@ class Selected:
         forms = np.array([candidates[name][0] for name in self.names], np.str_)
         self._places = pairs_of([candidates[name][1:] for name in self.names])
         self._is_size, self._is_class = forms == "size", forms == "class"
+        self._of_classes = np.flatnonzero(self._is_class).tolist()
 
     def added_to(self, block: RowBlock, table: UInt16s, classes: list[str]) -> RowBlock:
         if not self.names:
             return block
         names, texts = [*block.names, *self.names], [*block.texts, *repeat(None, len(self.names))]
-        numbers = np.nan_to_num(unpacked(table, self._places[self._is_class]))
-        categories = numbers.clip(0, len(classes)).astype(np.int32)
-        for own, at in zip(categories, np.flatnonzero(self._is_class).tolist(), strict=True):
-            used = np.flatnonzero(np.bincount(own)[1:])
+        numbers = np.fmax(unpacked(table, self._places[self._is_class]), 0)  # NaN becomes 0.
+        categories = np.fmin(numbers, len(classes)).astype(np.int32)
+        for own, at in zip(categories, self._of_classes, strict=True):
+            [used] = np.bincount(own)[1:].nonzero()
             features = np.full(1 + len(classes), _NO_CELL, np.int32)
             features[1 + used] = len(texts) + np.arange(len(used))
             own[:] = features[own]

@@ -10,6 +10,8 @@ from streams.base.arrays import Bytes, Int64s, UInt64s
 from streams.kernels.compiled import inlined, kernel
 from streams.kernels.draws import mix
 
+_FEWEST_FOR_ARROW = 32  # Setting it up takes longer than a loop over fewer.
+
 
 def hashes_of(texts: list[bytes]) -> UInt64s:
     ends = np.fromiter(map(len, texts), np.int64, len(texts)).cumsum()
@@ -20,6 +22,10 @@ def hashes_of(texts: list[bytes]) -> UInt64s:
 
 def hashes_of_texts(texts: Sequence[str | None]) -> UInt64s:
     """Those of their UTF-8, with no object made for each. None gets 0."""
+    if len(texts) < _FEWEST_FOR_ARROW:
+        hashes = hashes_of([(text or "").encode() for text in texts])
+        hashes[[at for at, text in enumerate(texts) if text is None]] = 0
+        return hashes
     array, hashes = pa.array(texts, pa.large_string()), np.zeros(len(texts), np.uint64)
     if array.null_count == len(texts):
         return hashes

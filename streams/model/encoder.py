@@ -19,6 +19,7 @@ from streams.base.state import Arrays, json_array
 from streams.events.reordering import joined
 from streams.events.rows import INSTANCE, RowBlock
 from streams.join.watermark import stamped_by_field
+from streams.model.single_row import PARTS, WEEKDAYS, YEAR_DAYS, encoded_alone
 from streams.trees.settings import LearnerSettings
 from streams.values.account_numbers import with_accounts_as_categories
 from streams.values.cells import NOT_TEXT, Tagged, pack_cells
@@ -36,9 +37,6 @@ from streams.values.inherited_codes import InheritedCodes
 from streams.values.labels import class_name
 from streams.values.numerals import are_among, are_long, columns_named, resolved
 
-_PARTS = ("hour", "weekday", "day", "month", "year")
-_WEEKDAYS = ["Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday"]
-_YEAR_DAYS = 365.2425
 _DIGIT_DATES = "meanings.digit_dates"  # its name in stored models
 
 _OrdersOf = Callable[[list[str], Int32s, Int64s, Int64s], Int64s]  # a method of `DateOrders`
@@ -74,7 +72,8 @@ class FeatureEncoder:
 
     def read(self, block: RowBlock) -> RowBlock:
         """Each row as `take` would give it if it came next. It changes nothing."""
-        block = self._encoded(block, copy(self._time), self.date_orders.read, Warnings())
+        alone = encoded_alone(block, self._is_code, self._is_epoch, self._time)
+        block = alone or self._encoded(block, copy(self._time), self.date_orders.read, Warnings())
         if not (self._settings.codes and self._inherited.heirs and block.rows):
             return block
         # Only models that began in format 1 have these. A row's claim to one ends with the row.
@@ -230,13 +229,13 @@ def _with_parts(
 ) -> _Cells:
     given_names, rows = len(names), cells.rows[is_time]
     columns, places = np.unique(cells.names[is_time], return_inverse=True)
-    part_names = [f"{names[column]}.{part}" for column in columns.tolist() for part in _PARTS]
-    name_codes = _codes_of(part_names, names).reshape(-1, len(_PARTS))
-    weekdays, no_texts = _codes_of(_WEEKDAYS, texts), np.full(len(rows), NOT_TEXT, np.int32)
+    part_names = [f"{names[column]}.{part}" for column in columns.tolist() for part in PARTS]
+    name_codes = _codes_of(part_names, names).reshape(-1, len(PARTS))
+    weekdays, no_texts = _codes_of(WEEKDAYS, texts), np.full(len(rows), NOT_TEXT, np.int32)
     parts = [cells]
     for at, numbers in enumerate(_parts_of(Times(times.days[is_time], times.seconds[is_time]))):
         codes = no_texts
-        if _PARTS[at] == "weekday":
+        if PARTS[at] == "weekday":
             codes, numbers = weekdays[np.nan_to_num(numbers).astype(np.int32)], 0.0 * numbers
         parts.append(_Cells(rows, name_codes[places, at], numbers, codes))
     cells = _Cells(*map(np.concatenate, zip(*parts, strict=True)))
@@ -249,14 +248,14 @@ def _with_parts(
 
 
 def _parts_of(times: Times) -> Iterator[Floats]:
-    """In the order of `_PARTS`. The year has a fraction, so that it tells how late a date is."""
+    """In the order of `PARTS`. The year has a fraction, so that it tells how late a date is."""
     dates = np.nan_to_num(times.days).astype(np.int64).astype("datetime64[D]")
     months, gaps = dates.astype("datetime64[M]"), 0.0 * times.days
     yield times.seconds / 3_600
-    yield times.days % len(_WEEKDAYS)
+    yield times.days % len(WEEKDAYS)
     yield (dates - months).astype(np.int64) + 1 + gaps
     yield months.astype(np.int64) % 12 + 1 + gaps
-    yield 1970 + times.days / _YEAR_DAYS
+    yield 1970 + times.days / YEAR_DAYS
 
 
 def _codes_of(wanted: list[str], table: list[str]) -> Int32s:

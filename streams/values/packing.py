@@ -1,6 +1,7 @@
 """Rows of plain Python values, packed into a block."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,7 +15,7 @@ from streams.base.arrays import Booleans
 from streams.base.limits import MAX_MAGNITUDE
 from streams.events.public import Id, Label
 from streams.events.rows import LONG_INTEGER, RowBlock
-from streams.values.cells import NOT_TEXT, Cells, Tagged, pack_cells, tag_strings
+from streams.values.cells import NOT_TEXT, NUMBER, Cells, Tagged, is_word, pack_cells, tag_strings
 from streams.values.flattening import Features
 from streams.values.labels import label_table
 from streams.values.numerals import (
@@ -30,6 +31,7 @@ from streams.values.numerals import (
 )
 
 _FEW_CELLS, _CACHED_CHARACTERS = 256, 100
+_IS_NUMBER = re.compile(NUMBER).match
 
 
 def pack_rows(
@@ -95,6 +97,13 @@ def _clipped(number: int) -> float:
 
 @lru_cache(maxsize=16_384)
 def _tag_string(value: str) -> tuple[float, str | None, str | None]:
+    # Ids are new in most rows, and Arrow takes half a millisecond over one.
+    if value.isascii() and value.isprintable() and value == value.strip():
+        if not _IS_NUMBER(value):
+            if is_word(value):
+                return 0.0, value, None
+        elif abs(number := float(value)) < FIRST_INEXACT:
+            return number, None, numeral_of(value)
     strings, places = pa.array([value], pa.string()), np.zeros(1, np.int32)
     tagged = with_numerals(tag_strings(strings), strings, places, may_be_code=False)
     if tagged.texts:
