@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from streams.base.processor import Processor
+from streams.base.processor import Addressed, Processor
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,12 +18,18 @@ class Channel:
     name: str
     events: Any  # a type, or a union of types
     partitions: int = 1
-    # With none, every partition gets each event.
-    partition_of: Callable[[Any], int | range] | None = None
+    # From an event and its sender's own number. With none, every partition gets each event.
+    partition_of: Callable[[Any, int], int | range] | None = None
 
-    def partitions_for(self, event: Any) -> Sequence[int]:
-        found = self.partition_of(event) if self.partition_of else range(self.partitions)
+    def partitions_for(self, event: Any, sender: int) -> Sequence[int]:
+        if isinstance(event, Addressed):
+            return (event.partition,)
+        found = self.partition_of(event, sender) if self.partition_of else range(self.partitions)
         return found if isinstance(found, range) else (found,)
+
+
+def content_of(output: Any) -> Any:
+    return output.event if isinstance(output, Addressed) else output
 
 
 class Task:
@@ -46,7 +52,7 @@ class Task:
         self.unsent.append(self.processor.process(event))
 
     def channel_for(self, output: Any) -> Channel | None:
-        if (kind := type(output)) not in self._channel_of_type:
+        if (kind := type(content_of(output))) not in self._channel_of_type:
             fitting = (each for each in self.writes if issubclass(kind, each.events))
             self._channel_of_type[kind] = next(fitting, None)
         return self._channel_of_type[kind]
@@ -81,10 +87,10 @@ class Host:
     def _hand_over(
         self, sender: Task, channel: Channel, event: Any
     ) -> Iterator[tuple[Any, Any, Any]]:
-        for partition in channel.partitions_for(event):
+        for partition in channel.partitions_for(event, sender.partition):
             reader = self._readers.get((channel.name, partition))
             if reader and self._may_hand_over(sender, channel, reader):
-                reader.take(event)
+                reader.take(content_of(event))
                 if not reader.is_running:  # Or else it will come to these outputs by itself.
                     yield from self.run(reader)
 

@@ -21,7 +21,7 @@ MAX_LABEL_DELAY = 1_000_000
 MAX_COVERAGE = 0.999  # of a prediction interval
 MAX_TEXT_COLUMNS = 16
 MAX_ENTITIES, MAX_FOUND_ENTITIES = 16, 8  # columns that have a history
-MAX_SLICES = 256
+MAX_SLICES = MAX_SHARDS = 256
 MAX_EXPLAINED = 100  # features of one prediction
 MAX_TAGS, MAX_VERSIONS = 20, 64  # The second counts only those with no tag.
 MAX_FORGOTTEN = 1_000  # values in one command

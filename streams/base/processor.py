@@ -50,6 +50,20 @@ class Snapshot(NamedTuple):
     edition: int = 0  # When it changes, settled parts may have changed under their names.
 
 
+class Addressed(NamedTuple):
+    """An output for one partition of its channel, which its sender has chosen."""
+
+    partition: int
+    event: Any
+
+
+class Confine(NamedTuple):
+    """Among a processor's outputs: others are about to share its output topics.
+
+    A worker stores all earlier outputs before any later one, and keeps to its own partitions.
+    """
+
+
 class Stamped(NamedTuple, Generic[Event]):
     """An event with the time that its log has for it, which a replay finds again."""
 

@@ -21,6 +21,7 @@ from streams.events.commands import Command, FilePiece
 from streams.events.epochs import ControlEpoch, SliceEpoch
 from streams.events.rounds import QuestionBlock, RankingBlock, RowSlice
 from streams.events.rows import ExpiredInput, RejectedRecord, RowBlock, Tick
+from streams.events.shards import Inheritance
 from streams.events.splits import AnswerBlock, ControlBlock, SliceBlock, StatePart
 
 
@@ -63,6 +64,7 @@ Event = (
     | _OfEpochs
     | Command
     | FilePiece
+    | Inheritance
 )
 
 _MAGIC = b"RIPARIAN"

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from streams.base.arrays import Bytes
-from streams.events.public import DetectionScore, Score
+from streams.events.public import DetectionScore, OfAShard, Score
 
 
 class Command(NamedTuple):
@@ -14,6 +14,7 @@ class Command(NamedTuple):
     time_ms: int  # by its sender's clock
     arguments: dict[str, Any]
     is_query: bool = False  # It only says what it would do.
+    after_version: int = 0  # From the first shard to the others, so that all number versions alike.
 
 
 class FilePiece(NamedTuple):
@@ -38,7 +39,7 @@ class Version(BaseModel):
     has_history: bool = Field(default=True, description="False if that was too large to keep.")
 
 
-class CommandReport(BaseModel):
+class CommandReport(OfAShard):
     """A record on `<model>.metrics`: a command has taken effect, or has been refused."""
 
     seq: int = Field(ge=0, description="Its place among the model's metrics, from 0.")
@@ -50,6 +51,7 @@ class CommandReport(BaseModel):
     model_version: int = Field(description="Of that prediction.")
     summary: str = Field(description="What was done, or why not, as a sentence.")
     notes: list[str] = Field(default=[], description="What was lost, or is worth knowing.")
+    shards: int | None = Field(default=None, description="How many report on it, if not just one.")
     is_refused: bool = False
     is_query: bool = Field(default=False, description="It only asked, and changed nothing.")
     versions: list[Version] | None = Field(default=None, description="In reply to `versions`.")

@@ -62,6 +62,7 @@ class PredictionBlock(NamedTuple):
     bounds: Floats | None = None  # by row: the ends of its interval, in regression
     model_version: int = 0
     carried: list[Any] | None = None  # by row, as in a `RowBlock`
+    shard: int | None = None  # if the model has several
 
     @property
     def estimates(self) -> Floats:
@@ -104,6 +105,8 @@ class PredictionBlock(NamedTuple):
             template += b"%b"
             columns.append(list(map(_BY_ALERT.__getitem__, self.ranked["alert"].tolist())))
         template += b',"model_version":%d' % self.model_version
+        if self.shard is not None:
+            template += b',"shard":%d' % self.shard
         optional: dict[bytes, list[bytes]] = {}  # with nothing for a row that lacks the field
         if self.times is not None:
             optional[b"event_time_ms"] = _json_times(self.times)

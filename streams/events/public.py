@@ -56,6 +56,15 @@ class LabelEvent(BaseModel):
     )
 
 
+class OfAShard(BaseModel):
+    shard: int | None = Field(
+        default=None,
+        ge=0,
+        description="The shard that it is from. `seq` and all counts are that shard's own. Absent "
+        "unless the model has shards.",
+    )
+
+
 class Effect(BaseModel):
     feature: str
     effect: float = Field(
@@ -64,7 +73,7 @@ class Effect(BaseModel):
     )
 
 
-class Prediction(BaseModel):
+class Prediction(OfAShard):
     """A record on `<model>.predictions`, keyed by its id unless `output_key` says otherwise."""
 
     id: Id
@@ -105,7 +114,7 @@ class Prediction(BaseModel):
     )
 
 
-class DriftReport(BaseModel):
+class DriftReport(OfAShard):
     """A record on `<model>.metrics`: the model's error has jumped, and it is regrowing trees."""
 
     seq: int = Field(ge=0, description="Its place among the model's metrics, from 0.")
@@ -135,7 +144,7 @@ class LabelFates(BaseModel):
         return self.used + self.repeated + self.lost
 
 
-class LabelReport(BaseModel):
+class LabelReport(OfAShard):
     """A record on `<model>.metrics`: what has become of the labels, since the model's start."""
 
     seq: int = Field(ge=0, description="Its place among the model's metrics, from 0.")
@@ -209,6 +218,17 @@ class RegressionScore(BaseModel):
 Score = ClassScore | RegressionScore
 
 
+def pooled_score(scores: list[Score]) -> Score | None:
+    """Of several shards' labels together."""
+    if not (scored := sum(each.scored for each in scores)):
+        return None
+    means = (
+        sum(each.scored * each.figures[name] for each in scores) / scored
+        for name in scores[0].figures
+    )
+    return scores[0].of(scored, *means)
+
+
 class DetectionScore(BaseModel):
     """How well the positive class was found. A figure is absent while it would divide by 0."""
 
@@ -235,7 +255,7 @@ class Detection(BaseModel):
     )
 
 
-class ProgressReport(BaseModel):
+class ProgressReport(OfAShard):
     """A record on `<model>.metrics`: how far the model has come, and how well it predicts."""
 
     seq: int = Field(ge=0, description="Its place among the model's metrics, from 0.")
@@ -270,7 +290,7 @@ class ProgressReport(BaseModel):
     )
 
 
-class WorkerReport(BaseModel):
+class WorkerReport(OfAShard):
     """A record on `<model>.metrics`: what the aggregator's worker measures now and then."""
 
     kind: Literal["worker"] = "worker"
@@ -283,7 +303,7 @@ class WorkerReport(BaseModel):
     )
 
 
-class StallReport(BaseModel):
+class StallReport(OfAShard):
     """A record on `<model>.metrics`: predictions wait for statistics, or have stopped waiting."""
 
     kind: Literal["stall"] = "stall"
@@ -293,7 +313,7 @@ class StallReport(BaseModel):
     seconds: float = Field(description="How long it has lasted.")
 
 
-class DeadLetter(BaseModel):
+class DeadLetter(OfAShard):
     """A record on `<model>.dead-letters`: an input record that could not be used."""
 
     seq: int = Field(ge=0, description="Its place among the model's dead letters, from 0.")

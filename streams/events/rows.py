@@ -21,13 +21,15 @@ LOST_SERIAL = -2  # the row was predicted, but has stopped waiting
 LOST_SLOT = -2  # the row was predicted, but too many others were waiting for that to be kept
 
 # An example is a label with features of its own. A skipped record travels only to be counted once.
-INSTANCE, LABEL, EXAMPLE, SKIPPED = range(4)
+# The last is a note that an instance with this id has gone to another shard.
+INSTANCE, LABEL, EXAMPLE, SKIPPED, ELSEWHERE = range(5)
 MADE_UP_ID = 1  # marks an instance that is named by its offset, which a new topic uses again
+AWAY = 2  # marks a label that another shard will count, if it meets no instance
 ARRIVAL = np.dtype(
     [
         ("time_ms", "<i8"),
         ("key", "<u8"),  # a hash of the id, or 0 for an example with none
-        ("content_key", "<u8"),  # a hash of an example that has an id, or MADE_UP_ID
+        ("content_key", "<u8"),  # a hash of an example that has an id, or MADE_UP_ID or AWAY
         ("source", "<i4"),
         ("kind", "<i4"),
     ]
@@ -98,6 +100,7 @@ class RowBlock(NamedTuple):
     serials: Int64s | None = None
     carried: list[Any] | None = None  # by row: see `NOTHING_CARRIED`
     replaces: Booleans | None = None  # the labels that correct an earlier one
+    shards: int = 1  # among which its rows were dealt out
 
     @property
     def rows(self) -> int:
@@ -163,6 +166,7 @@ class RowBlock(NamedTuple):
             None if self.serials is None else self.serials[rows],
             None if self.carried is None else _items_at(self.carried, rows),
             None if self.replaces is None else self.replaces[rows],
+            self.shards,
         )
 
     def to_json(self) -> list[bytes]:

@@ -71,6 +71,9 @@ class SourceMarks:
     def expired_at_ms(self) -> int | None:
         return self.marks[_EXPIRED][1] if self.expired else None
 
+    def for_new_shard(self) -> dict[str, list[int]]:
+        return {key: mark for key, mark in self.marks.items() if not key.startswith(_EXPIRED)}
+
     def new_rows(self, block: RowBlock) -> RowBlock:
         if block.arrivals is None:
             run = _Run(0, 0, int(block.offsets[-1]) + 1, 0, 0)

@@ -20,6 +20,7 @@ from streams.join.fates import (
     HIGHEST_LOST_RANK,
     LEFT_OUT,
     OUT_OF_REACH,
+    UNCOUNTED,
     USED,
     clear,
     events_in,
@@ -145,8 +146,9 @@ def make_room(tables: Tables, rules: Rules) -> None:
     while _is_over(tables.examples, rules.most_labels, rules.most_label_bytes):
         learn_oldest(tables, EXAMPLES)
     while _is_over(tables.early, rules.most_labels, rules.most_label_bytes):
-        tables.tally[0].cut_short += 1
-        drop_label(tables, _loser(tables.early, 0, -1))
+        at = _loser(tables.early, 0, -1)
+        tables.tally[0].cut_short += entry_of(tables.early, at).fate != UNCOUNTED
+        drop_label(tables, at)
 
 
 @inlined

@@ -14,6 +14,7 @@ _EVENTS = 0
 # The other columns for labels: their fates; the most instances that came between a row and its
 # label, if there was room for them all; and the labels for which there was not.
 USED, REPEATED, LATE, LEFT_OUT, UNKNOWN_ID, DELAY, OUT_OF_REACH = range(1, 8)
+UNCOUNTED = 0  # the fate of a label that is likely another shard's
 HIGHEST_LOST_RANK = 1  # for instances that wait
 BAD_STAMPS = 1  # for records
 
@@ -71,6 +72,8 @@ def clear(window: Int64s) -> None:
 
 @inlined
 def count_label(fates: Fates, fate: int) -> None:
+    if fate == UNCOUNTED:
+        return
     count_event(fates.labels)
     fates.overall[fate] += 1
     fates.labels[0, fate] += 1
@@ -79,9 +82,12 @@ def count_label(fates: Fates, fate: int) -> None:
 @inlined
 def recount_label(fates: Fates, old: int, new: int) -> None:
     """If it has left the window, a newer label stands in for it, which likely fares the same."""
+    if old == UNCOUNTED:
+        count_label(fates, new)
+        return
     fates.overall[old] -= 1
-    fates.overall[new] += 1
+    fates.overall[new] += new != UNCOUNTED
     span = 0 if fates.labels[0, old] else 1
     if fates.labels[span, old]:
         fates.labels[span, old] -= 1
-        fates.labels[span, new] += 1
+        fates.labels[span, new] += new != UNCOUNTED

@@ -14,13 +14,14 @@ from streams.events.editing import Cell, IsDropped
 from streams.events.predictions import Votes
 from streams.events.public import Id
 from streams.events.reordering import joined
-from streams.events.rows import EXAMPLE, INSTANCE, LABEL, RowBlock
+from streams.events.rows import ELSEWHERE, EXAMPLE, INSTANCE, LABEL, RowBlock
 from streams.events.translation import Piece
 from streams.join import withdrawal
 from streams.join.corrections import starts_of_parts, weigh_corrections
+from streams.join.elsewhere import Elsewhere
 from streams.join.kept_rows import CELL_BYTES, KeptRows, Needed
 from streams.join.label_codes import LabelCodes, short_hashes
-from streams.join.matching import Incoming, learn_queued, match, trust_stamps
+from streams.join.matching import Incoming, give_up_labels, learn_queued, match, trust_stamps
 from streams.join.need_log import NeedLog
 from streams.join.ring import ENTRY, Ring
 from streams.join.scoring import Scoreboard
@@ -65,9 +66,9 @@ class LabelJoin:
         self.scoreboard = Scoreboard.empty()
         self._kept = {INSTANCES: KeptRows(self._store), EXAMPLES: KeptRows(self._store)}
         self._need_logs = {name: NeedLog(self._store) for name in RINGS}
-        self._label_codes = LabelCodes()
+        self._label_codes, self._elsewhere = LabelCodes(), Elsewhere(self._store)
         self._plan: Records | None = None  # of the block that is being stepped through
-        self._spare_entry = np.zeros(1, ENTRY)
+        self._spare_entry, self._noted = np.zeros(1, ENTRY), np.zeros(0, np.uint64)
         self.configure(settings)
 
     @property
@@ -126,6 +127,35 @@ class LabelJoin:
 
     def change(self, settings: dict[str, Any]) -> None:
         self.configure(JoinSettings.model_validate(self.settings.model_dump() | settings))
+
+    def own_rows(self, block: RowBlock) -> RowBlock:
+        """For a shard: without the notes, and the labels of other shards' instances."""
+        assert block.arrivals is not None
+        is_note = block.arrivals["kind"] == ELSEWHERE
+        if self._elsewhere.is_empty and not is_note.any():
+            return block
+        arrivals = np.array(block.arrivals)
+        stays = self._elsewhere.sift(arrivals, self._rules.most_traces)
+        self._noted = arrivals["key"][is_note]
+        return block._replace(arrivals=arrivals).subset(np.flatnonzero(stays))
+
+    def give_up_noted_labels(self) -> None:
+        """After `own_rows`, and after `on_block` if that has left any."""
+        noted, self._noted = self._noted, self._noted[:0]
+        if len(noted) and self._tables.early.count("rows"):
+            give_up_labels(self._tables, noted)
+
+    def for_new_shard(self) -> State:
+        """Its rows stay here, so to the new shard they are elsewhere."""
+        keys = [entries["key"] for entries in self._tables.instances.live_entries()]
+        arrays = {"keys": np.concatenate([np.zeros(0, np.uint64), *keys])}
+        state = State({"settings": self.settings.model_dump()}, arrays, {})
+        return state.including(elsewhere=self._elsewhere.snapshot())
+
+    def inherit(self, state: State) -> None:
+        self.configure(JoinSettings.model_validate(state.facts["settings"]))
+        self._elsewhere.restore(state.part("elsewhere"))
+        self._elsewhere.add(state.arrays["keys"], self._rules.most_traces)
 
     def on_block(self, block: RowBlock) -> Iterator[RowBlock]:
         """If the store has no room, it raises before it has taken any of the block."""
@@ -197,6 +227,7 @@ class LabelJoin:
             examples=self._kept[EXAMPLES].snapshot(),
             scores=self.scoreboard.snapshot(),
             **needs,
+            **({} if self._elsewhere.is_empty else {"elsewhere": self._elsewhere.snapshot()}),
         )
 
     def restore(self, state: State) -> None:
@@ -211,6 +242,8 @@ class LabelJoin:
         self.scoreboard = Scoreboard.resumed(state.part("scores"))
         self._kept[INSTANCES] = KeptRows.resumed(state.part("rows"), store)
         self._kept[EXAMPLES] = KeptRows.resumed(state.part("examples"), store)
+        if "elsewhere" in state.facts:
+            self._elsewhere.restore(state.part("elsewhere"))
 
     def _incoming(self, block: RowBlock, arrivals: Records) -> Incoming:
         """`match` checks its types only once, so they must not depend on the block."""

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.base.arrays import Booleans, Floats, Int32s, Int64s, Record, Records
-from streams.events.rows import EXAMPLE, INSTANCE, LABEL, MADE_UP_ID, NO_SLOT
+from streams.base.arrays import Booleans, Floats, Int32s, Int64s, Record, Records, UInt64s
+from streams.events.rows import AWAY, EXAMPLE, INSTANCE, LABEL, MADE_UP_ID, NO_SLOT
 from streams.join.corrections import correct, fate_without_row, replace_label
 from streams.join.eviction import TURNS, expire, is_sampling, make_room, note_delay, rank_of
 from streams.join.fates import (
@@ -15,6 +15,8 @@ from streams.join.fates import (
     LEFT_OUT,
     OUT_OF_REACH,
     REPEATED,
+    UNCOUNTED,
+    UNKNOWN_ID,
     USED,
     count_event,
     count_label,
@@ -38,7 +40,6 @@ from streams.join.ring import (
     label_of,
     make_ready,
     need_of,
-    remove,
     retain,
     set_flag,
     set_need,
@@ -60,6 +61,7 @@ from streams.join.tables import (
     is_in_time,
     is_known_label,
     learn_ready,
+    let_go_of_label,
     note_known_label,
     note_turn,
     plan_row,
@@ -145,6 +147,16 @@ def match(tables: Tables, rules: Rules, incoming: Incoming) -> None:
 @kernel
 def learn_queued(tables: Tables, most: int) -> None:
     learn_ready(tables, most)
+
+
+@kernel
+def give_up_labels(tables: Tables, keys: UInt64s) -> None:
+    """They came early, and their instances have gone to other shards."""
+    for key in keys:
+        held = find(tables.early, key)
+        if held != NOT_FOUND and not entry_of(tables.early, held).traits & IS_LATE:
+            recount_label(tables.fates, entry_of(tables.early, held).fate, UNCOUNTED)
+            let_go_of_label(tables, held)
 
 
 @kernel
@@ -284,8 +296,7 @@ def _take_held_label(tables: Tables, rules: Rules, held: int, at: int) -> None:
     tally = tables.tally[0]
     entry, own = entry_of(tables.early, held), label_of(tables.early, held)
     given, fate = Given(own.label, int(np.int64(own.hash)), own.weight), USED
-    remove(tables.early, held)
-    tally.waiting_labels -= 1
+    let_go_of_label(tables, held)
     if need_of(tables.instances, at) == WAITING:
         _give_label(tables, rules, at, given)
     elif entry.traits & REPLACES:
@@ -309,6 +320,9 @@ def _on_label(
         is_out_of_reach = fate == LEFT_OUT
         if replaces and fate == REPEATED:
             fate = fate_without_row(tables, key)
+        is_away = incoming.arrivals[row].content_key == AWAY
+        if is_away and fate == UNKNOWN_ID:
+            fate = UNCOUNTED
         traits = IS_LATE if fate == LATE and trace.outcome != UNHEARD_OF else 0
         if is_update or is_in_time(tables, trace):
             turn_away(tables, fate)
@@ -326,6 +340,8 @@ def _on_label(
 
     former = _held_label(tables, key)
     if former != NOT_FOUND:
+        if fate == UNCOUNTED and not replaces:
+            return
         if not replaces or label_of(tables.early, former).hash == given.hash:
             turn_away(tables, REPEATED)
             return
@@ -337,7 +353,7 @@ def _on_label(
     entry.weight, entry.rank = 1.0, is_known_label(tables, given.hash) and traits != IS_LATE
     entry.traits, entry.fate = traits | REPLACES * replaces, fate
     put_first_label(tables, tables.early, held, given)
-    tables.tally[0].waiting_labels += 1
+    tables.tally[0].waiting_labels += fate != UNCOUNTED
     count_label(tables.fates, fate)
     tables.fates.labels[0, OUT_OF_REACH] += is_out_of_reach
 
@@ -350,8 +366,7 @@ def _give_way(tables: Tables, held: int) -> None:
         drop_label(tables, held)
         return
     recount_label(tables.fates, entry.fate, USED)
-    remove(tables.early, held)
-    tables.tally[0].waiting_labels -= 1
+    let_go_of_label(tables, held)
     tables.tally[0].corrected += 1
 
 

@@ -9,7 +9,7 @@ from streams.base.arrays import Index, Int32s, Int64s, Record, Records
 from streams.base.limits import MAX_WEIGHT
 from streams.base.state import State
 from streams.events.rows import LOST_SERIAL, LOST_SLOT, NO_SERIAL, NO_SLOT
-from streams.join.fates import LATE, LEFT_OUT, REPEATED, UNKNOWN_ID, Fates, count_label
+from streams.join.fates import LATE, LEFT_OUT, REPEATED, UNCOUNTED, UNKNOWN_ID, Fates, count_label
 from streams.join.history import (
     CUT_SHORT,
     LABELLED,
@@ -41,7 +41,7 @@ from streams.store.store import Store
 MOST_SLOTS = 32_768
 # One id in so many is a witness: a sample that is remembered 32 times as long, to estimate what
 # became of the ids that are forgotten.
-_IDS_PER_WITNESS, _TRACES_PER_WITNESS = 256, 8
+_IDS_PER_WITNESS, TRACES_PER_WITNESS = 256, 8
 _KNOWN_LABELS = 4_096
 CLASS_PLACES, _RECENT_CORRECTIONS = 2_048, 128
 UNBOUNDED = 1 << 60
@@ -188,7 +188,7 @@ class Tables(NamedTuple):
         # Any record may have to be learned at once.
         unlearned = self.instances.count("rows") - self.instances.count("retained")
         most, traces = unlearned + self.examples.count("rows") + 2 * rows, unlearned + 2 * rows
-        most_witnesses = rules.most_traces // _TRACES_PER_WITNESS
+        most_witnesses = rules.most_traces // TRACES_PER_WITNESS
         self.pace["planned"] = 0
         return self._replace(
             instances=self.instances.with_room(store, rows, rules.most_rows, is_bounded),
@@ -233,7 +233,7 @@ def is_witness(key: np.uint64) -> bool:
 def remember(tables: Tables, rules: Rules, row: Row, outcome: int, targets: int) -> None:
     key, serial, turn = row
     for copy in range(1 + is_witness(key)):
-        most = rules.most_traces // (_TRACES_PER_WITNESS if copy else 1)
+        most = rules.most_traces // (TRACES_PER_WITNESS if copy else 1)
         trace = add_trace(tables.witnesses if copy else tables.ids, most, key)
         trace.serial, trace.turn, trace.outcome, trace.targets = serial, turn, outcome, targets
 
@@ -316,7 +316,7 @@ def note_turn(given: Record) -> None:
 def turn_away(tables: Tables, fate: int) -> None:
     count_label(tables.fates, fate)
     tables.tally[0].repeated += fate == REPEATED
-    tables.tally[0].unmatched += fate != REPEATED
+    tables.tally[0].unmatched += fate != REPEATED and fate != UNCOUNTED
 
 
 @inlined
@@ -334,9 +334,14 @@ def drop_instance(tables: Tables, at: int) -> None:
 
 @inlined
 def drop_label(tables: Tables, at: int) -> None:
+    tables.tally[0].unmatched += entry_of(tables.early, at).fate != UNCOUNTED
+    let_go_of_label(tables, at)
+
+
+@inlined
+def let_go_of_label(tables: Tables, at: int) -> None:
+    tables.tally[0].waiting_labels -= entry_of(tables.early, at).fate != UNCOUNTED
     remove(tables.early, at)
-    tables.tally[0].waiting_labels -= 1
-    tables.tally[0].unmatched += 1
 
 
 @inlined

@@ -3,6 +3,7 @@
 import numpy as np
 
 from streams.base.arrays import Booleans, Bytes, Int64s, Records
+from streams.join.fates import UNCOUNTED
 from streams.join.pages import stretches
 from streams.join.ring import (
     NEED_BITS,
@@ -49,7 +50,10 @@ def withdraw_labels_since(tables: Tables, serial: int, expired_label: float) -> 
         )
     )
     _free_slots(tables, ended)
-    examples, early = (len(each.discard(are_new).needs) for each in (tables.examples, tables.early))
+    examples = len(tables.examples.discard(are_new).needs)
+    tables.early.discard(are_new)
+    left = sum(np.count_nonzero(each["fate"] != UNCOUNTED) for each in tables.early.live_entries())
+    early = int(tally["waiting_labels"] - left)
     tally["waiting_labels"] -= early
     tally["unmatched"] += early
     tables.corrections["delay"][tables.corrections["serial"] >= serial] = 0

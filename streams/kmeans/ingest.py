@@ -12,6 +12,7 @@ from streams.base.arrays import Int32s
 from streams.base.errors import UnusableRecordError, quoted
 from streams.base.limits import MAX_BLOCK_BYTES, MAX_MAGNITUDE
 from streams.base.names import matcher_of
+from streams.base.processor import Addressed
 from streams.events.codec import encode
 from streams.events.kmeans import Command
 from streams.events.kmeans_public import Request
@@ -40,7 +41,7 @@ class PointIngest(Ingest):
 
     def encoded(
         self, sources: Int32s, records: Sequence[SourceRecord], now_ms: int | None = None
-    ) -> Iterator[bytes]:
+    ) -> Iterator[bytes | Addressed]:
         start = 0
         for are_requests, some in groupby(sources.tolist(), holds_labels):
             span = slice(start, start := start + len(list(some)))

@@ -10,7 +10,7 @@ import numpy as np
 from streams.base.arrays import Records
 from streams.base.errors import DataWarning, RefusalError
 from streams.base.limits import MAX_QUEUED_BLOCKS
-from streams.base.processor import Processor, Snapshot, long_work
+from streams.base.processor import Addressed, Confine, Processor, Snapshot, long_work
 from streams.base.state import State
 from streams.events.commands import Command, CommandReport, FilePiece
 from streams.events.editing import without_columns
@@ -33,6 +33,7 @@ from streams.events.rows import (
     Tick,
 )
 from streams.events.sequence import SourceMarks
+from streams.events.shards import Inheritance, Layout
 from streams.events.translation import ClassEviction, Piece, new_ids
 from streams.join.label_join import LabelJoin
 from streams.join.settings import JoinSettings
@@ -43,6 +44,8 @@ from streams.model.migrations.snapshots import for_new_epoch
 from streams.model.operations.changes import Configuration
 from streams.model.operations.operations import Operations, Outcome
 from streams.model.saved_model import SAVED_JOIN_SETTINGS, SavedModel
+from streams.model.shards.inheritance import Heir, pieces_of
+from streams.model.shards.place import ALONE, Place
 from streams.store.store import Store
 from streams.trees.learner import Answers, Drift, ForEverySlice, ForStatistics
 from streams.trees.settings import LearnerSettings
@@ -51,7 +54,9 @@ from streams.trees.vocabulary.vocabulary import Step
 Input = RowBlock | RejectedRecord | Tick | ExpiredInput | Command | FilePiece
 Metric = DriftReport | LabelReport | ProgressReport | CommandReport
 Output = (
-    ForStatistics | PredictionBlock | DeadLetter | Metric | DataWarning | Snapshot | Configuration
+    (ForStatistics | PredictionBlock | DeadLetter | Metric | DataWarning | Snapshot | Configuration)
+    | Addressed
+    | Confine
 )
 
 # Bounds the table of probabilities that steps fill, however many classes there are.
@@ -86,10 +91,13 @@ class Aggregator(Processor):
         explain: int = 0,
         join: JoinSettings | None = None,
         store: Store | None = None,
+        place: Place = ALONE,
     ) -> None:
-        store = store or Store()
+        store, slices = store or Store(), 1 if place.has_others else slices
+        self.shard = place.shard
+        self._heir = Heir() if place.is_added_later else None
         self.join = LabelJoin(join or JoinSettings(), settings.is_regression, store)
-        self.operations = Operations(settings, slices, self.join, store)
+        self.operations = Operations(settings, slices, self.join, store, place)
         self.monitor = InputMonitor()
         self._take_up_learned()
         self.wants_to_measure = self.has_input_in_hand = False
@@ -112,6 +120,15 @@ class Aggregator(Processor):
     @property
     def slices(self) -> int:
         return self.operations.configuration.slices
+
+    @property
+    def layout(self) -> Layout:
+        return self.operations.configuration.layout
+
+    @property
+    def awaits_parent(self) -> bool:
+        """A new shard takes no input, and sends nothing, until it has its parent's state."""
+        return self._heir is not None
 
     @property
     def model_version(self) -> int:
@@ -164,9 +181,12 @@ class Aggregator(Processor):
     def _counts(self) -> reports.Counts:
         return reports.Counts._make(getattr(self, name) for name in reports.Counts._fields)
 
-    def process(self, event: Input | Answers | Measure) -> Iterator[Output]:
+    def process(self, event: Input | Answers | Inheritance | Measure) -> Iterator[Output]:
         if isinstance(event, Answers):
             self._answers.add(event)
+        elif isinstance(event, Inheritance):
+            if self._heir:
+                self._heir.add(event)
         elif isinstance(event, Measure):
             self.wants_to_measure = True
         else:
@@ -182,6 +202,7 @@ class Aggregator(Processor):
         if opens_epoch := state.versions.is_of_earlier_epoch:
             state = for_new_epoch(state, self.settings.preset)
             self.operations.start_with(len(state.facts["answers"]["received"]))
+        self._heir = None
         for name in _COUNTS:
             setattr(self, name, state.facts[name])
         self._marks = SourceMarks(dict(state.facts["marks"]))
@@ -248,6 +269,10 @@ class Aggregator(Processor):
                 yield event._replace(epoch=epoch)
 
     def _advance(self) -> Iterator[Output]:
+        if self._heir and not self._heir.has_all:
+            return
+        if self._heir:
+            yield from long_work(self._inherit)
         while True:
             if self.learner.answers_needed:
                 self._answers.merge_into(self.learner)
@@ -337,6 +362,8 @@ class Aggregator(Processor):
         elif isinstance(event, Command):
             if not self.operations.is_done(event.id):
                 yield from long_work(partial(self._carry_out, event))
+        elif event.shards < self.layout.count:
+            return  # It was dealt out before a raise, and ingest sends its rows again.
         elif (block := self._marks.new_rows(event)).rows:
             if block.read_at_ms is not None:
                 self.operations.begin(block.read_at_ms, self.rows_predicted)
@@ -348,6 +375,7 @@ class Aggregator(Processor):
         operations.begin(command.time_ms, self.rows_predicted)
         former, purges, version = operations.configuration, operations.purges, self.model_version
         try:
+            relayed = operations.for_other_shards(command)
             outcome = operations.carry_out(command, self.rows_predicted)
         except RefusalError as error:
             outcome, is_refused = Outcome(error.message), True
@@ -357,13 +385,47 @@ class Aggregator(Processor):
             self._take_up_learned()
             self._tell_monitor(command, former, is_replaced=self.model_version != version)
             yield from self._stamped(outcome.opening)
-        if operations.configuration.change != former.change:
+        # The first shard puts all commands in one order, and a crash cannot lose any on the way.
+        if not (self.shard or is_refused) and (outcome.summary or command.name == "prune"):
+            yield from (Addressed(shard, relayed) for shard in range(1, former.layout.count))
+        if self.layout.count > former.layout.count:
+            yield from self._split(command)
+        if operations.configuration.change != former.change and not self.shard:
             yield operations.configuration
-        if not outcome.summary:
-            return
+        if outcome.summary:
+            yield from self._report_on(command, outcome, is_refused, purges)
+
+    def _split(self, command: Command) -> Iterator[Output]:
+        # With a snapshot, no replay needs the statistics that are about to be another shard's.
+        self.operations.reach, self._wants_snapshot = 1, True
+        yield Confine()
+        if children := self.layout.new_children_of(self.shard):
+            facts = {"marks": self._marks.for_new_shard(), "command": tuple(command)}
+            state = State(facts | {"parent": self.shard}, {}, {}).including(
+                operations=self.operations.for_new_shard(), join=self.join.for_new_shard()
+            )
+            pieces = pieces_of(state)
+            yield from (Addressed(child, piece) for child in children for piece in pieces)
+
+    def _inherit(self) -> Iterator[Output]:
+        assert self._heir
+        state, self._heir, operations = self._heir.state(), None, self.operations
+        self.join.inherit(state.part("join"))
+        opening = operations.inherit(state.part("operations"))
+        self._marks = SourceMarks(state.facts["marks"])
+        self._answers = self._answers.for_epoch(self.slices, operations.epoch)
+        self._take_up_learned()
+        self.monitor.on_new_model(self.learner.count("learned_rows"))
+        yield from self._stamped(opening)
+        outcome = Outcome(f"Started from shard {state.facts['parent']}.")
+        yield from self._report_on(Command(*state.facts["command"]), outcome, False, self.purges)
+
+    def _report_on(
+        self, command: Command, outcome: Outcome, is_refused: bool, purges_before: int
+    ) -> Iterator[Output]:
         if not (is_refused or command.is_query):
             yield from self._reports()
-        self.metrics += 1
+        operations, self.metrics = self.operations, self.metrics + 1
         versions = [each.model_copy(deep=True) for each in operations.versions.kept]
         yield CommandReport(
             seq=self.metrics - 1,
@@ -377,7 +439,8 @@ class Aggregator(Processor):
             is_refused=is_refused,
             is_query=command.is_query,
             versions=versions if command.name == "versions" else None,
-            purges=operations.purges if operations.purges != purges else None,
+            purges=operations.purges if operations.purges != purges_before else None,
+            shards=self.layout.count if self.layout.count > 1 else None,
         )
 
     def _tell_monitor(self, command: Command, former: Configuration, is_replaced: bool) -> None:
@@ -397,13 +460,14 @@ class Aggregator(Processor):
             return
         used = np.flatnonzero(block.arrivals["kind"] != SKIPPED)
         self.skipped += block.rows - len(used)
-        if len(used) == 0:
-            return
-        self.history.tidy_up(self.join.waiting_serials)
-        block = self.encoder.take(block.subset(used))
-        planned = self.join.on_block(block)
-        self.monitor.take_rows(block, self.rows_predicted)
-        yield from planned
+        block = block.subset(used)
+        if (block := self.join.own_rows(block) if block.shards > 1 else block).rows:
+            self.history.tidy_up(self.join.waiting_serials)
+            block = self.encoder.take(block)
+            planned = self.join.on_block(block)
+            self.monitor.take_rows(block, self.rows_predicted)
+            yield from planned
+        self.join.give_up_noted_labels()
 
     def _dead_letter(self, record: RejectedRecord) -> DeadLetter:
         self.dead_letters += 1
@@ -471,8 +535,13 @@ class Aggregator(Processor):
             ranked = None if ranked is None else ranked.take(wanted)
             carried = None if carried is None else picked(carried, wanted)
         named = self.vocabulary.predictions(votes, self.rows_predicted, ids, block.labels, given)
+        shard = self.shard if self.layout.count > 1 else None
         return named._replace(
-            times=times, ranked=ranked, carried=carried, model_version=self.model_version
+            times=times,
+            ranked=ranked,
+            carried=carried,
+            model_version=self.model_version,
+            shard=shard,
         )
 
     def _report_drift(self, drift: Drift) -> DriftReport:

@@ -2,22 +2,23 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from streams.base.errors import DataWarning
 from streams.base.host import Channel, Host, Task
-from streams.base.processor import Threaded
+from streams.base.processor import Addressed, Threaded
 from streams.events.epochs import SliceEpoch
 from streams.events.predictions import PredictionBlock
+from streams.events.shards import Inheritance
 from streams.events.splits import SliceBlock
 from streams.join.settings import JoinSettings
 from streams.model.aggregator import Aggregator, Input, Metric
 from streams.model.saved_model import SavedModel
+from streams.model.shards.place import ALONE, Place
 from streams.store.store import Store
-from streams.trees.learner import Answers, ForEverySlice, ForOneSlice, ForStatistics, slices_for
+from streams.trees.learner import Answers, ForEverySlice, ForOneSlice, ForStatistics, statistics_for
 from streams.trees.settings import LearnerSettings
 from streams.trees.statistics import LocalStatistics
 
@@ -26,8 +27,8 @@ Result = PredictionBlock | Metric | DataWarning
 # Below this, handing a block to a thread takes longer than the work in it.
 _CELLS_WORTH_A_THREAD = 4_000
 
-_CELLS = Channel("slices", ForOneSlice, partition_of=attrgetter("slice"))
-_CONTROL = Channel("control", ForEverySlice, partition_of=slices_for)
+_CELLS = Channel("slices", ForOneSlice, partition_of=statistics_for)
+_CONTROL = Channel("control", ForEverySlice, partition_of=statistics_for)
 _RESULTS = Channel("results", Answers)
 
 
@@ -40,17 +41,19 @@ class EmbeddedModel:
         explain: int = 0,
         join: JoinSettings | None = None,
         store: Store | None = None,
+        place: Place = ALONE,
     ) -> None:
         settings = start.settings if isinstance(start, SavedModel) else start
-        self.aggregator = Aggregator(settings, slices, explain, join, store)
+        self.aggregator = Aggregator(settings, slices, explain, join, store, place)
         self.aggregator.expects_answers_soon = True
         self.statistics: list[LocalStatistics] = []
         self._answerers: list[Threaded | LocalStatistics] = []
         self._statistics_tasks: list[Task] = []
         self._threads = threads
+        self.to_other_shards: list[Addressed] = []  # for whoever runs those to take
         self._aggregator_task = Task(self.aggregator, [_RESULTS], [_CELLS, _CONTROL])
         self._host = Host([self._aggregator_task])
-        self.add_slices(slices)
+        self.add_slices(self.aggregator.slices)
         if isinstance(start, SavedModel):
             self.send(self.aggregator.load(start))
 
@@ -66,7 +69,7 @@ class EmbeddedModel:
             self._statistics_tasks.append(Task(answerer, [_CELLS, _CONTROL], [_RESULTS], index))
             self._host.add_reader(self._statistics_tasks[-1])
 
-    def run(self, inputs: Iterable[Input | Answers]) -> Iterator[Result]:
+    def run(self, inputs: Iterable[Input | Answers | Inheritance]) -> Iterator[Result]:
         """Prequential learning. Offsets must go up from one block to the next, across calls too."""
         for event in inputs:
             yield from self._results(self._aggregator_task, self.aggregator.process(event))
@@ -101,6 +104,8 @@ class EmbeddedModel:
         for _, _, output in self._host.run(task, outputs):
             if isinstance(output, Result):
                 yield output
+            elif isinstance(output, Addressed):
+                self.to_other_shards.append(output)
             elif isinstance(output, SliceEpoch):
                 self.add_slices(output.slice + 1)
 

@@ -1,11 +1,13 @@
 """A saved model as bytes: a fixed prefix with a checksum, then a NumPy `.npz` archive.
 
-The archive's `header` is JSON, and the rest are plain arrays.
+The archive's `header` is JSON, and the rest are plain arrays. Shards follow one another.
 docs/guides/model-files.md has the layout.
 """
 
 import hashlib
+import io
 import struct
+import sys
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,6 +20,7 @@ from streams.base.limits import MAX_COVERAGE
 from streams.base.options import advice
 from streams.base.state import Arrays, State, packed, unpacked
 from streams.events.public import Label
+from streams.events.shards import Layout
 from streams.history.history import History
 from streams.metrics.positive import PositiveClass
 from streams.model.encoder import FeatureEncoder
@@ -26,7 +29,7 @@ from streams.model.implicit_zeros import ImplicitZeros
 from streams.model.label_objects import LabelObjects
 from streams.model.late_labels import LateLabels
 from streams.model.migrations.model import model_from_v1
-from streams.model.saved_model import SavedModel
+from streams.model.saved_model import SavedModel, SavedShards
 from streams.store.store import Store
 from streams.trees.oza.checks import check_oza
 from streams.trees.settings import LearnerSettings
@@ -52,10 +55,22 @@ class _Header(BaseModel):
     alert_rate: float | None = Field(default=None, gt=0, lt=1)
     interval: float | None = Field(default=None, gt=0, le=MAX_COVERAGE)
     model_version: int = Field(default=0, ge=0, lt=MOST)
+    layout: Layout = Layout()
 
 
-def write_model(saved: SavedModel, output: BinaryIO) -> None:
-    header = _Header.model_validate(saved._asdict() | saved.vocabulary._asdict())
+def write_shards(shards: SavedShards, output: BinaryIO) -> None:
+    for saved in shards.models:
+        write_model(saved, output, shards.layout)
+
+
+def as_file(saved: SavedModel) -> bytes:
+    write_model(saved, content := io.BytesIO())
+    return content.getvalue()
+
+
+def write_model(saved: SavedModel, output: BinaryIO, layout: Layout | None = None) -> None:
+    fields = saved._asdict() | saved.vocabulary._asdict() | {"layout": layout or Layout()}
+    header = _Header.model_validate(fields)
     body = packed(
         {"header": np.frombuffer(header.model_dump_json().encode(), np.uint8)} | saved.arrays
     )
@@ -65,9 +80,47 @@ def write_model(saved: SavedModel, output: BinaryIO) -> None:
     output.write(body)
 
 
+def read_shards(source: BinaryIO, name: str) -> SavedShards:
+    """A model with no shards counts as one."""
+    content = io.BytesIO(source.read(len(_MAGIC)))
+    if content.getvalue() == _MAGIC:
+        content = io.BytesIO(_MAGIC + source.read())
+    layout, first = _read_one(content, name)
+    others = [_read_one(content, name, is_first=False) for _ in range(layout.count - 1)]
+    if any((own, saved.settings) != (layout, first.settings) for own, saved in others):
+        raise _damaged(name, "its shards are not those of one model")
+    if rest := len(content.read()):
+        raise _damaged(name, f"it has {rest:,} bytes more than were saved")
+    return SavedShards(layout, [first, *(saved for _, saved in others)])
+
+
+def load_shards(path: Path) -> SavedShards:
+    try:
+        with path.open("rb") as source:
+            return read_shards(source, str(path))
+    except OSError as error:
+        raise RiparianError(f"The model {path} cannot be read: {error.strerror}.") from None
+
+
 def read_model(source: BinaryIO, name: str) -> SavedModel:
+    return _only_model(read_shards(source, name), name)
+
+
+def load_model(path: Path) -> SavedModel:
+    return _only_model(load_shards(path), str(path))
+
+
+def _only_model(shards: SavedShards, name: str) -> SavedModel:
+    if shards.layout.count > 1:
+        raise RiparianError(
+            f"{name} has {shards.layout.description}, and this takes a model with none."
+        )
+    return shards.models[0]
+
+
+def _read_one(source: BinaryIO, name: str, is_first: bool = True) -> tuple[Layout, SavedModel]:
     prefix = source.read(_PREFIX.size)
-    if not prefix.startswith(_MAGIC):
+    if is_first and not prefix.startswith(_MAGIC):
         raise RiparianError(
             f"{name} is not a Riparian model. "
             + advice("The option {save} of `evaluate` makes one.")
@@ -80,7 +133,7 @@ def read_model(source: BinaryIO, name: str) -> SavedModel:
             f"{name} has model format {version}, and this Riparian reads formats up to "
             f"{MODEL_FORMAT_VERSION}. Upgrade Riparian."
         )
-    body = source.read()
+    body = source.read(min(length, sys.maxsize))
     if len(body) != length:
         raise _damaged(name, f"it has {len(body):,} bytes of content, where {length:,} were saved")
     if hashlib.sha256(body).digest() != checksum:
@@ -97,7 +150,7 @@ def read_model(source: BinaryIO, name: str) -> SavedModel:
         check_model(header.settings, vocabulary, arrays)
     except ValueError as error:
         raise _damaged(name, str(error)) from None
-    return SavedModel(
+    return header.layout, SavedModel(
         header.settings,
         vocabulary,
         header.rows_predicted,
@@ -110,14 +163,6 @@ def read_model(source: BinaryIO, name: str) -> SavedModel:
         header.interval,
         header.model_version,
     )
-
-
-def load_model(path: Path) -> SavedModel:
-    try:
-        with path.open("rb") as source:
-            return read_model(source, str(path))
-    except OSError as error:
-        raise RiparianError(f"The model {path} cannot be read: {error.strerror}.") from None
 
 
 def check_model(settings: LearnerSettings, saved: SavedVocabulary, arrays: Arrays) -> None:

@@ -2,8 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from streams.base.errors import RiparianError
 from streams.base.state import Arrays
 from streams.events.public import Label
+from streams.events.shards import Layout
 from streams.trees.settings import LearnerSettings
 from streams.trees.vocabulary.vocabulary import SavedVocabulary
 
@@ -24,3 +28,22 @@ class SavedModel(NamedTuple):
     alert_rate: float | None = None
     interval: float | None = None
     model_version: int = 0
+
+
+class SavedShards(NamedTuple):
+    layout: Layout
+    models: list[SavedModel]  # by shard
+
+    def for_layout(self, layout: Layout, name: str) -> list[SavedModel]:
+        """What each shard of a model goes on from: its own state, or that of its ancestor."""
+        own = self.layout
+        if own.count > 1 and (own.by, own.counts) != (layout.by, layout.counts[: len(own.counts)]):
+            raise RiparianError(
+                f"{name} has {own.description}, and the model has {layout.description}. A shard's "
+                "state fits only its own rows."
+            )
+        ancestors = (layout.lineage[:, : own.count] * np.arange(own.count)).max(axis=1).tolist()
+        return [
+            self.models[old] if old == new else self.models[old]._replace(rows_predicted=0)
+            for new, old in enumerate(ancestors)
+        ]

@@ -5,9 +5,10 @@ from collections import deque
 import numpy as np
 
 from streams.events.reordering import with_late_labels
-from streams.events.rows import ARRIVAL, LABEL, RowBlock, Tick
+from streams.events.rows import ARRIVAL, ELSEWHERE, LABEL, RowBlock, Tick
 from streams.events.translation import FeatureEviction
 from streams.history.columns import join_keys
+from streams.join.label_join import LabelJoin
 from streams.join.ring import Ring, close_holes
 from streams.kernels.hashing import hashes_of
 from streams.metrics.input_drift.column_table import WINDOW_ROWS
@@ -51,10 +52,19 @@ def compile_worker_kernels(*presets: str) -> None:
         deque(model.run([block._replace(arrivals=arrivals), Tick(True, trust_before=1)]), maxlen=0)
         model.aggregator.join.restore(model.aggregator.join.snapshot())
         model.aggregator.join.waiting_serials()
+    _compile_shard_kernels(model.aggregator.join)
     _compile_monitor_kernels(block._replace(arrivals=arrivals))
     close_holes(Ring.empty(Store()), 0)
     _compile_history_kernels()
     words_of(["a"])
+
+
+def _compile_shard_kernels(join: LabelJoin) -> None:
+    arrivals = np.zeros(2, ARRIVAL)
+    arrivals["kind"], arrivals["key"] = (LABEL, ELSEWHERE), hashes_of([b"early"] * 2)
+    block = pack_rows(range(2), [0, 0], [{}, {}], ["a", None])._replace(arrivals=arrivals)
+    deque(join.on_block(join.own_rows(block)), maxlen=0)
+    join.give_up_noted_labels()
 
 
 def _compile_monitor_kernels(block: RowBlock) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from streams.base.arrays import Int32s, Records
 from streams.base.errors import UnusableRecordError
 from streams.base.limits import MAX_BLOCK_BYTES, MAX_RECORD_BYTES
-from streams.base.processor import Processor, long_work
+from streams.base.processor import Addressed, Processor, long_work
 from streams.events.codec import encode
 from streams.events.public import Id
 from streams.events.reordering import joined
@@ -28,6 +28,7 @@ from streams.events.rows import (
     partition_of,
     rejected,
 )
+from streams.events.shards import Layout
 from streams.kernels.hashing import hashes_of
 from streams.records.carrying import Carrier
 from streams.records.instances import checked_id, parse_object
@@ -35,6 +36,7 @@ from streams.records.keys import as_in_a_row, json_in, keys_to_join_by, plain_id
 from streams.records.merging import SourceRecord, times_in_order
 from streams.records.reader import NO_ROW, REPLACES, RecordReader, Row
 from streams.records.redaction import redacted
+from streams.records.routing import Router
 from streams.records.settings import FieldSettings
 from streams.records.shapes import FEWEST_RECORDS, ShapeReader
 from streams.records.wire_format import VALUE_HEADER, Schemas, header_of
@@ -74,6 +76,7 @@ class Ingest(Processor):
         self._schemas = schemas
         self.tombstones = 0
         self.topic_ids = ["", ""]
+        self.router = Router(Layout())
         fields = fields or FieldSettings()
         self.configure(
             fields, values, reader or RecordReader(fields, fields.is_flat, is_regression)
@@ -108,17 +111,27 @@ class Ingest(Processor):
 
     def encoded(
         self, sources: Int32s, records: Sequence[SourceRecord], now_ms: int | None = None
-    ) -> Iterator[bytes]:
-        """Blocks of rows and rejected records. They are bytes, since each must fit a message."""
-        block = self._read_at_once(sources, records) if len(records) >= FEWEST_RECORDS else None
-        for event in [block] if block else self._read_one_by_one(sources, records):
+    ) -> Iterator[bytes | Addressed]:
+        """Blocks of rows and rejected records. They are bytes, since each must fit a message.
+
+        Those that are not addressed are for the first shard.
+        """
+        for event in self.read(sources, records):
             if isinstance(event, RowBlock):
                 event = event._replace(
                     read_at_ms=now_ms, is_flat=self._fields.is_flat, topic_ids=self.topic_ids
                 )
-                yield from _encode_to_fit(event)
+                for shard, part in self.router.split(event):
+                    pieces = _encode_to_fit(part)
+                    yield from map(partial(Addressed, shard), pieces) if shard else pieces
             else:
                 yield encode(event)
+
+    def read(
+        self, sources: Int32s, records: Sequence[SourceRecord]
+    ) -> Iterable[RowBlock | RejectedRecord]:
+        block = self._read_at_once(sources, records) if len(records) >= FEWEST_RECORDS else None
+        return [block] if block else self._read_one_by_one(sources, records)
 
     def _read_at_once(self, sources: Int32s, records: Sequence[SourceRecord]) -> RowBlock | None:
         has_no_id = np.zeros(len(records), np.bool_)
@@ -289,4 +302,5 @@ def _encode_to_fit(block: RowBlock) -> Iterator[bytes]:
 def compile_ingest_kernels() -> None:
     times_in_order(np.zeros(1, np.int64))
     hashes_of([b"id"])
+    Router(Layout()).owners(pack_rows([0], [0], [{}], [None]))
     pack_rows(range(300), [0] * 300, [{"number": 0.0}] * 300, [None] * 300)

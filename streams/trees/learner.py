@@ -19,8 +19,16 @@ ForStatistics = ForOneSlice | ForEverySlice
 Answers = AnswerBlock | RankingBlock | GrownTrees
 
 
-def slices_for(event: ForEverySlice) -> int | range:
-    return event.slice if isinstance(event, ControlEpoch) else range(event.slices)
+# A model has several slices or several shards, and never both. So a statistics processor's number
+# is the sum of its slice and its shard.
+def statistics_for(event: ForStatistics, shard: int) -> int | range:
+    if isinstance(event, ForOneSlice | ControlEpoch):
+        return shard + event.slice
+    return range(shard, shard + event.slices)
+
+
+def shard_for(answers: Answers, statistics: int) -> int:
+    return statistics - answers.slice
 
 
 class Drift(NamedTuple):

@@ -65,7 +65,7 @@ class LocalStatistics(Processor):
 
     def snapshot(self) -> list[Snapshot]:
         facts = {"preset": None, "epoch": self._epoch, "slices": self._place[1]}
-        facts["stale_events"] = self._stale_events
+        facts |= {"slice": self._place[0], "stale_events": self._stale_events}
         queues = queue_as_arrays("later", [*self._later[0], *self._later[1]])
         if self._of_preset is None:
             return [Snapshot(State(facts, queues, {}))]
@@ -78,7 +78,10 @@ class LocalStatistics(Processor):
         """After an upgrade it stays empty, and the aggregator sends all that it needs."""
         if state.versions.is_of_earlier_epoch:
             return ()
-        self._epoch, self._place = state.facts["epoch"], (self._place[0], state.facts["slices"])
+        self._epoch, self._place = (
+            state.facts["epoch"],
+            (state.facts["slice"], state.facts["slices"]),
+        )
         self._stale_events = state.facts["stale_events"]
         for event in queue_from("later", state.arrays):
             self._later[isinstance(event, ForEverySlice)].append(event)
@@ -91,7 +94,7 @@ class LocalStatistics(Processor):
 
     def _begin_epoch(self) -> list[Answers]:
         answers, (cells, control) = self.finish(), self._later
-        self._epoch, self._place = control[0].epoch, (self._place[0], control[0].slices)
+        self._epoch, self._place = control[0].epoch, (control[0].slice, control[0].slices)
         self._of_preset, self._later, self._stale_events = None, (deque(), deque()), 0
         return answers + [each for event in (*control, *cells) for each in self.process(event)]
 

@@ -1,5 +1,4 @@
 import threading
-from operator import itemgetter
 
 import pytest
 
@@ -19,7 +18,7 @@ def outputs_of(host, task, outputs):
 
 
 def test_an_event_goes_to_its_partition_or_to_all_and_the_rest_to_the_caller():
-    one, every = Channel("one", tuple, 2, itemgetter(0)), Channel("every", int, 2)
+    one, every = Channel("one", tuple, 2, lambda event, _: event[0]), Channel("every", int, 2)
     readers = [
         Task(Applying(lambda event, at=at: [f"{at} got {event}"]), [one, every], [], at)
         for at in range(2)

@@ -19,6 +19,7 @@ from tests.support.kmeans import blobs, clustered, point_events
 from tests.support.late import START_MS
 from tests.support.memory_kafka import Broker
 from tests.support.simulated_model import simulate
+from tests.support.simulated_shards import simulate_shards
 from tests.support.simulator import World, naming_seed, simulated
 from topologies.kafka.admin import TP
 from topologies.kmeans.topology import topology as kmeans_topology
@@ -28,11 +29,33 @@ from topologies.runtime.source_task import SourceTask
 from topologies.runtime.standby import Standby
 from topologies.runtime.task import WorkerTask
 from topologies.settings.environment import Settings
+from topologies.topics.settings_topic import StoredInputs
 from topologies.training_jobs.topology import topology as jobs_topology
 
 
 def test_a_model_gives_the_outputs_of_an_undisturbed_run(simulation_seed):
     simulate(simulation_seed)
+
+
+def test_shards_give_the_outputs_of_an_undisturbed_run(simulation_seed):
+    simulate_shards(simulation_seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("owner", "name", "broken"),
+    [
+        (StoredInputs, "resume_offset", lambda _, at, id_, mark, rewinds: mark and mark[0]),
+        (SourceMarks, "for_new_shard", lambda _: {}),
+        (NumberedTopic, "confine", lambda _: None),
+    ],
+    ids=["rewinds", "inherited marks", "confining"],
+)
+def test_it_fails_if_a_safeguard_of_a_raise_is_broken(monkeypatch, owner, name, broken):
+    monkeypatch.setattr(owner, name, broken)
+    with pytest.raises(AssertionError, match=r"Simulation \d+ failed"):
+        for seed in range(1, 50, 2):
+            simulate_shards(seed)
 
 
 @pytest.mark.slow

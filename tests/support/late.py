@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.events.codec import decode
-from streams.events.rows import source_of
+from streams.events.codec import decode, encode
+from streams.events.rows import RowBlock, source_of
 from streams.records.ingest import Ingest
+from streams.records.routing import Router
 from tests.support.runs import Record
 
 INSTANCES, LABELS = source_of(0, False), source_of(0, True)
@@ -53,6 +54,15 @@ def as_records(events):
         ends[each.source] = offset = ends.get(each.source, -1) + 1
         pairs.append((each.source, Record(offset, None, each.value, stamp)))
     return pairs
+
+
+def dealt_out(events, layout, batch_size=4096, is_regression=False, read_at=None):
+    """Each shard's input, as `sequenced` would give it."""
+    router, inputs = Router(layout), [[] for _ in range(layout.count)]
+    for event in sequenced(events, batch_size, is_regression, read_at=read_at):
+        for shard, part in router.split(event) if isinstance(event, RowBlock) else [(0, event)]:
+            inputs[shard].append(decode(encode(part)))
+    return inputs
 
 
 def sequenced(events, batch_size=4096, is_regression=False, fields=None, read_at=None):

@@ -22,10 +22,10 @@ from topologies.boosted_vht.topology import topology
 from topologies.kafka.admin import TP
 from topologies.settings.environment import Settings
 
-_ROWS = 400
+ROWS = 400
 
 
-def _settings(rng, seed, state_dir):
+def any_settings(rng, seed, state_dir):
     learner = rng.choice([{}, {}, {"task": "regression"}, EAGER | {"grace_period": 20}])
     return Settings(
         **learner,
@@ -43,17 +43,17 @@ def _settings(rng, seed, state_dir):
     )
 
 
-def _of_cards(rng, is_regression):
+def of_cards(rng, is_regression):
     """Each card keeps its label for a while, which only its history shows."""
     labels, stream = [0] * 12, []
-    for card in rng.choices(range(12), k=_ROWS):
+    for card in rng.choices(range(12), k=ROWS):
         labels[card] = rng.randrange(4) if rng.random() < 0.1 else labels[card]
         truth = 1.5 * labels[card] if is_regression else ["down", "up"][labels[card] % 2]
         stream.append(({"card": card, "amount": rng.random() + 2 * labels[card] * card}, truth))
     return stream
 
 
-def _events(rng, stream):
+def any_events(rng, stream):
     timed = []
     for row, (features, truth) in enumerate(stream):
         way = "none" if truth is None else rng.choice(["own", "example", *["late"] * 4, "twice"])
@@ -132,10 +132,10 @@ def simulate(seed):
 
 def _simulate(seed, state_dir):
     rng = random.Random(seed)
-    settings = _settings(rng, seed, state_dir)
+    settings = any_settings(rng, seed, state_dir)
     is_regression = settings.task == "regression"
-    stream = (numeric_stream if is_regression else mixed_stream)(_ROWS, seed)
-    events = _events(rng, _of_cards(rng, is_regression) if settings.entities else stream)
+    stream = (numeric_stream if is_regression else mixed_stream)(ROWS, seed)
+    events = any_events(rng, of_cards(rng, is_regression) if settings.entities else stream)
     world = World(topology, settings, seed)
     broker, has_commands = world.broker, seed % 5 in (1, 2, 4)
     # Once time passes, the worker's ticks say when labels are learned.
@@ -171,7 +171,7 @@ def _simulate(seed, state_dir):
         inputs = [each for each in broker.logs if each.topic in ("m.instances", "m.labels")]
         committed = {each: at for each, (_, (at, _)) in broker.committed.items()}
         return all(committed.get(each) == len(broker.logs[each]) for each in inputs) and (
-            len(broker.logs[TP("m.predictions", 0)]) >= _ROWS
+            len(broker.logs[TP("m.predictions", 0)]) >= ROWS
         )
 
     with naming_seed(seed):
@@ -182,7 +182,7 @@ def _simulate(seed, state_dir):
                 run(do_chores())
         predictions = broker.values("m.predictions")
         ids = [json.loads(line)["id"] for line in predictions]
-        assert sorted(ids) == list(range(_ROWS)), "not one for each instance"
+        assert sorted(ids) == list(range(ROWS)), "not one for each instance"
         replay = _undisturbed(settings, map(decode, broker.values("m.sequenced")))
         assert predictions == replay["predictions"], "predictions differ from a replay"
         numbered = [each for each in broker.values("m.metrics") if b'"after_seq"' not in each]

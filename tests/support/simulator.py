@@ -27,7 +27,8 @@ class Worker:
         self.world, topology = world, world.topology(world.settings)
         self.agents = agents or topology.agent_names
         self.cluster = MemoryCluster(world.broker, self._trip)
-        self.host = WorkerHost(topology.with_only(self.agents), self.cluster, world.settings)
+        self.topology = topology.with_only(self.agents)
+        self.host = WorkerHost(self.topology, self.cluster, world.settings)
         self.host.consumer = self.consumer = MemoryConsumer(world.broker)
         self.running, self.assigned = {}, set()
         self.is_dead, self._is_awake = False, asyncio.Event()
@@ -101,7 +102,7 @@ class World:
         self.broker, self.workers = Broker(), []
         self.agents = topology(settings).agents
         self.seconds = self.seconds_per_step = self.chance_of_full_buffer = 0.0
-        self.needs_rebalance = self.splits_inputs = False
+        self.needs_rebalance = self.splits_inputs = self.is_stormy = False
         self.happened, self.failures = Counter(), []
         self._rebalancing = None
 
@@ -136,11 +137,11 @@ class World:
                 self.do_chores()
         raise AssertionError("it never comes to rest")
 
-    async def storm(self, is_done, extra_actions=()):
+    async def storm(self, is_done, extra_actions=(), before_resting=lambda: None):
         """Trouble of every kind, until the work is done or has had enough. Then it settles."""
         rng, names = self.rng, [agent.name for agent in self.agents]
         teams = rng.choice([[names], [names], [names, names], [names, names[1:]], [*zip(names)]])
-        self.chance_of_full_buffer = 0.05
+        self.chance_of_full_buffer, self.is_stormy = 0.05, True
         weights = {
             self._fetch: 300,
             self._land: 300,
@@ -163,6 +164,8 @@ class World:
             [action] = rng.choices(list(weights), weights.values())
             action(rng.choice(self.awake))
             await self._pass_a_moment()
+        self.is_stormy = False
+        before_resting()
         for worker in self.workers:
             worker.thaw()
         while True:

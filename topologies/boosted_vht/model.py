@@ -10,11 +10,14 @@ from aiokafka.errors import KafkaError
 from pydantic import ValidationError
 
 from streams.base.errors import RiparianError
+from streams.events.shards import Layout
 from streams.model.aggregator import Aggregator
-from streams.model.model_file import load_model
+from streams.model.model_file import load_shards
 from streams.model.operations.changes import Configuration
+from streams.model.shards.place import Place
 from streams.model.warm_up import compile_worker_kernels
 from streams.records.ingest import Ingest
+from streams.records.routing import Router
 from streams.records.settings import FieldSettings
 from streams.store.store import Store
 from streams.trees.settings import LearnerSettings
@@ -33,8 +36,10 @@ from topologies.kafka.topic_facts import TopicFacts
 from topologies.runtime.state_dir import check_state_dir
 from topologies.runtime.supervisors import IngestSupervisor
 from topologies.settings.environment import Settings
+from topologies.settings.topics import NO_TOPIC
+from topologies.topics.layout import check_layout, first_layout
 from topologies.topics.model import ModelTopics
-from topologies.topics.settings_topic import later_records, read_inputs
+from topologies.topics.settings_topic import Rewinds, later_records, read_inputs
 
 # Workers learn of each other's progress about once a second, so each may run a little ahead.
 _LEAST_SLACK_SECONDS, _SLACK_SHARE_OF_WAIT = 30, 0.01
@@ -47,6 +52,7 @@ class Model:
         self._settings, self.topics = settings, topics
         self._stored = StoredSettings(learner=settings.learner, join=settings.join)
         self._slices = settings.slices  # at its start
+        self.first_layout = topics.layout
         self._first_ignore = settings.ignore
         self.changes: list[Configuration] = []
         slack_seconds = max(
@@ -63,7 +69,12 @@ class Model:
             found.first_slices,
             found.changes,
         )
+        model.first_layout = found.first_layout
         return model
+
+    @property
+    def layout(self) -> Layout:
+        return self.changes[-1].layout if self.changes else self.first_layout
 
     @property
     def learner(self) -> LearnerSettings:
@@ -86,26 +97,34 @@ class Model:
             check_state_dir(settings)
         if settings.runs("aggregator") and settings.expired_label is not None:
             path = settings.start_from
-            learner = load_model(path).settings if path and path.exists() else settings.learner
+            learner = (
+                load_shards(path).models[0].settings if path and path.exists() else settings.learner
+            )
             settings.expired_label_over(None, learner.task == "regression")
 
     def ingest(self, _: int) -> Ingest:
         """Reads instances and labels, and puts them in one sequence."""
         names = (self.topics.instances, self.topics.labels)
-        return Ingest(*names, self.learner.is_regression, self.fields, values=self.learner)
+        ingest = Ingest(*names, self.learner.is_regression, self.fields, values=self.learner)
+        ingest.router = self.router(self.first_layout)
+        return ingest
+
+    def router(self, layout: Layout) -> Router:
+        return Router(layout, has_late_labels=self.topics.labels != NO_TOPIC)
 
     def ingest_supervisor(self, ingest: Ingest) -> IngestSupervisor:
         return _ConfiguredIngest(ingest, self)
 
-    def aggregator(self, _: int) -> Aggregator:
+    def aggregator(self, shard: int) -> Aggregator:
         """Owns the trees: predicts each instance, and learns from each label."""
         settings, stored = self._settings, self._stored
-        store = Store(settings.state_dir)
-        return Aggregator(stored.learner, self._slices, settings.explain, stored.join, store)
+        store, place = Store(settings.state_dir), Place(shard, self.first_layout)
+        return Aggregator(stored.learner, self._slices, settings.explain, stored.join, store, place)
 
-    def statistics(self, slice_index: int) -> LocalStatistics:
+    def statistics(self, number: int) -> LocalStatistics:
         """Finds the best splits among one slice of the columns."""
-        return LocalStatistics(slice_index, self._slices)
+        has_shards = self.first_layout.count > 1
+        return LocalStatistics(0, 1) if has_shards else LocalStatistics(number, self._slices)
 
     def aggregator_supervisor(self, aggregator: Aggregator) -> AggregatorSupervisor:
         return AggregatorSupervisor(aggregator, self._settings, self.topics, self._stored.start)
@@ -115,6 +134,7 @@ class Model:
 
     async def sync_settings(self, connection: Connection, facts: dict[str, TopicFacts]) -> None:
         settings, topics = self._settings, self.topics
+        self.first_layout = await first_layout(connection, settings, topics)
         if settings.runs("ingest"):
             _warn_of_unshared_labels(settings)
         if settings.runs("aggregator"):
@@ -152,6 +172,15 @@ def _warn_of_unshared_labels(settings: Settings) -> None:
         )
 
 
+def layout_for(settings: Settings) -> Layout:
+    """Of a new model. A file that has shards brings its own."""
+    path, own = settings.start_from, settings.layout
+    if not (path and path.exists()) or (layout := load_shards(path).layout).count == 1:
+        return own
+    check_layout(settings, [layout])
+    return layout
+
+
 class _ConfiguredIngest(IngestSupervisor):
     """Passes on what commands change."""
 
@@ -159,8 +188,16 @@ class _ConfiguredIngest(IngestSupervisor):
         super().__init__(ingest)
         self._model, self._changes = model, len(model.changes)
 
+    @property
+    def rewinds(self) -> Rewinds:
+        changes = self._model.changes
+        return list(changes[-1].rewinds.values()) if changes else []
+
+    def on_rewound(self) -> None:
+        self.processor.router = self._model.router(self._model.layout)
+
     def on_time(self, now: float) -> Iterable[Any]:
         if len(self._model.changes) != self._changes:
             self._changes = len(self._model.changes)
             self.processor.configure(self._model.fields, self._model.learner)
-        return super().on_time(now)
+        return [*super().on_time(now), *self.processor.router.warnings.take()]

@@ -16,8 +16,9 @@ from pydantic import BaseModel
 
 from streams.base.errors import BrokenLogError, RiparianError
 from streams.events.codec import in_pieces
+from streams.events.shards import Layout
 from streams.join.settings import JoinSettings
-from streams.model.model_file import read_model
+from streams.model.model_file import as_file, read_model, read_shards
 from streams.model.operations.changes import Configuration
 from streams.model.saved_model import SAVED_JOIN_SETTINGS, SavedModel
 from streams.records.settings import FieldSettings
@@ -27,6 +28,7 @@ from topologies.kafka.cluster import Cluster
 from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import TopicFacts
 from topologies.settings.environment import Settings
+from topologies.topics.layout import stored_layouts
 from topologies.topics.model import ModelTopics
 from topologies.topics.settings_topic import (
     check_names,
@@ -44,6 +46,7 @@ log = logging.getLogger("riparian")
 class StoredModel(BaseModel):
     sha256: str
     key: str  # of its pieces. Another worker's, or an interrupted upload's, may lie among them.
+    of_shards: list[str] = []  # If the model has some: the checksum of what each starts from.
 
 
 def _identify(path: Path) -> str:
@@ -51,24 +54,32 @@ def _identify(path: Path) -> str:
 
 
 async def _upload(
-    connection: Connection, settings: Settings, path: Path, topic: str
+    connection: Connection, settings: Settings, path: Path, topics: ModelTopics
 ) -> tuple[SavedModel, StoredModel]:
     content = _content(path)
-    saved = read_model(io.BytesIO(content), str(path))
+    shards, count = read_shards(io.BytesIO(content), str(path)), topics.layout.count
+    saved = shards.models[0]
     settings.check_fit(saved.settings, path)
     stored = StoredModel(sha256=hashlib.sha256(content).hexdigest(), key=secrets.token_hex(8))
     async with connection.connected(AIOKafkaProducer, enable_idempotence=True) as producer:
-        for piece in map(bytes, in_pieces(content)):
-            await producer.send_and_wait(topic, piece, stored.key.encode(), partition=0)
+        for shard, model in enumerate(shards.for_layout(topics.layout, str(path))):
+            if count > 1:
+                content = as_file(model)
+                stored.of_shards.append(hashlib.sha256(content).hexdigest())
+            for piece in map(bytes, in_pieces(content)):
+                await producer.send_and_wait(topics.start, piece, stored.key.encode(), shard)
     return saved, stored
 
 
-async def download(cluster: Cluster, topic: str, stored: StoredModel) -> SavedModel:
+async def download(cluster: Cluster, topic: str, stored: StoredModel, shard: int = 0) -> SavedModel:
     content = io.BytesIO()
     async with cluster.reader() as reader:
-        async for record in reader.read_what_is_there(TP(topic, 0)):
+        async for record in reader.read_what_is_there(TP(topic, shard)):
             content.write(record.value if record.key == stored.key.encode() else b"")
-    if hashlib.sha256(content.getbuffer()).hexdigest() != stored.sha256:
+    if (
+        hashlib.sha256(content.getbuffer()).hexdigest()
+        != (stored.of_shards or [stored.sha256])[shard]
+    ):
         raise BrokenLogError(
             f"{topic} has lost part of the file that this model started from, and the model "
             "cannot be rebuilt without it. Start a model under a new name."
@@ -104,6 +115,11 @@ class FoundModel(NamedTuple):
     changes: list[Configuration]
     fields: FieldSettings  # as its first ingest worker had them
     partitions: int  # of `.slices`
+    first_layout: Layout
+
+    @property
+    def layout(self) -> Layout:
+        return self.topics.layout
 
     @property
     def first_slices(self) -> int:
@@ -126,12 +142,15 @@ async def find_model(settings: Settings) -> FoundModel:
             f'There is no model "{settings.model}" at {", ".join(settings.broker)}. '
             "Check RIPARIAN_MODEL and RIPARIAN_BROKER."
         )
-    inputs, changes = await asyncio.gather(
-        read_inputs(connection, topics), later_records(connection, topics, Configuration)
+    inputs, changes, layouts = await asyncio.gather(
+        read_inputs(connection, topics),
+        later_records(connection, topics, Configuration),
+        stored_layouts(connection, topics),
     )
+    topics = topics.with_layout(layouts[-1])
     topics = topics.with_names(stored.topics | (inputs.topics if inputs else {}))
     fields = inputs.fields if inputs else FieldSettings()
-    return FoundModel(connection, topics, stored, changes, fields, partitions)
+    return FoundModel(connection, topics, stored, changes, fields, partitions, layouts[0])
 
 
 async def read_settings(connection: Connection, topics: ModelTopics) -> StoredSettings | None:
@@ -147,7 +166,7 @@ async def store_or_compare(
         learner, start = settings.learner, None
         kept: dict[str, Any] = {}
         if settings.start_from:
-            saved, start = await _upload(connection, settings, settings.start_from, topics.start)
+            saved, start = await _upload(connection, settings, settings.start_from, topics)
             learner = saved.settings
             kept = {name: getattr(saved, name) for name in SAVED_JOIN_SETTINGS}
         settings.expired_label_over(kept.get("expired_label"), learner.task == "regression")

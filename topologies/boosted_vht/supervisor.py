@@ -38,7 +38,7 @@ class AggregatorSupervisor(Supervisor[Processor]):
     ) -> None:
         super().__init__(aggregator)
         self._aggregator, self._settings = aggregator, settings
-        self._topics, self._model_file = topics, model_file
+        self._topics, self._model_file, self._shard = topics, model_file, aggregator.shard
         self._awaited_command: str | None = None
         self._versions_checked_at = 0.0
 
@@ -49,13 +49,15 @@ class AggregatorSupervisor(Supervisor[Processor]):
     async def restore(self, state: State | None, cluster: Cluster) -> Iterable[Any]:
         if state:  # A large one takes longer than the consumer group waits for a heartbeat.
             return await asyncio.to_thread(self._aggregator.restore, state)
-        if self._model_file:
-            saved = await download(cluster, self._topics.start, self._model_file)
+        if self._model_file and not self._aggregator.awaits_parent:
+            saved = await download(cluster, self._topics.start, self._model_file, self._shard)
             return self._aggregator.load(saved)
         return ()
 
     async def start(self, state: State | None, outputs: Outputs, cluster: Cluster) -> Iterable[Any]:
         opening = await self.restore(state, cluster)
+        if outputs.shard is not None:  # No earlier release has run it.
+            return chain(opening, await self.take_over(cluster))
         # A purge has removed the file, and came after all that could be presumed.
         if self._model_file and outputs.main.is_presuming and not self._aggregator.purges:
             saved = await download(cluster, self._topics.start, self._model_file)
@@ -68,16 +70,18 @@ class AggregatorSupervisor(Supervisor[Processor]):
 
     async def take_over(self, cluster: Cluster) -> Iterable[Any]:
         async with cluster.reader() as reader:
-            _, self._end_of_replay = await reader.span(TP(self._topics.sequenced, 0))
+            _, self._end_of_replay = await reader.span(TP(self._topics.sequenced, self._shard))
         self._ticker, self._progress = Ticker(), Progress(self._aggregator)
         self._worker_reports = WorkerReports(self._aggregator)
         # Whether these are new is known only after the replay, so they are always sent.
         return [Tick(settings=self._settings.join_changes | {"explain": self._settings.explain})]
 
     def on_time(self, now: float) -> Iterator[Any]:
+        if self._aggregator.awaits_parent:
+            return
         if tick := self._ticker.next_tick(self._aggregator, now):
             yield tick
-        if now >= self._versions_checked_at + _VERSION_CHECK_SECONDS:
+        if now >= self._versions_checked_at + _VERSION_CHECK_SECONDS and not self._shard:
             self._versions_checked_at = now
             yield from self._care_for_versions()
         if stall := self._progress.check(self._aggregator, now):
@@ -98,7 +102,7 @@ class AggregatorSupervisor(Supervisor[Processor]):
         return aggregator.inputs_taken - aggregator.has_input_in_hand < self._end_of_replay
 
     def _care_for_versions(self) -> Iterator[Command]:
-        """One command at a time."""
+        """One command at a time. The first shard does it for all."""
         aggregator, operations = self._aggregator, self._aggregator.operations
         awaited, now_ms = self._awaited_command, int(1_000 * time.time())
         if self._is_replaying or (awaited and not operations.is_done(awaited)):

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -33,7 +32,7 @@ class EmbeddedKMeans:
             Threaded(PartitionWorker(number, partitions, self._cache), _is_question)
             for number in range(partitions)
         ]
-        points = Channel("partitions", PointBlock, partitions, attrgetter("partition"))
+        points = Channel("partitions", PointBlock, partitions, lambda block, _: block.partition)
         control, answers = Channel("control", Question, partitions), Channel("sequenced", Answer)
         self._controller_task = Task(self._controller, [answers], [points, control])
         self._worker_tasks = [

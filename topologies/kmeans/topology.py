@@ -21,7 +21,7 @@ def topology(settings: Settings) -> Topology:
 
     points, requests = InputTopic(names.points), InputTopic(names.requests)
     sequenced = Topic(names.sequenced, Input | bytes)  # Ingest encodes its own blocks.
-    partitions = Topic(names.partitions, PointBlock, count, attrgetter("partition"))
+    partitions = Topic(names.partitions, PointBlock, count, lambda block, _: block.partition)
     control = Topic(names.control, Question, count)
     outputs = [
         OutputTopic(names.assignments, AssignmentBlock),

@@ -15,8 +15,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from streams.base.errors import RiparianError, printable
-from streams.base.host import Channel, Host
-from streams.base.processor import LongWork, Snapshot
+from streams.base.host import Channel, Host, content_of
+from streams.base.processor import Confine, LongWork, Snapshot
 from topologies.kafka.admin import TP
 from topologies.kafka.cluster import Cluster
 from topologies.kafka.errors import StaleError, patiently
@@ -95,18 +95,21 @@ class WorkerHost(Host):
             await self._send(task, chain.from_iterable(outputs))
 
     async def _send(self, task: WorkerTask, outputs: Iterable[Any] = ()) -> None:
-        sent: list[tuple[Topic, bytes, Delivery]] = []
+        sent: list[tuple[Topic, int, bytes, Delivery]] = []
         for sender, channel, output in self.run(task, outputs):
             if isinstance(channel, Topic):
-                encoded = output if isinstance(output, bytes) else channel.encode(output)
-                for partition in channel.partitions_for(output):
+                event = content_of(output)
+                encoded = event if isinstance(event, bytes) else channel.encode(event)
+                for partition in channel.partitions_for(output, sender.partition):
                     delivery = await sender.outbox.send(channel.name, partition, encoded)
                     self._newest[TP(channel.name, partition)] = delivery
-                sent = [*sent[:1], (channel, encoded, delivery)]
+                sent = [*sent[:1], (channel, partition, encoded, delivery)]
             elif isinstance(channel, OutputTopic):
                 await sender.publish(channel, output)
             elif isinstance(output, Snapshot):
                 sender.store(output)
+            elif isinstance(output, Confine):
+                await sender.confine()
             elif isinstance(output, LongWork):
                 await self._on_a_thread(sender, output)
             else:
@@ -129,9 +132,11 @@ class WorkerHost(Host):
         self._last_by_kafka[sender, partition] = starts, newest
         return is_in_step
 
-    async def _hand_over_once_stored(self, topic: Topic, value: bytes, delivery: Delivery) -> None:
+    async def _hand_over_once_stored(
+        self, topic: Topic, number: int, value: bytes, delivery: Delivery
+    ) -> None:
         """Give a stored block to a local reader with no fetch, if it is that reader's next."""
-        partition, reader = TP(topic.name, 0), self._readers.get((topic.name, 0))
+        partition, reader = TP(topic.name, number), self._readers.get((topic.name, number))
         if topic.is_stamped or not (isinstance(reader, StatefulTask) and self._is_reading(reader)):
             return
         await asyncio.wait([delivery], timeout=_OFFSET_WAIT_SECONDS)
@@ -168,8 +173,8 @@ class WorkerHost(Host):
 
     async def stand_by(self) -> bool:
         """Call it again and again. False says that it has nothing to wait for just now."""
-        standbys = [task.standby for task in self.tasks if isinstance(task, StatefulTask)]
-        return any([await each.step() for each in standbys if each and self.consumer.is_reading])
+        tasks = [task for task in self.tasks if isinstance(task, StatefulTask) and task.standby]
+        return any([await each.stand_by() for each in tasks if self.consumer.is_reading])
 
     async def listen(self, task: ListenerTask) -> None:
         await self._in_turn(task, partial(task.hear, await task.fetch()))

@@ -4,7 +4,8 @@ import asyncio
 import json
 import logging
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -42,7 +43,11 @@ class NumberedTopic:
 
     @property
     def partitions(self) -> list[TP]:
-        return [TP(self.name, partition) for partition in range(len(self.entry.places))]
+        return [TP(self.name, self._first + at) for at in range(len(self.entry.places))]
+
+    @property
+    def _first(self) -> int:
+        return self._outputs.shard or 0
 
     @property
     def is_presuming(self) -> bool:
@@ -50,6 +55,10 @@ class NumberedTopic:
         return any(place.is_presumed for place in self.entry.places)
 
     async def resume(self, cluster: Cluster, facts: TopicFacts, former: Entry | None) -> None:
+        if facts.partitions <= self._first:
+            raise RiparianError(f"{self.name} needs a partition for each shard. Add partitions.")
+        if self._outputs.shard is not None:
+            facts = facts._replace(partitions=1)
         self._partitions_seen = facts.partitions
         known = former.topics.get(self.name) if former else None
         if former and known and known.topic_id == facts.id and known.partitions <= facts.partitions:
@@ -66,7 +75,7 @@ class NumberedTopic:
         if known:  # The topic has been deleted, and with it what was written.
             last_seq = max(place.last_seq for place in known.places)
             self.entry.written_below = max(known.written_below, last_seq + 1)
-        elif not former and any(tail.end and not tail.records for tail in found):
+        elif not (former or self._first) and any(tail.end and not tail.records for tail in found):
             self.entry.presumed_events = sum(tail.end for tail in found)
             self.entry.places = [
                 place._replace(is_presumed=not tail.records)
@@ -82,8 +91,15 @@ class NumberedTopic:
 
         That shows that any later owner will know of them, and shut this one out of them.
         """
-        self._add_places(self._partitions_seen)
-        self._partitions_seen = await self._outbox.partitions_of(self.name)
+        if self._outputs.shard is None:
+            self._add_places(self._partitions_seen)
+            self._partitions_seen = await self._outbox.partitions_of(self.name)
+
+    def confine(self) -> None:
+        """To the first partition, once all events so far are written."""
+        entry = self.entry
+        entry.written_below = 1 + max(map(self._last_written, entry.places))
+        entry.places, entry.partitions = entry.places[:1], 1
 
     def has_all_before(self, seq: int) -> bool:
         in_use = self.entry.places[: self.entry.partitions]
@@ -173,6 +189,7 @@ class NumberedTopic:
         headers: list[Headers] | None = None,
     ) -> None:
         last = [(_MODEL_HEADER, self._model)]
+        partition += self._first
         await self._outbox.send_rows(self.name, partition, rows, keys, values, last, headers)
 
     def _checked_seq(self, record: ConsumerRecord) -> int:
@@ -182,7 +199,7 @@ class NumberedTopic:
                 f'Model "{printable(writer.decode(errors="replace"))}" writes to {self.name} too, '
                 "so this one cannot tell where it left off. Models cannot share an output topic."
             )
-        if (seq := _seq_of(record)) is None:
+        if (seq := _seq_of(record, self._first)) is None:
             raise RiparianError(
                 f"{self.name} ends in a record that is not this model's. "
                 "Only workers may write to it."
@@ -190,10 +207,12 @@ class NumberedTopic:
         return seq
 
 
-def _seq_of(record: ConsumerRecord) -> int | None:
+def _seq_of(record: ConsumerRecord, shard: int = 0) -> int | None:
+    """-1 for another shard's, which the first shard leaves in every partition before a raise."""
     try:
         event = json.loads(record.value)  # orjson refuses some numbers that may pass through.
-        return int(event["seq"] if "seq" in event else event["after_seq"])
+        seq = int(event["seq"] if "seq" in event else event["after_seq"])
+        return seq if event.get("shard", 0) == shard else -1
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return None
 
@@ -225,6 +244,8 @@ class Outputs:
         self._turn = asyncio.Lock()
         self._presumed_inputs = 0
         self.reached_input = 0  # the offset of the input whose outputs are being written
+        self.shard: int | None = None  # If so, it writes only to the partitions with this number.
+        self._put_off: Callable[[], Awaitable[None]] | None = None
 
     @property
     def main(self) -> NumberedTopic:
@@ -235,10 +256,42 @@ class Outputs:
         """Version 1 kept no ledger. If its outputs have expired, their offsets alone must tell."""
         return self._presumed_inputs > 0
 
-    async def take_over(self, owner: Owner, first_input: TP, former: Entry | None = None) -> None:
+    @property
+    def is_put_off(self) -> bool:
+        return self._put_off is not None
+
+    async def take_over(
+        self, owner: Owner, first_input: TP, former: Entry | None = None, is_shard: bool = False
+    ) -> None:
         """A standby has read the ledger already."""
-        if not (topics := self.topics.values()):
+        self._put_off, self.shard = None, first_input.partition if is_shard else None
+        if not self.topics:
             return
+        if first_input.partition:
+            async with self._cluster.reader() as reader:
+                former = await read_entry(reader, self._storage.snapshots)
+        take_over = partial(self._take_over, owner, first_input, former)
+        if first_input.partition and not former:
+            # Until a new shard has something to write, the first may still use its partitions.
+            self._put_off = take_over
+        else:
+            await take_over()
+
+    async def begin(self) -> None:
+        """Before the first event, if it `is_put_off`. No snapshot may be under way."""
+        assert self._put_off
+        await self._put_off()
+
+    async def confine(self) -> None:
+        """Other shards may write once this has returned. It waits for all earlier outputs."""
+        if self.shard is None:
+            self.shard = 0
+            for topic in self.topics.values():
+                topic.confine()
+        await self.record()
+
+    async def _take_over(self, owner: Owner, first_input: TP, former: Entry | None) -> None:
+        topics = self.topics.values()
         # 1. See how far the former owner came, by its ledger and by what the topics hold.
         self._producer_id, self._epoch = owner.identity
         facts = await self._cluster.ensure_topics(self._specs)
@@ -246,7 +299,12 @@ class Outputs:
             async with self._cluster.reader() as reader:
                 former = await read_entry(reader, self._storage.snapshots)
                 end_of_input = 0 if former else (await reader.span(first_input))[1]
-        self._presumed_inputs = former.presumed_inputs if former else end_of_input
+        if former and former.shard is not None:
+            self.shard = former.shard
+        is_new_shard = not former and self.shard is not None
+        self._presumed_inputs = (
+            former.presumed_inputs if former else end_of_input * (not is_new_shard)
+        )
         self.reached_input = 0
         await asyncio.gather(
             *(each.resume(self._cluster, facts[each.name], former) for each in topics)
@@ -257,6 +315,7 @@ class Outputs:
                 self.main.name,
             )
         await self._ledger.start()
+        self._put_off = None
         if self._may_still_write(former):
             # 2. Shut it out of every partition. Markers take offsets, which are no events.
             await self.record("fencing")
@@ -276,7 +335,7 @@ class Outputs:
             await topic.look_for_partitions()
 
     async def record(self, phase: Literal["fencing", "open", "closed"] = "open") -> None:
-        if not self.topics:
+        if not self.topics or self._put_off:
             await self._outbox.flush()
             return
         async with self._turn:
@@ -285,6 +344,7 @@ class Outputs:
                 epoch=self._epoch,
                 phase=phase,
                 presumed_inputs=self._presumed_inputs,
+                shard=self.shard,
                 topics={
                     name: each.entry.model_copy(deep=True) for name, each in self.topics.items()
                 },

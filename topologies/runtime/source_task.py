@@ -21,7 +21,7 @@ from topologies.runtime.batch_transport import BatchConsumer
 from topologies.runtime.input_watch import InputWatch
 from topologies.runtime.task import Bookmarks, WorkerTask
 from topologies.runtime.topology import Agent
-from topologies.topics.settings_topic import FROM_THE_OLDEST
+from topologies.topics.settings_topic import FROM_THE_OLDEST, REWOUND, Rewinds
 
 _LOOK_ELSEWHERE_SECONDS = 0.25
 # Other workers commit once a second, so by then their notes are newer than a record.
@@ -45,6 +45,7 @@ class SourceTask(WorkerTask):
         # With no slack, for each batch of the second input: when it came, and its last timestamp.
         self._awaiting_notes: deque[tuple[float, int]] = deque()
         self._cleared_ms = UNKNOWN_TIME
+        self._rewinds: Rewinds = ()  # those that it has done
 
     @property
     def is_behind(self) -> bool:
@@ -67,6 +68,9 @@ class SourceTask(WorkerTask):
     async def take_over(self, partitions: set[TP], consumer: BatchConsumer) -> None:
         self._consumer = consumer
         self.supervisor = self.supervisor or self._start_processor()
+        if len(self.supervisor.rewinds) != len(self._rewinds):
+            self.next_offsets, self._rewinds = {}, self.supervisor.rewinds
+            self.supervisor.on_rewound()
         if not partitions & self.next_offsets.keys():
             self.unsent.clear()
             await self.outbox.stop()
@@ -101,6 +105,12 @@ class SourceTask(WorkerTask):
 
     async def on_time(self) -> None:
         await super().on_time()
+        if (
+            self.next_offsets
+            and self.supervisor
+            and len(self.supervisor.rewinds) != len(self._rewinds)
+        ):
+            return self._consumer.rejoin()
         await self._watch.on_time(self.next_offsets)
         now = time.monotonic()
         if self._elsewhere and now >= self._looked_at + _LOOK_ELSEWHERE_SECONDS:
@@ -113,17 +123,19 @@ class SourceTask(WorkerTask):
         await self._ask_what_is_unread()
         for batch in self._released():
             self.take(batch)
+        return None
 
     def is_full(self, partition: TP) -> bool:
         return self._merger.is_full(self._source(partition))
 
     def bookmarks(self) -> Bookmarks:
         bookmarks, behind = {}, self._sources_behind()
+        rewound = REWOUND * len(self._rewinds)
         for partition, next_offset in self.next_offsets.items():
             source = self._source(partition)
             held = self._merger.first_held_offset(source)
             times = " ".join(map(str, self._merger.next_times(source, source in behind)))
-            mark = f"{self.stored.mark}/{self._watch.ids[partition.topic]}"
+            mark = f"{self.stored.mark}{rewound}/{self._watch.ids[partition.topic]}"
             offset = self._watch.passed(partition, next_offset) if held is None else held
             bookmarks[partition] = (offset, f"{mark} {times}")
         return bookmarks
@@ -187,7 +199,9 @@ class SourceTask(WorkerTask):
 
     async def _first_offset(self, partition: TP) -> int:
         bookmark = await self._consumer.bookmark(partition)
-        wanted = self.stored.resume_offset(partition, self._watch.ids[partition.topic], bookmark)
+        wanted = self.stored.resume_offset(
+            partition, self._watch.ids[partition.topic], bookmark, self._rewinds
+        )
         return await self._watch.first_offset(partition, wanted)
 
     def _on_gap(self, partition: TP, first: int | None, end: int) -> None:

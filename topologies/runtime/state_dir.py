@@ -17,7 +17,8 @@ def local_parts(settings: Settings, storage: Storage, is_owner: bool = True) -> 
         return Local(store)
     # Models in two clusters may have one name.
     cluster = zlib.crc32(",".join(sorted(settings.broker)).encode())
-    name = f"{storage.settled.topic}-{cluster:08x}"
+    topic, shard = storage.settled
+    name = f"{topic}-{cluster:08x}" + f"-{shard}" * bool(shard)
     return Local(store, PartCache(settings.state_dir, name, read_only=not is_owner))
 
 

@@ -44,6 +44,18 @@ class StatefulTask(WorkerTask):
     def is_active(self) -> bool:
         return len(self.next_offsets) == len(self.inputs)
 
+    @property
+    def _wants_standby(self) -> bool:
+        """With shards, each worker would have to follow all the others."""
+        is_alone = not self.partition and self.agent.shards()[1] == 1
+        return self.agent.has_standby and self._settings.standby and is_alone
+
+    async def stand_by(self) -> bool:
+        """Call it again and again. False says that it has nothing to wait for just now."""
+        if not self._wants_standby:
+            await self._end_standby()
+        return self.standby is not None and await self.standby.step()
+
     def is_for(self, partition: TP) -> bool:
         return partition in self.inputs
 
@@ -58,7 +70,7 @@ class StatefulTask(WorkerTask):
                 await self._claim()
             finally:
                 await self._end_standby()
-        elif self.agent.has_standby and self._settings.standby and not self.standby:
+        elif self._wants_standby and not self.standby:
             local = local_parts(self._settings, self._storage, is_owner=False)
             self.standby = Standby(self.agent, self.cluster, local)
 
@@ -76,7 +88,8 @@ class StatefulTask(WorkerTask):
         offsets, state, _ = await snapshotter.begin()
         # 2. Find how far its outputs are written. Internal topics need no fence.
         await self.outbox.start(snapshotter.owner if self._outputs.topics else None)
-        await self._outputs.take_over(snapshotter.owner, self.inputs[0])
+        is_shard = self.partition > 0 or self.agent.shards()[0] > 1
+        await self._outputs.take_over(snapshotter.owner, self.inputs[0], is_shard=is_shard)
         if state and state.versions < Versions():
             # The earlier release refuses this copy, so it cannot go on and leave a later snapshot.
             snapshotter.save(state, list(offsets.values()), self._outputs.flush)
@@ -146,19 +159,27 @@ class StatefulTask(WorkerTask):
 
     async def publish(self, channel: OutputTopic, event: Any) -> None:
         """Unless an earlier run has written it."""
-        topic = self._outputs.topics[channel.name]
+        topic, shard = self._outputs.topics[channel.name], self._outputs.shard
+        if self._outputs.is_put_off and self._snapshotter:
+            await self._snapshotter.wait()
+            await self._outputs.begin()
         if channel.key_of is None:
             await topic.write_block(event)
             return
         key = channel.key_of(event).encode()
+        event = event if shard is None else event.model_copy(update={"shard": shard})
+        unset = {"shard"} if shard is None else None
         if not hasattr(event, "seq"):
             event = event.model_copy(update={"after_seq": topic.last_seq_beside(key)})
-            await topic.write_unnumbered(key, event.model_dump_json().encode())
+            await topic.write_unnumbered(key, event.model_dump_json(exclude=unset).encode())
             return
         if self.supervisor and not topic.has_all_before(event.seq + 1):
             self.supervisor.on_published(event)
-        value = event.model_dump_json(exclude_none=not isinstance(event, DeadLetter))
+        value = event.model_dump_json(exclude=unset, exclude_none=not isinstance(event, DeadLetter))
         await topic.write(event.seq, [key], [value.encode()])
+
+    async def confine(self) -> None:
+        await self._outputs.confine()
 
     async def stop(self) -> AsyncIterator[Iterable[Any]]:
         """If the processor cannot give a snapshot now, the last one serves."""

@@ -16,6 +16,7 @@ from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import TopicFacts
 from topologies.runtime.outputs import Outputs
 from topologies.topics.app import AppTopics, Storage
+from topologies.topics.settings_topic import Rewinds
 
 _SyncSettings = Callable[[Connection, dict[str, TopicFacts]], Awaitable[None]]
 Supervised = TypeVar("Supervised", bound=Processor)
@@ -64,6 +65,14 @@ class Supervisor(Generic[Supervised]):
         """Why the worker fails its health check, if it does."""
         return None
 
+    @property
+    def rewinds(self) -> Rewinds:
+        """Of a source: each time that its readers have asked for some input again."""
+        return ()
+
+    def on_rewound(self) -> None:
+        """The source is about to go on from where all of `rewinds` say."""
+
     async def restore(self, state: State | None, cluster: Cluster) -> Iterable[Any]:
         """From the newest snapshot, if there is one. Returns what to send first."""
         return self.processor.restore(state) if state else ()
@@ -110,7 +119,10 @@ class Agent(NamedTuple):
     # How far it may run ahead of input partitions that other workers read. With None, a record of
     # its second input follows every earlier record of the first.
     slack_ms: int | None = None
-    has_standby: bool = False  # A worker that does not own it then follows it.
+    has_standby: bool = (
+        False  # A worker that does not own it then follows it, unless it has shards.
+    )
+    shards: Callable[[], tuple[int, int]] = lambda: (1, 1)  # at the app's start, and now
 
     @property
     def is_source(self) -> bool:

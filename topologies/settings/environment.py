@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import tomllib
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -17,12 +18,13 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
-from streams.base.errors import RiparianError, UnusableRecordError, printable
-from streams.base.limits import MAX_EXPLAINED, MAX_SLICES
-from streams.base.names import Names
+from streams.base.errors import RiparianError, UnusableRecordError, printable, quoted
+from streams.base.limits import MAX_EXPLAINED, MAX_SHARDS, MAX_SLICES
+from streams.base.names import Names, matcher_of
 from streams.base.options import Option, spelled
 from streams.events.kmeans_public import ControllerSettings
 from streams.events.public import Label
+from streams.events.shards import Layout
 from streams.join.settings import JoinSettings
 from streams.records.settings import FieldSettings
 from streams.trees.settings import ONLY_FOR_OZA, LearnerSettings
@@ -67,6 +69,8 @@ class Settings(
         default=("ingest", "aggregator", "statistics"), min_length=1
     )
     slices: int = Field(default=2, ge=1, le=MAX_SLICES)
+    shards: int = Field(default=1, ge=1, le=MAX_SHARDS)
+    shard_by: str | None = None
     explain: int = Field(default=0, ge=0, le=MAX_EXPLAINED)
     standby: bool = True
     start_from: Path | None = None
@@ -88,6 +92,14 @@ class Settings(
     @property
     def learner(self) -> LearnerSettings:
         return LearnerSettings(**self.model_dump(include=set(LearnerSettings.model_fields)))
+
+    @property
+    def layout(self) -> Layout:
+        """Of a new model."""
+        by = self.shard_by and unicodedata.normalize("NFC", self.shard_by.strip())
+        if by and matcher_of(self.ignore)(by):
+            raise RiparianError(f"{quoted(by)} is the shard_by, and cannot be ignored.")
+        return Layout(counts=(self.shards,), by=None if by in ("", self.id_field or "id") else by)
 
     @property
     def join(self) -> JoinSettings:
@@ -152,10 +164,12 @@ class Settings(
         """What is set, but will not do what its user may think."""
         unused = [name for name in ONLY_FOR_OZA if name in self.model_fields_set]
         is_idle = self.interval and self.task != "regression" and not self.start_from
+        has_idle_slices = "slices" in self.model_fields_set and min(self.slices, self.shards) > 1
         return (
             _misspelt_variables()
             + self.exposures()
             + ["interval has no effect, because only regression has one."] * bool(is_idle)
+            + ["slices has no effect, because each shard has one."] * has_idle_slices
             + [
                 f"{name} has no effect, because only the oza preset uses it."
                 for name in unused

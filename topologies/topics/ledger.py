@@ -41,6 +41,7 @@ class Entry(BaseModel):
     # new: nothing was ever written. fencing: later offsets may be markers. closed: by its owner.
     phase: Literal["new", "fencing", "open", "closed"] = "new"
     presumed_inputs: int = 0  # No event was written for an input from this offset on.
+    shard: int | None = None  # If so, it has only the partition with this number in each topic.
     topics: dict[str, TopicEntry] = {}
 
     def outranks(self, later: "Entry") -> bool:

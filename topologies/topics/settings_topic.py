@@ -6,7 +6,7 @@ Later records with no key say what commands have changed.
 import logging
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
@@ -28,6 +28,9 @@ from topologies.topics.ledger import begin_ledger
 Record = TypeVar("Record", bound=BaseModel)
 _INPUTS_KEY = b"inputs"
 _CLOCK_SLACK_MS = 60_000
+# Each says where ingest must go back to, by `place_of`. A note has one mark for each that is done.
+Rewinds = Sequence[Mapping[str, int]]
+REWOUND = "+"
 
 log = logging.getLogger("riparian")
 
@@ -47,6 +50,10 @@ async def first_record(
 ) -> Record | None:
     values = await _first_values(connection, topics)
     return _parsed(values[key], kind, topics) if key in values else None
+
+
+async def has_started(connection: Connection, topics: ServiceTopics) -> bool:
+    return bool(await _outlines(connection, topics))
 
 
 async def stored_names(connection: Connection, topics: ServiceTopics) -> dict[str, str]:
@@ -180,12 +187,19 @@ class StoredInputs(BaseModel):
         return bool(note) and not note.startswith(self.mark)
 
     def resume_offset(
-        self, partition: TP, topic_id: str, bookmark: tuple[int, str] | None
+        self,
+        partition: TP,
+        topic_id: str,
+        bookmark: tuple[int, str] | None,
+        rewinds: Rewinds | None = None,
     ) -> int | None:
         """By the committed offset and its note. None if it is whichever is the oldest."""
-        if bookmark and not self.is_from_earlier_model(bookmark[1]):
-            return bookmarked_offset(bookmark, topic_id)
-        return self.first_offset(partition, topic_id) if self.beginnings else None
+        first = self.first_offset(partition, topic_id) if self.beginnings else None
+        if not bookmark or self.is_from_earlier_model(bookmark[1]):
+            return first
+        done = bookmark[1].partition("/")[0].count(REWOUND)
+        missed = [each.get(place_of(partition), first or 0) for each in (rewinds or ())[done:]]
+        return min([bookmarked_offset(bookmark, topic_id), *missed])
 
     def first_offset(self, partition: TP, topic_id: str) -> int:
         """A partition or topic that is newer than the model is read whole."""
@@ -242,6 +256,10 @@ async def _beginning(
             found = await consumer.offsets_for_times(dict.fromkeys(partitions, start_at))
             offsets |= {each: first.offset for each, first in found.items() if first}
     return Beginning(topic_id=facts.id, offsets=[offsets[each] for each in partitions])
+
+
+def place_of(partition: TP) -> str:
+    return f"{partition.topic}:{partition.partition}"
 
 
 def bookmarked_offset(bookmark: tuple[int, str], topic_id: str) -> int:

@@ -5,9 +5,10 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from streams.base.errors import RefusalError, UnusableRecordError, listed
-from streams.base.limits import MAX_EXPLAINED, MAX_SLICES
+from streams.base.errors import RefusalError, UnusableRecordError, counted, listed, quoted
+from streams.base.limits import MAX_EXPLAINED, MAX_SHARDS, MAX_SLICES
 from streams.base.names import Names, matcher_of
+from streams.events.shards import Layout
 from streams.join.settings import JoinSettings
 from streams.model.learned import Learned
 from streams.model.model_file import check_model
@@ -37,10 +38,13 @@ class Configuration(BaseModel):
     slices: int = Field(ge=1, le=MAX_SLICES)
     ignore: Names | None = None  # With None, these two are each worker's own.
     explain: int | None = Field(default=None, ge=0, le=MAX_EXPLAINED)
+    layout: Layout = Layout()
+    # For each raise, by its number of shards: where ingest must go back to, by input partition.
+    rewinds: dict[str, dict[str, int]] = {}
 
 
 OWN_KEYS = ("slices", "ignore", "explain")
-KEYS = {*LearnerSettings.model_fields, *JoinSettings.model_fields, *OWN_KEYS}
+KEYS = {*LearnerSettings.model_fields, *JoinSettings.model_fields, *OWN_KEYS, "shards", "shard_by"}
 
 
 def changed(
@@ -78,7 +82,28 @@ def changed(
         raise RefusalError(f"expired_label is not valid: {error}.") from None
     if learner.time_field and matcher_of(new.ignore or ())(learner.time_field):
         raise RefusalError(f'"{learner.time_field}" is the time_field, and cannot be ignored.')
-    return new, join
+    return _with_layout(new, values), join
+
+
+def _with_layout(new: Configuration, values: dict[str, Any]) -> Configuration:
+    old = new.layout
+    count, by = values.get("shards", old.count), values.get("shard_by", old.by)
+    if not old.count <= count <= MAX_SHARDS:
+        raise RefusalError(
+            f"The model has {counted(old.count, 'shard')}. That can only be raised, to at most "
+            f"{MAX_SHARDS}."
+        )
+    if by != old.by and old.count > 1:
+        raise RefusalError(
+            f"The model's shards go by {quoted(old.by) if old.by else 'the id'}, and hold its "
+            "history. For another shard_by, start a model under a new name."
+        )
+    if by and matcher_of(new.ignore or ())(by):
+        raise RefusalError(f"{quoted(by)} is the shard_by, and cannot be ignored.")
+    if count > 1 and values.get("slices", 1) > 1:
+        raise RefusalError("Each shard has one slice. To use more workers, raise shards.")
+    layout = Layout(counts=old.counts, by=by).raised_to(count)
+    return new.model_copy(update={"layout": layout, "slices": 1 if count > 1 else new.slices})
 
 
 def refitted(model: SavedModel, settings: LearnerSettings) -> tuple[SavedModel | None, list[str]]:
@@ -119,6 +144,18 @@ def notes_on_entities(kept: list[str], old: LearnerSettings, new: LearnerSetting
     return [f"The history of {listed(leaving)} is dropped."] * bool(leaving) + [
         f"The history of {listed(coming)} starts now."
     ] * bool(coming)
+
+
+def notes_on_shards(old: Layout, new: Layout) -> list[str]:
+    if new.count == old.count:
+        return []
+    notes = [
+        "Each new shard starts from its parent's state, and then learns only its own rows. Rows "
+        "that wait for a label stay with the parent. Shards cannot be merged again."
+    ]
+    if (most := max(new.shares)) > min(new.shares):
+        notes.append(f"The shards are uneven: the largest gets {float(most):.0%} of the keys.")
+    return notes
 
 
 def blank(settings: LearnerSettings) -> SavedModel:

@@ -22,20 +22,31 @@ from streams.model.operations.changes import (
     changed,
     notes_on_bounds,
     notes_on_entities,
+    notes_on_shards,
     refitted,
 )
 from streams.model.operations.typed_values import cells_for
 from streams.model.operations.uploads import Uploads
 from streams.model.operations.versions import HOUR_MS, Content, Versions
 from streams.model.saved_model import SAVED_JOIN_SETTINGS, SavedModel
+from streams.model.shards.place import Place
 from streams.store.store import Store
 from streams.trees.learner import ForStatistics
 from streams.trees.settings import LearnerSettings
+from streams.trees.vocabulary.vocabulary import SavedVocabulary
 
 _IDS_REMEMBERED = 1_000
 # A larger history would leave room for too few versions, and hold up predictions every hour.
 _MOST_SHARE_OF_HISTORY = 0.25
-_FACTS = ("epoch", "reach", "purges", "is_frozen", "unlearned_rows", "replaced_at_serial")
+_FACTS = (
+    "epoch",
+    "reach",
+    "purges",
+    "is_frozen",
+    "unlearned_rows",
+    "replaced_at_serial",
+    "inherited_versions",
+)
 _OZA_NOTE = "With the oza preset, the leaves observe afresh before they split again."
 
 
@@ -48,8 +59,12 @@ class Outcome(NamedTuple):
 class Operations:
     """It owns what commands can replace. The aggregator looks at `learned` anew after each."""
 
-    def __init__(self, settings: LearnerSettings, slices: int, join: LabelJoin, store: Store):
-        self.configuration = Configuration(learner=settings, slices=slices)
+    def __init__(
+        self, settings: LearnerSettings, slices: int, join: LabelJoin, store: Store, place: Place
+    ) -> None:
+        self.configuration = Configuration(learner=settings, slices=slices, layout=place.layout)
+        self.inherited_versions = 0  # Those with lower numbers were kept by its parent.
+        self._shard = place.shard
         self.learned, self.versions = Learned(settings, slices, store), Versions(store)
         self.is_frozen = False
         self.epoch = 0
@@ -77,6 +92,7 @@ class Operations:
             return False
         newest = self.versions.kept[-1]
         has_news = (seq, self.learned_rows) != (newest.seq, newest.learned_rows)
+        has_news |= self.configuration.layout.count > 1  # Another shard may have some.
         return has_news and time_ms >= newest.time_ms + HOUR_MS
 
     def take_piece(self, piece: FilePiece) -> None:
@@ -119,6 +135,7 @@ class Operations:
         """Raises a `RefusalError`."""
         self._done = [*self._done[1 - _IDS_REMEMBERED :], command.id]
         self._now, self._command = (command.time_ms, seq), command
+        self.versions.number = max(self.versions.number, command.after_version)
         actions: dict[str, Callable[..., Outcome]] = {
             "keep": self._keep_hourly,
             "prune": self._prune,
@@ -138,6 +155,35 @@ class Operations:
                 f'The model\'s log has the command "{command.name}". Upgrade Riparian.'
             )
         return actions[command.name](**command.arguments)
+
+    def for_other_shards(self, command: Command) -> Command:
+        """Before it is carried out here. Raises a `RefusalError`."""
+        command = command._replace(after_version=self.versions.number)
+        if command.name == "rollback" and (before_ms := command.arguments.get("before_ms")):
+            wanted = self.versions.find(None, before_ms).number
+            return command._replace(arguments={"wanted": wanted})
+        return command
+
+    def for_new_shard(self) -> State:
+        learned = self.learned
+        model = learned.saved(learned.learner.detached(), learned.history.arrays())
+        own = State({"vocabulary": tuple(model.vocabulary)}, model.arrays, {})
+        return self.snapshot().including(model=own)
+
+    def inherit(self, state: State) -> Iterable[ForStatistics]:
+        """Its counts start from 0, so that those of all shards add up."""
+        self.restore(state)
+        own, history = state.part("model"), self.learned.history
+        vocabulary = SavedVocabulary(*own.facts["vocabulary"])
+        model = SavedModel(self.configuration.learner, vocabulary, 0, own.arrays)
+        history.replace(model.arrays, self._join.waiting_serials())
+        self._uploads.clear()
+        opening = self._reopen(model, history)
+        self.unlearned_rows = -self.learned.learner.count("learned_rows")
+        self.replaced_at_serial, self.inherited_versions = 0, self.versions.number + 1
+        for version in self.versions.kept:
+            version.seq = version.learned_rows = 0
+        return opening
 
     def snapshot(self) -> State:
         facts = {name: getattr(self, name) for name in _FACTS} | {
@@ -159,7 +205,7 @@ class Operations:
         self.learned = Learned(own.learner, own.slices, self._store)
 
     def _keep_hourly(self) -> Outcome:
-        if not self.is_version_due(*self._now):
+        if not (self._shard or self.is_version_due(*self._now)):
             return Outcome("")
         return Outcome(f"Kept version {self._keep('hourly').number}.")
 
@@ -187,6 +233,8 @@ class Operations:
     def _roll_back(self, wanted: str | int | None = None, before_ms: int | None = None) -> Outcome:
         version, history = self.versions.find(wanted, before_ms), self.learned.history
         model, labels = self.versions.content_of(version)
+        if version.number < self.inherited_versions:
+            labels = {"records": 0 * labels["records"]}
         notes = [self._keep_for_undoing(), *self._notes_on(model.settings)]
         if withdrawn := self._join.withdraw_labels_since(labels):
             notes.append(f"Dropped {counted(withdrawn, 'label')} that had yet to be learned.")
@@ -224,9 +272,11 @@ class Operations:
         notes += ["Learning is still stopped."] * self.is_frozen
         return Outcome(f"Loaded {source}.", notes, self._replace(model, history, is_purge))
 
-    def _configure(self, values: dict[str, Any]) -> Outcome:
+    def _configure(self, values: dict[str, Any], rewind: dict[str, int] | None = None) -> Outcome:
         old = self.configuration
         new, join = changed(old, self._join.settings, values)
+        if new.layout.count > old.layout.count:
+            new.rewinds = old.rewinds | {str(new.layout.count): rewind or {}}
         summary = f"Set {', '.join(sorted(values))}."
         newly_ignored = self._newly_ignored(new)
         reshapes = (new.learner, new.slices) != (old.learner, old.slices) or newly_ignored
@@ -235,6 +285,7 @@ class Operations:
         notes += notes_on_bounds(
             dict(old.learner) | dict(self._join.settings), dict(new.learner) | dict(join)
         )
+        notes += notes_on_shards(old.layout, new.layout)
         if newly_ignored:
             notes.append(
                 f"All that the model and its versions hold of {listed(newly_ignored)} is purged."

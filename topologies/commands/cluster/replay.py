@@ -22,7 +22,6 @@ from pydantic import ConfigDict, ValidationError
 
 from streams.base.errors import RiparianError, counted, printable
 from streams.base.limits import MAX_RECORD_BYTES
-from streams.events.codec import decode
 from streams.events.public import DeadLetter
 from streams.events.rows import RejectedRecord, source_of
 from streams.records.ingest import Ingest
@@ -349,7 +348,7 @@ class _Check:
         if self._registry:
             await self._registry.fetch_for(partition.topic, copies)
         source = source_of(partition.partition, partition.topic == self._topics.labels)
-        events = map(decode, self._ingest.encoded(np.full(len(copies), source, np.int32), copies))
+        events = self._ingest.read(np.full(len(copies), source, np.int32), copies)
         refusals = {each.offset: each.reason for each in events if isinstance(each, RejectedRecord)}
         for warning in self._ingest.reader.warnings.take():
             warn(warning.message)

@@ -12,6 +12,7 @@ from topologies.settings.environment import Settings
 from topologies.topics.app import ServiceTopics
 from topologies.topics.jobs import JobTopics
 from topologies.topics.kmeans import KMeansTopics
+from topologies.topics.model import ModelTopics
 
 _SOME_USER = "User:riparian"
 _REPLICAS_IN_DESCRIPTION = r"sed -n 's/.*ReplicationFactor: *\([0-9]*\).*/\1/p' | head -n 1"
@@ -32,8 +33,10 @@ def print_topics(
         shares, title = 1, f'# The topics and ACLs of job queue "{topics.queue}".'
     else:
         shares = getattr(settings, unit := topics.count_setting)
+        if isinstance(topics, ModelTopics) and settings.shards > 1:
+            topics, shares, unit = topics.with_layout(settings.layout), settings.shards, "shards"
         title = f'# The topics and ACLs of model "{settings.model}", with {shares} {unit}.'
-        if not isinstance(topics, KMeansTopics):
+        if isinstance(topics, ModelTopics):
             title += "\n# These are the trees'. For the k-means service, add --kmeans."
     specs = topics.input_specs() + topics.output_specs() + topics.internal_specs(shares)
     acls = list(_acls(topics, specs))

@@ -6,17 +6,17 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-from aiokafka.admin import NewPartitions
-from aiokafka.errors import KafkaError
-
 from streams.base.errors import RiparianError, listed, printable, quoted
 from streams.base.limits import MAX_FORGOTTEN
 from streams.model.operations.changes import KEYS
 from topologies.boosted_vht.stored_settings import FoundModel, find_model
 from topologies.commands.model.sending import carry_out, send
 from topologies.kafka.admin import TopicSpec, look_up
+from topologies.kafka.groups import describe_group
 from topologies.settings.environment import Settings, load_settings
 from topologies.settings.security import variable
+from topologies.topics.layout import add_partitions
+from topologies.topics.settings_topic import FROM_THE_OLDEST, place_of, read_inputs
 
 
 def values_of(changes: list[str]) -> dict[str, Any]:
@@ -49,7 +49,8 @@ def values_of(changes: list[str]) -> dict[str, Any]:
     except RiparianError as error:
         flag, _, rest = error.message.partition(" ")
         raise RiparianError(f"{flag.removeprefix('--').replace('-', '_')} {rest}") from None
-    return settings.model_dump(mode="json", include=set(texts)) | unset
+    values = settings.model_dump(mode="json", include=set(texts)) | unset
+    return values | {"shard_by": settings.layout.by} if "shard_by" in values else values
 
 
 def forgotten_values(entities: list[str]) -> list[tuple[str, str]]:
@@ -68,7 +69,7 @@ async def configure_model(
     settings: Settings, values: dict[str, Any], dry_run: bool, as_json: bool
 ) -> None:
     found = await find_model(settings)
-    plan = await send(found, settings, "configure", {"values": values}, is_query=True)
+    plan, *_ = await send(found, settings, "configure", {"values": values}, is_query=True)
     plan.notes[:0] = no_longer_ignored(found, values.get("ignore", found.ignore))
     if dry_run and as_json:
         print(plan.model_dump_json(exclude_none=True))
@@ -76,9 +77,11 @@ async def configure_model(
     for note in plan.notes or ["All that the model has learned is kept."]:
         print(printable(note), file=sys.stderr if as_json else sys.stdout, flush=True)
     if not dry_run:
-        await _add_partitions(found, values.get("slices", 0))
-        said = tuple(plan.notes)
-        await carry_out(found, settings, "configure", {"values": values}, as_json, said=said)
+        await _add_partitions(found, values)
+        arguments = {"values": values}
+        if "shards" in values:
+            arguments["rewind"] = await _committed_offsets(found)
+        await carry_out(found, settings, "configure", arguments, as_json, said=tuple(plan.notes))
 
 
 def no_longer_ignored(found: FoundModel, ignore: Iterable[str]) -> list[str]:
@@ -86,22 +89,31 @@ def no_longer_ignored(found: FoundModel, ignore: Iterable[str]) -> list[str]:
     return [f"{listed(freed)} will no longer be ignored."] if freed else []
 
 
-async def _add_partitions(found: FoundModel, slices: int) -> None:
+async def _add_partitions(found: FoundModel, values: dict[str, Any]) -> None:
     """Kafka cannot take any away, so with fewer slices some stay empty."""
-    topics = found.topics
-    wanted = {topics.snapshots: 1 + slices} | dict.fromkeys(topics.partitioned, slices)
-    facts = await look_up(found.connection, *map(TopicSpec, wanted))
-    more = {name: NewPartitions(n) for name, n in wanted.items() if facts[name].partitions < n}
-    async with found.connection.admin() as admin:
-        try:
-            if more:
-                await admin.create_partitions(more)
-        except KafkaError as error:
-            counts = ", ".join(f"{name} to {wanted[name]}" for name in more)
-            raise RiparianError(
-                f"Kafka did not add partitions ({type(error).__name__}). That takes the right "
-                f"Alter. Have them raised, {counts}, and run this again."
-            ) from None
+    if {"slices", "shards"} & values.keys():
+        topics = found.topics.with_layout(
+            found.layout.raised_to(values.get("shards", found.layout.count))
+        )
+        outputs = topics.outputs_to_widen() if topics.layout != found.layout else []
+        await add_partitions(
+            found.connection, outputs + topics.internal_specs(values.get("slices", 1))
+        )
+
+
+async def _committed_offsets(found: FoundModel) -> dict[str, int]:
+    """All records before these are in the shards' logs ahead of the command."""
+    connection, topics = found.connection, found.topics
+    inputs = await read_inputs(connection, topics) or FROM_THE_OLDEST
+    facts = await look_up(connection, *map(TopicSpec, topics.inputs))
+    rewinds = list(found.changes[-1].rewinds.values()) if found.changes else []
+    async with connection.admin() as admin:
+        committed = (await describe_group(admin, topics.group)).committed
+    return {
+        place_of(each): inputs.resume_offset(each, facts[each.topic].known_id, note, rewinds) or 0
+        for each, note in committed.items()
+        if each.topic in topics.inputs
+    }
 
 
 def _pairs(given: list[str], form: str) -> list[tuple[str, str]]:

@@ -15,6 +15,7 @@ from topologies.kafka.groups import is_empty_group
 from topologies.runtime.state_dir import local_parts
 from topologies.settings.environment import Settings
 from topologies.topics.app import INPUTS, OUTPUTS
+from topologies.topics.layout import stored_layouts
 from topologies.topics.model import ModelTopics
 from topologies.topics.settings_topic import stored_names
 
@@ -31,8 +32,9 @@ def delete_model(settings: Settings, is_agreed: bool) -> None:
     if not (is_agreed or _asks()):
         raise RiparianError("Nothing was deleted. To delete without being asked, add --yes.")
     asyncio.run(_delete(Connection(settings.broker, settings), topics, own))
-    if cache := local_parts(settings, topics.aggregator_storage()).cache:
-        cache.keep_only(())
+    for shard in range(topics.layout.count):
+        if cache := local_parts(settings, topics.aggregator_storage(shard)).cache:
+            cache.keep_only(())
     print(f'Deleted model "{topics.model}".')
 
 
@@ -54,6 +56,7 @@ async def _survey(connection: Connection, model: str) -> tuple[ModelTopics, list
         )
     await _refuse_if_running(connection, topics)
     topics = topics.with_names(await stored_names(connection, topics))
+    topics = topics.with_layout((await stored_layouts(connection, topics))[-1])
     inputs = set(topics.inputs)
     for name in existing:
         if name.endswith(".sequenced"):
@@ -61,7 +64,11 @@ async def _survey(connection: Connection, model: str) -> tuple[ModelTopics, list
                 names = await stored_names(connection, ModelTopics(name.removesuffix(".sequenced")))
                 inputs.update(names[kind] for kind in INPUTS if kind in names)
     outputs = [topics.public[kind] for kind in OUTPUTS if not topics.is_named(kind)]
-    candidates = {*outputs, *(spec.name for spec in topics.internal_specs())}
+    candidates = {
+        *outputs,
+        topics.shard_snapshots,
+        *(spec.name for spec in topics.internal_specs()),
+    }
     own = candidates.intersection(existing) - inputs
     others = {*topics.public.values()}.intersection(existing) - own
     return topics, sorted(own), sorted(others)

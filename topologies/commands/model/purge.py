@@ -16,13 +16,26 @@ _LOOK_SECONDS = 0.2
 _Spans = dict[TP, tuple[int, int]]
 
 
-async def wait_for_purge(found: FoundModel, purges: int, patience_seconds: float) -> None:
+async def wait_for_purge(
+    found: FoundModel, purges: dict[int, int], patience_seconds: float
+) -> None:
+    """`purges` has each shard's number for it."""
     topics = found.topics
     slices = (await look_up(found.connection, TopicSpec(topics.slices)))[topics.slices].partitions
     # Each processor's snapshots, and its inputs.
-    left = {topics.aggregator_storage().snapshots: [TP(topics.sequenced, 0), TP(topics.results, 0)]}
-    for at in range(slices):
-        left[topics.partition_storage(at).snapshots] = [TP(name, at) for name in topics.partitioned]
+    left: dict[TP, list[TP]] = {}
+    number_of: dict[TP, int] = {}
+    for shard, number in purges.items():
+        own = {
+            topics.aggregator_storage(shard): [
+                TP(topics.sequenced, shard),
+                TP(topics.results, shard),
+            ]
+        }
+        for at in [shard] if found.layout.count > 1 else range(slices):
+            own[topics.partition_storage(at)] = [TP(name, at) for name in topics.partitioned]
+        left |= {storage.snapshots: inputs for storage, inputs in own.items()}
+        number_of |= {storage.snapshots: number for storage in own}
     last: object = None
     with ProgressBar("Waiting for the workers to purge the internal topics"):
         async with log_reader(found.connection) as reader:
@@ -31,14 +44,16 @@ async def wait_for_purge(found: FoundModel, purges: int, patience_seconds: float
                     [*left, *(each for own in left.values() for each in own)]
                 )
                 # A large state takes long to write anew, but shows that it is under way.
-                waiting = await reader.spans([TP(topics.waiting, 0)])
+                waiting = await reader.spans([TP(topics.waiting, shard) for shard in purges])
                 starts = [start for start, _ in spans.values()]
                 if (starts, waiting) != last:
                     last, deadline = (starts, waiting), time.monotonic() + patience_seconds
                     left = {
                         snapshots: inputs
                         for snapshots, inputs in left.items()
-                        if not await _is_purged(reader, snapshots, inputs, spans, purges)
+                        if not await _is_purged(
+                            reader, snapshots, inputs, spans, number_of[snapshots]
+                        )
                     }
                 elif time.monotonic() > deadline:
                     raise RiparianError(

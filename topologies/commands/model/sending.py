@@ -3,14 +3,14 @@
 import asyncio
 import secrets
 import time
-from itertools import chain
+from collections.abc import Sequence
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
 from streams.base.errors import RiparianError, printable
-from streams.events.codec import encode, in_pieces
+from streams.events.codec import Event, encode, in_pieces
 from streams.events.commands import Command, CommandReport, FilePiece
 from topologies.boosted_vht.stored_settings import FoundModel, find_model
 from topologies.commands.model.purge import wait_for_purge
@@ -37,21 +37,31 @@ async def carry_out(
     name: str,
     arguments: dict[str, Any],
     as_json: bool,
-    file: bytes = b"",
+    files: Sequence[bytes] = (),
     said: tuple[str, ...] = (),
 ) -> None:
     """And print what came of it, but for the notes that have been `said` already."""
-    report = await send(found, settings, name, arguments, file=file)
+    reports = await send(found, settings, name, arguments, files=files)
     if as_json:
-        print(report.model_dump_json(exclude_none=True), flush=True)
+        print("\n".join(each.model_dump_json(exclude_none=True) for each in reports), flush=True)
     else:
-        where = f"From seq {report.rows_predicted} on, with model_version {report.model_version}."
-        notes = [note for note in report.notes if note not in said]
-        print("\n".join(map(printable, [report.summary, *notes, where])), flush=True)
-    if report.purges:
-        await wait_for_purge(found, report.purges, settings.patience_seconds)
+        print("\n".join(map(printable, _lines(reports, said))), flush=True)
+    if purges := {each.shard or 0: each.purges for each in reports if each.purges}:
+        await wait_for_purge(found, purges, settings.patience_seconds)
         if not as_json:
             print("The internal topics no longer hold it.")
+
+
+def _lines(reports: list[CommandReport], said: tuple[str, ...]) -> list[str]:
+    """What all shards say is said once."""
+    texts = [[each.summary, *(n for n in each.notes if n not in said)] for each in reports]
+    common = [text for text in texts[0] if all(text in own for own in texts)]
+    lines = list(common)
+    for report, own in zip(reports, texts, strict=True):
+        where = f"From seq {report.rows_predicted} on, with model_version {report.model_version}."
+        shard = [f"Shard {report.shard}:"] * (len(reports) > 1)
+        lines.append(" ".join([*shard, *(text for text in own if text not in common), where]))
+    return lines
 
 
 async def send(
@@ -60,9 +70,9 @@ async def send(
     name: str,
     arguments: dict[str, Any],
     is_query: bool = False,
-    file: bytes = b"",
-) -> CommandReport:
-    """Raises a `RiparianError` if the model refuses it."""
+    files: Sequence[bytes] = (),
+) -> list[CommandReport]:
+    """`files` and the result go by shard. Raises a `RiparianError` if the model refuses it."""
     connection, topics = found.connection, found.topics
     specs = (
         TopicSpec(topics.sequenced, rights=("Write",)),
@@ -73,29 +83,35 @@ async def send(
         raise RiparianError(f"{topics.metrics} is gone. A worker creates it when it starts.")
     await _refuse_if_not_upgraded(found)
     command = Command(secrets.token_hex(8), name, int(1_000 * time.time()), arguments, is_query)
-    pieces = [FilePiece(command.id, *each) for each in enumerate(in_pieces(file) if file else ())]
+    events: list[tuple[int, Event]] = [
+        (shard, FilePiece(command.id, *each))
+        for shard, file in enumerate(files)
+        for each in enumerate(in_pieces(file))
+    ]
     async with connection.connected(AIOKafkaConsumer, auto_offset_reset="earliest") as consumer:
         consumer.assign(metrics)
         for partition, end in (await consumer.end_offsets(metrics)).items():
             consumer.seek(partition, end)
         async with connection.connected(AIOKafkaProducer, enable_idempotence=True) as producer:
             try:
-                for record in chain(map(encode, pieces), [encode(command)]):
-                    await producer.send_and_wait(topics.sequenced, record, partition=0)
+                for shard, event in [*events, (0, command)]:  # The first shard tells the others.
+                    await producer.send_and_wait(topics.sequenced, encode(event), partition=shard)
             except KafkaError as error:
                 raise RiparianError(
                     f"Kafka did not confirm the command, which may still take effect: {error!r}"
                 ) from None
         try:
             liveness = Liveness(connection, settings.patience_seconds, topics.group)
-            report = await _report_of(command, consumer, liveness)
+            reports = await _reports_of(command, consumer, liveness)
         except (asyncio.CancelledError, RiparianError):
             if not is_query:
                 warn("The command is in the model's log, and takes effect when a worker reads it.")
             raise
-    if report.is_refused:
-        raise RiparianError(report.summary)
-    return report
+    if reports[0].is_refused:
+        raise RiparianError(reports[0].summary)
+    if refusal := next((each for each in reports if each.is_refused), None):
+        raise RiparianError(f"It took effect, but not in shard {refusal.shard}: {refusal.summary}")
+    return reports
 
 
 async def _refuse_if_not_upgraded(found: FoundModel) -> None:
@@ -112,11 +128,16 @@ async def _refuse_if_not_upgraded(found: FoundModel) -> None:
     )
 
 
-async def _report_of(
+async def _reports_of(
     command: Command, consumer: AIOKafkaConsumer, liveness: Liveness
-) -> CommandReport:
+) -> list[CommandReport]:
+    reports: dict[int, CommandReport] = {}
     with ProgressBar("Waiting for the model to reach the command"):
-        while True:
+        while not (first := reports.get(0)) or (
+            len(reports) < (first.shards or 1) and not first.is_refused
+        ):
             for record in await liveness.fetch(consumer, timeout_ms=200):
                 if record.key == _REPORT_KEY and command.id.encode() in record.value:
-                    return CommandReport.model_validate_json(record.value)
+                    report = CommandReport.model_validate_json(record.value)
+                    reports[report.shard or 0] = report
+    return [reports[shard] for shard in sorted(reports)]

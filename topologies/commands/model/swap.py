@@ -1,13 +1,12 @@
 """`riparian model load` and `promote`. The other model goes through this one's log, as a file."""
 
-import io
 from pathlib import Path
 
 from streams.base.errors import RiparianError, printable
-from streams.model.model_file import load_model, write_model
-from streams.model.saved_model import SavedModel
-from topologies.boosted_vht.replay import current_model
-from topologies.boosted_vht.stored_settings import find_model
+from streams.model.model_file import as_file, load_shards
+from streams.model.saved_model import SavedShards
+from topologies.boosted_vht.replay import current_shards, saved_shards
+from topologies.boosted_vht.stored_settings import FoundModel, find_model
 from topologies.commands.model.configure import no_longer_ignored
 from topologies.commands.model.sending import carry_out
 from topologies.commands.terminal import warn
@@ -15,7 +14,8 @@ from topologies.settings.environment import Settings, load_settings
 
 
 async def load_file(settings: Settings, path: Path, as_json: bool) -> None:
-    saved, found = load_model(path), await find_model(settings)
+    shards, found = load_shards(path), await find_model(settings)
+    saved = shards.models[0]
     # Instance events do not name their target, so only flat records can tell.
     if saved.target and found.fields.target not in (None, saved.target):
         raise RiparianError(
@@ -23,7 +23,7 @@ async def load_file(settings: Settings, path: Path, as_json: bool) -> None:
             f"{found.fields.target}."
         )
     arguments = {"source": printable(path.name), "ignore": found.ignore}
-    await carry_out(found, settings, "load", arguments, as_json, _as_file(saved))
+    await carry_out(found, settings, "load", arguments, as_json, _files(shards, found, str(path)))
 
 
 async def promote_challenger(settings: Settings, name: str, as_json: bool) -> None:
@@ -36,16 +36,16 @@ async def promote_challenger(settings: Settings, name: str, as_json: bool) -> No
             f'"{name}" predicts {other.fields.target or "label"}, and "{settings.model}" predicts '
             f"{found.fields.target or 'label'}."
         )
-    model = await current_model(of_challenger)
-    values = model.aggregator.join.settings.model_dump(exclude={"versions_mb"})
+    models = await current_shards(of_challenger)
+    files = _files(saved_shards(models), found, f'"{name}"')
+    values = models[0].aggregator.join.settings.model_dump(exclude={"versions_mb"})
     if other.ignore != found.ignore:
         values["ignore"] = other.ignore
     for note in no_longer_ignored(found, other.ignore):
         warn(note)
     arguments = {"source": f'the state of "{name}"', "settings": values}
-    await carry_out(found, settings, "promote", arguments, as_json, _as_file(model.saved()))
+    await carry_out(found, settings, "promote", arguments, as_json, files)
 
 
-def _as_file(saved: SavedModel) -> bytes:
-    write_model(saved, content := io.BytesIO())
-    return content.getvalue()
+def _files(shards: SavedShards, found: FoundModel, name: str) -> list[bytes]:
+    return list(map(as_file, shards.for_layout(found.layout, name)))

@@ -7,10 +7,10 @@ from typing import Any
 
 from streams.base.errors import RiparianError, amount, printable, quoted
 from streams.events.commands import Version
-from streams.events.public import ClassScore
+from streams.events.public import ClassScore, pooled_score
 from streams.values.durations import duration_ms_of
 from streams.values.event_times import time_of
-from topologies.boosted_vht.replay import current_model
+from topologies.boosted_vht.replay import current_shards
 from topologies.boosted_vht.stored_settings import find_model
 from topologies.commands.model.sending import send
 from topologies.kafka.groups import is_empty_group
@@ -53,9 +53,16 @@ async def print_versions(settings: Settings, as_json: bool) -> None:
     async with found.connection.admin() as admin:
         has_no_worker = await is_empty_group(admin, found.topics.group)
     if has_no_worker:
-        kept = (await current_model(settings)).aggregator.operations.versions.kept
+        lists = [
+            each.aggregator.operations.versions.kept for each in await current_shards(settings)
+        ]
     else:
-        kept = (await send(found, settings, "versions", {}, is_query=True)).versions or []
+        reports = await send(found, settings, "versions", {}, is_query=True)
+        lists = [each.versions or [] for each in reports]
+    kept = [
+        _of_all_shards([each for own in lists for each in own if each.number == first.number])
+        for first in lists[0]
+    ]
     if as_json:
         print(json.dumps([each.model_dump(exclude_none=True) for each in kept]))
     elif kept:
@@ -65,6 +72,18 @@ async def print_versions(settings: Settings, as_json: bool) -> None:
             print(printable("  ".join([*map(str.rjust, figures, widths), reason])))
     else:
         print(f'Model "{settings.model}" has had no input yet, and so has no versions.')
+
+
+def _of_all_shards(versions: list[Version]) -> Version:
+    """Counts add up. Average precision does not, and is left out."""
+    if len(versions) == 1:
+        return versions[0]
+    whole = {
+        name: sum(getattr(each, name) for each in versions) for name in ("seq", "learned_rows")
+    }
+    whole |= {"has_history": all(each.has_history for each in versions), "detection": None}
+    recent = pooled_score([each.recent for each in versions if each.recent])
+    return versions[0].model_copy(update=whole | {"recent": recent})
 
 
 def _cells(version: Version) -> list[str]:

@@ -1,0 +1,1 @@
+"""One model as several aggregators, each with a share of the rows."""

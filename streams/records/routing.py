@@ -1,0 +1,139 @@
+"""Dealing rows out to shards.
+
+A label has only an id, so it goes to every shard that could have its instance. Those shards also
+get a note of each instance that is elsewhere, and so know which labels to pass over. A label that
+meets no instance anywhere is counted by one shard alone: its home, which the id chooses.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from streams.base.arrays import Booleans, Int64s, UInt64s
+from streams.base.errors import Warnings, quoted
+from streams.events.reordering import picked
+from streams.events.rows import (
+    AWAY,
+    ELSEWHERE,
+    INSTANCE,
+    LABEL,
+    NO_LABEL,
+    NOTHING_CARRIED,
+    RowBlock,
+)
+from streams.events.shards import Layout
+from streams.kernels.compiled import kernel
+from streams.kernels.draws import mix
+from streams.kernels.hashing import hashes_of_texts
+from streams.records.keys import keys_to_join_by
+
+_ROWS_TO_JUDGE_BY = 1_000
+
+
+class Router:
+    """A row's shard depends on that row alone. One that lacks the field goes by its id."""
+
+    def __init__(self, layout: Layout, has_late_labels: bool = True) -> None:
+        self.layout, self.warnings = layout, Warnings()
+        self.rows = self.rows_with_field = 0  # Labels are not counted.
+        self._has_late_labels = has_late_labels
+        everyone = np.ones((layout.count, layout.count), np.bool_)
+        # By an id's home: the shards that may have its instance.
+        self._candidates = everyone if layout.by else layout.lineage
+
+    def owners(self, block: RowBlock) -> Int64s:
+        """By row: the shard that predicts or learns it."""
+        return self._owners(block, _keys_of(block))
+
+    def split(self, block: RowBlock) -> Iterator[tuple[int, RowBlock]]:
+        """Each shard's part, if it has any."""
+        if self.layout.count == 1:
+            yield 0, block
+            return
+        block, keys = block._replace(shards=self.layout.count), _keys_of(block)
+        owners, homes = self._owners(block, keys), self._shards_of(keys)
+        if block.arrivals is None or not self._has_late_labels:
+            for shard in np.unique(owners).tolist():
+                yield shard, block.subset(np.flatnonzero(owners == shard))
+            return
+        is_label, is_instance = (block.arrivals["kind"] == kind for kind in (LABEL, INSTANCE))
+        is_for_all = is_label | (is_instance & (block.row_label == NO_LABEL))
+        for shard in range(self.layout.count):
+            is_own, is_home = (owners == shard) & ~is_label, homes == shard
+            is_told = (is_for_all & self._candidates[homes, shard]) | (is_instance & is_home)
+            if len(rows := np.flatnonzero(is_own | is_told)):
+                yield shard, _part(block, rows, is_own[rows], is_label[rows], is_home[rows])
+
+    def _owners(self, block: RowBlock, keys: UInt64s) -> Int64s:
+        if self.layout.by is None:
+            return self._shards_of(keys)
+        is_field = np.array([name == self.layout.by for name in block.names], np.bool_)
+        features, cells = np.flatnonzero(is_field), np.flatnonzero(is_field[block.cell_feature])
+        # Without the marks of numerals, so that a long integer and its digits are one value.
+        texts = [text and text.lstrip(" =") for text in picked(block.texts, features)]
+        of_texts = hashes_of_texts(texts)[features.searchsorted(block.cell_feature[cells])]
+        of_numbers = (block.cell_number[cells] + 0.0).view(np.uint64)  # -0 is 0.
+        keys = keys.copy()
+        keys[block.rows_of(cells)] = np.where(of_texts, of_texts, of_numbers)
+        self._count(block, len(cells))
+        return self._shards_of(keys)
+
+    def _count(self, block: RowBlock, rows_with_field: int) -> None:
+        labels = 0 if block.arrivals is None else int((block.arrivals["kind"] == LABEL).sum())
+        before, self.rows = self.rows, self.rows + block.rows - labels
+        self.rows_with_field += rows_with_field
+        if before < _ROWS_TO_JUDGE_BY <= self.rows and not self.rows_with_field:
+            self.warnings.add(
+                f"No row has had the field {quoted(self.layout.by or '')}, which shard_by names. "
+                "Rows without it are spread by their ids. Case counts."
+            )
+
+    def _shards_of(self, keys: UInt64s) -> Int64s:
+        hashes = np.array(keys)
+        _spread(hashes)
+        return self.layout.shards_of(hashes)
+
+
+def _keys_of(block: RowBlock) -> UInt64s:
+    if block.arrivals is None:
+        return keys_to_join_by(block.ids)
+    keys = block.arrivals["key"]  # An example with no id has none.
+    return np.where(keys, keys, block.offsets.astype(np.uint64))
+
+
+def _part(
+    block: RowBlock, rows: Int64s, is_own: Booleans, is_label: Booleans, is_home: Booleans
+) -> RowBlock:
+    """Labels and notes travel without their cells and ids."""
+    if is_own.all():
+        return block.subset(rows)
+    assert block.arrivals is not None
+    own, is_note = block.take(rows[is_own]), ~(is_own | is_label)
+    arrivals = block.arrivals[rows]
+    arrivals["kind"][is_note] = ELSEWHERE
+    arrivals["content_key"][is_label & ~is_home] = AWAY
+    places = np.where(is_own, is_own.cumsum(), 0)
+    codes = np.where(is_note, NO_LABEL, block.row_label[rows])
+    used, row_label = np.unique(np.append(NO_LABEL, codes), return_inverse=True)
+    columns: dict[str, Any] = {
+        name: None if (column := getattr(block, name)) is None else column[rows]
+        for name in ("weights", "times", "replaces")
+    }
+    return own._replace(
+        offsets=block.offsets[rows],
+        ids=picked([0, *own.ids], places),
+        labels=picked(block.labels, used[1:]),
+        row_label=(row_label[1:] - 1).astype(np.int32),
+        row_starts=own.row_starts[np.append(0, is_own.cumsum())],
+        arrivals=arrivals,
+        carried=None if own.carried is None else picked([NOTHING_CARRIED, *own.carried], places),
+        **columns,
+    )
+
+
+@kernel
+def _spread(hashes: UInt64s) -> None:
+    """The join samples ids by their own high bits, and a number's bits are no hash at all."""
+    for at in range(len(hashes)):
+        hashes[at] = mix(hashes[at], 1)
