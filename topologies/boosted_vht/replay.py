@@ -65,13 +65,12 @@ async def _replay(
 ) -> EmbeddedModel:
     topics, stored = found.topics, found.stored
     place = Place(shard, found.first_layout)
-    model = EmbeddedModel(
-        stored.learner, found.first_slices, False, join=stored.join, store=local.store, place=place
-    )
+    # Before its first raise a model may have had more slices, in partitions that are now others'.
+    is_alone = found.layout.count == 1
+    slices = found.first_slices if is_alone else 1
+    model = EmbeddedModel(stored.learner, slices, False, 0, stored.join, local.store, place)
     sequenced, results = TP(topics.sequenced, shard), TP(topics.results, shard)
     first = await find_start(reader, topics.aggregator_storage(shard), [sequenced, results], local)
-    # Before its first raise a model may have had more slices, in partitions that are now others'.
-    is_alone = not place.has_others and found.layout.count == 1
     numbers = range(shard, shard + (found.partitions if is_alone else 1))
     if not (is_alone or place.has_others or _has_shards(first)):
         raise RiparianError(
@@ -117,7 +116,7 @@ async def _replay(
             # Control first, so that slices do not pile up.
             for partition in sorted(start.next_offsets):
                 async for event in events(partition):
-                    model.send(statistics.process(event))
+                    model.send(each for each in statistics.process(event) if each.slice < len(numbers))
     async for event in events(sequenced):
         deque(model.run([event]), maxlen=0)
     while model.aggregator.join.queued:
