@@ -30,6 +30,7 @@ from benchmarks import (
     retraining,
     roles,
     serving,
+    shards_over_kafka,
     slices,
     soak,
     sparse,
@@ -71,6 +72,7 @@ BENCHMARKS = {
     "serving": serving.run,
     "soak": soak.run,
     "roles": roles.run,
+    "shards-kafka": shards_over_kafka.run,
     "snapshots": recovery.run_snapshots,
     "restarts": recovery.run_restarts,
     "standby": operating.run_standby,
@@ -91,10 +93,7 @@ BENCHMARKS = {
 }
 NEED_NO_DATA = {"generators", "endurance", "sparse", "waiting", "large-state", "slices", "startup"}
 NEED_NO_DATA |= {"cores", "roles", "cache", "history", "profile-speed", "profile-drops"}
-NEED_NO_DATA |= {"corrections"}
-NEED_NO_DATA |= {"standby", "commands"}
-NEED_NO_DATA |= {"status"}
-NEED_NO_DATA |= {"serving"}
+NEED_NO_DATA |= {"corrections", "standby", "commands", "status", "serving", "shards-kafka"}
 NEED_NO_DATA |= {name for name in BENCHMARKS if name.startswith("kmeans")}
 
 

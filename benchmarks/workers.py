@@ -10,6 +10,7 @@ from pathlib import Path
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 
+from streams.events.shards import Layout
 from tests.support.cluster import Model
 from tests.support.data import STREAMS, read_stream
 from topologies.kafka.admin import ensure_topics
@@ -30,7 +31,7 @@ def repeated_elec():
 def running(broker, workers, **settings):
     """With a worker for each list of roles, or else the bare loop."""
     with tempfile.TemporaryDirectory() as directory, Model(broker, Path(directory)) as model:
-        topics = ModelTopics(model.name)
+        topics = ModelTopics(model.name).with_layout(Layout(counts=(settings.get("shards", 1),)))
         asyncio.run(ensure_topics(model.connection, topics.input_specs() + topics.output_specs()))
         if not workers:
             model.start([sys.executable, Path(__file__).with_name("bare_loop.py")])

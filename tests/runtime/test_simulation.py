@@ -37,6 +37,7 @@ def test_a_model_gives_the_outputs_of_an_undisturbed_run(simulation_seed):
     simulate(simulation_seed)
 
 
+@pytest.mark.slow
 def test_shards_give_the_outputs_of_an_undisturbed_run(simulation_seed):
     simulate_shards(simulation_seed)
 

@@ -116,7 +116,9 @@ async def _replay(
             # Control first, so that slices do not pile up.
             for partition in sorted(start.next_offsets):
                 async for event in events(partition):
-                    model.send(each for each in statistics.process(event) if each.slice < len(numbers))
+                    model.send(
+                        each for each in statistics.process(event) if each.slice < len(numbers)
+                    )
     async for event in events(sequenced):
         deque(model.run([event]), maxlen=0)
     while model.aggregator.join.queued:

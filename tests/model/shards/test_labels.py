@@ -59,8 +59,11 @@ def test_a_label_with_no_row_or_for_a_row_that_has_one_counts_once(layout):
     own = [instance(at, None, STREAM[at][0], label="ok") for at in range(50, 80)]
     events = [*unlabelled(range(50)), *own, *map(label, [*range(100), *range(10)])]
     assert run(events, layout)[1] == {
-        **{"used": 50, "repeated": 40, "unknown_id": 20},
-        **{"waiting_labels": 20, "learned_rows": 80},
+        "used": 50,
+        "repeated": 40,
+        "unknown_id": 20,
+        "waiting_labels": 20,
+        "learned_rows": 80,
     }
 
 
