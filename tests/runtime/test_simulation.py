@@ -42,7 +42,7 @@ def test_shards_give_the_outputs_of_an_undisturbed_run(simulation_seed):
     simulate_shards(simulation_seed)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("owner", "name", "broken"),
     [

@@ -282,13 +282,15 @@ class Outputs:
         assert self._put_off
         await self._put_off()
 
-    async def confine(self) -> None:
-        """Other shards may write once this has returned. It waits for all earlier outputs."""
+    async def confine(self, owner: Owner) -> None:
+        """Other shards may write once this has returned. No snapshot may be under way."""
         if self.shard is None:
             self.shard = 0
             for topic in self.topics.values():
                 topic.confine()
         await self.record()
+        # This fails if there is a later owner, which may have read the ledger too early.
+        await owner.fence([], self._storage.snapshots)
 
     async def _take_over(self, owner: Owner, first_input: TP, former: Entry | None) -> None:
         topics = self.topics.values()

@@ -179,7 +179,9 @@ class StatefulTask(WorkerTask):
         await topic.write(event.seq, [key], [value.encode()])
 
     async def confine(self) -> None:
-        await self._outputs.confine()
+        assert self._snapshotter
+        await self._snapshotter.wait()
+        await self._outputs.confine(self._snapshotter.owner)
 
     async def stop(self) -> AsyncIterator[Iterable[Any]]:
         """If the processor cannot give a snapshot now, the last one serves."""
