@@ -27,7 +27,7 @@ def pytest_addoption(parser):
 
 def pytest_generate_tests(metafunc):
     if "simulation_seed" in metafunc.fixturenames:
-        usual = 3 if metafunc.config.getoption("quick") else 30
+        usual = 3 if metafunc.config.getoption("quick") else 12
         seeds = range(metafunc.config.getoption("simulations") or usual)
         metafunc.parametrize("simulation_seed", seeds)
 

@@ -60,6 +60,7 @@ class OfAShard(BaseModel):
     shard: int | None = Field(
         default=None,
         ge=0,
+        exclude_if=lambda shard: shard is None,
         description="The shard that it is from. `seq` and all counts are that shard's own. Absent "
         "unless the model has shards.",
     )

@@ -213,7 +213,9 @@ def test_a_stored_queue_goes_on_as_it_did(tmp_path, version):
     with zipfile.ZipFile(ROOT / "tests" / "fixtures" / f"jobs-v{version}.zip") as archive:
         stored = {name: archive.read(name) for name in archive.namelist()}
     outputs = replayed(stored["snapshot"], stored["log"].splitlines(), int(stored["first"]))
-    assert list(map(json.loads, outputs)) == list(map(json.loads, stored["outputs"].splitlines()))
+    # An event may have gained fields since.
+    for new, old in zip(outputs, stored["outputs"].splitlines(), strict=True):
+        assert json.loads(new).items() >= json.loads(old).items()
     assert len(outputs) == 11
     (tmp_path / RECEIPT).write_bytes(stored["receipt"])
     assert OutputDirectory(tmp_path, "a").receipt_for("t").metrics == {"em": 3}

@@ -4,6 +4,8 @@ import json
 import random
 from pathlib import Path
 
+import pytest
+
 from streams.base.output_file import replacing
 from streams.model.model_file import write_model
 from tests.support.cluster import instance_records
@@ -16,6 +18,7 @@ def values(records):
     return [record.value for record in records]
 
 
+@pytest.mark.long
 def test_drift_is_reported_once_even_by_a_worker_that_is_killed(model):
     stream = drifting_stream(9_000, [3_000, 6_000])
     records = instance_records(stream)

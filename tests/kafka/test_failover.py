@@ -173,6 +173,7 @@ def test_k_means_and_jobs_go_on_beside_a_frozen_broker(tmp_path, monkeypatch):
         assert all(each.process.poll() is None for each in model.workers)
 
 
+@pytest.mark.long
 def test_the_bootstrap_list_is_used_again_when_every_known_broker_is_gone(own_broker, tmp_path):
     with unused_address() as next_address:
         pass

@@ -88,6 +88,7 @@ def test_a_user_runs_the_service_with_the_commands_beside_trees_of_the_same_name
     trees.wait_for_log("Reading")
 
 
+@pytest.mark.long
 def test_a_run_that_waits_for_a_partition_says_so_and_can_be_cancelled(model):
     model.create_topics(points=1, **{"kmeans.runs": 1})
     model.produce(records_of(point_events(blobs(100))), "points")

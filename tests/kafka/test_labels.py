@@ -72,6 +72,7 @@ def test_a_backlog_joins_as_it_would_have_live_and_waiting_rows_outlive_a_kill(m
     assert model.wait_for_metric("labels", learned_rows=labelled)["matched"] == labelled
 
 
+@pytest.mark.long
 def test_two_ingest_workers_keep_step_through_a_backlog(model):
     model.create_topics(instances=2, labels=2)
     # The group waits for a killed member, so the next workers all start in one generation.
@@ -111,6 +112,7 @@ def test_every_label_is_accounted_for_and_a_new_partition_is_read(model):
     assert json.loads(letter.value)["topic"] == f"{model.name}.labels"
 
 
+@pytest.mark.long
 def test_a_restart_without_the_expired_label_keeps_it_and_null_turns_it_off(model):
     def send(first):
         """The second ten end the wait of all before them."""

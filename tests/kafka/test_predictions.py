@@ -17,7 +17,7 @@ def values(records):
     return [record.value for record in records]
 
 
-@pytest.mark.parametrize("source", ["elec", "generated"])
+@pytest.mark.parametrize("source", [pytest.param("elec", marks=pytest.mark.long), "generated"])
 def test_three_workers_predict_what_evaluate_does(source, model, tmp_path, request):
     if source == "elec":
         path = request.getfixturevalue("shared") / "data" / "streams" / "elec.csv.gz"

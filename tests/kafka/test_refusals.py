@@ -63,6 +63,7 @@ def test_a_damaged_internal_topic_stops_the_worker(model, damage, words):
 
 
 @pytest.mark.parametrize("rows_before", [0, 20])
+@pytest.mark.long
 def test_a_worker_whose_predictions_find_no_partition_stops(model, rows_before):
     records = instance_records(mixed_stream(60))
     model.create_topics(predictions=2)

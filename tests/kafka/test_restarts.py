@@ -26,6 +26,7 @@ def partitions_with_a_snapshot(model):
     return {record.partition for record in records if record.key == MANIFEST_KEY}
 
 
+@pytest.mark.long
 def test_a_killed_worker_is_replaced_and_repeats_nothing(model):
     first = model.start_worker(snapshot_seconds=0.02, **EAGER)
     first.wait_for_log("Reading")
@@ -43,6 +44,7 @@ def test_a_killed_worker_is_replaced_and_repeats_nothing(model):
     assert len(model.consume(1, "dead-letters")) == 1
 
 
+@pytest.mark.long
 def test_statistics_workers_join_and_leave_in_mid_stream(model):
     model.start_worker(roles="ingest,aggregator")
     first = model.start_worker(roles="statistics")
@@ -57,6 +59,7 @@ def test_statistics_workers_join_and_leave_in_mid_stream(model):
     assert_predictions_are_unchanged(model)
 
 
+@pytest.mark.long
 def test_identical_workers_share_the_roles(model):
     workers = [model.start_worker() for _ in range(2)]
     for worker in workers:
@@ -159,6 +162,7 @@ def test_input_whose_output_kafka_refuses_is_read_again(model):
 
 
 @pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.long
 def test_a_re_created_input_topic_loses_no_instance(model, restart):
     worker = model.start_worker()
     worker.wait_for_log("Reading")

@@ -149,6 +149,7 @@ def test_rejected_records_and_lost_labels_are_problems_while_they_last(model, br
     worker.wait_until(lambda: not problems() and not causes())
 
 
+@pytest.mark.long
 def test_input_that_expired_unread_is_a_problem_before_and_after_ingest_meets_the_gap(model):
     monitor, worker = Monitor(model.connection), model.start_worker()
     worker.wait_for_log("Reading")

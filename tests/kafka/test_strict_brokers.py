@@ -28,6 +28,7 @@ def strict_broker(least_session_ms, most_session_ms):
         pytest.param(90_000, 95_000, 90, marks=pytest.mark.long),
     ],
 )
+@pytest.mark.long
 def test_a_worker_keeps_within_the_brokers_limits(tmp_path, request, least_ms, most_ms, seconds):
     is_long = request.config.getoption("long")
     records = instance_records(STREAM)

@@ -75,6 +75,7 @@ def jobs(model, tmp_path, monkeypatch):
     return Jobs(model, tmp_path / "root")
 
 
+@pytest.mark.long
 def test_a_submitted_job_trains_on_a_real_stream_and_its_model_predicts(jobs, shared):
     stream, output = shared / "data" / "streams" / "elec.csv.gz", jobs.root / "elec"
     jobs.start_worker(job_roots=f"{jobs.root},{shared}").wait_for_log("Reading")

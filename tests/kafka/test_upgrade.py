@@ -36,7 +36,15 @@ def error_of(events, stream):
     return sum(errors) / len(errors)
 
 
-@pytest.mark.parametrize("released", ["stopped", "killed", "young", "oza"], indirect=True)
+@pytest.mark.parametrize(
+    "released",
+    [
+        "stopped",
+        "killed",
+        *(pytest.param(each, marks=pytest.mark.long) for each in ("young", "oza")),
+    ],
+    indirect=True,
+)
 def test_each_row_is_predicted_once_and_meets_its_label(released):
     stream = released.case.stream
     released.send_rows(SEQUENCED_AT, ROWS)

@@ -125,7 +125,7 @@ def test_an_index_outside_its_array_is_refused_despite_a_matching_checksum(
         read_model(io.BytesIO(file.getvalue()), "my.model")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_altered_arrays_are_refused_or_harmless(request):
     """In a process of its own, which a fault would end. test_layout.py also checks each index."""
     count = 20_000 if request.config.getoption("long") else 300
@@ -136,6 +136,7 @@ def test_altered_arrays_are_refused_or_harmless(request):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("which", range(len(altered_models.MODELS)))
+@pytest.mark.long
 def test_a_model_is_never_refused_at_whichever_row_it_is_saved(which):
     stream, _, settings = altered_models.MODELS[which]
     model = EmbeddedModel(LearnerSettings(**settings), 1 + which % 3)

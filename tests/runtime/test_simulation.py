@@ -98,6 +98,7 @@ def test_simulations_have_trouble_of_every_kind(monkeypatch, caplog):
         *("outputs", "fencing", "standby", "commits", "hand-over"),
     ],
 )
+@pytest.mark.long
 def test_it_fails_and_names_its_seed_if_a_safeguard_is_broken(monkeypatch, owner, name, broken):
     monkeypatch.setattr(owner, name, broken)
     with pytest.raises(AssertionError, match=r"Simulation \d+ failed"):

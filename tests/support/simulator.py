@@ -305,6 +305,7 @@ def simulated(world):
         "time.time": lambda: NOW_SECONDS + world.seconds,
         "time.perf_counter": lambda: float(next(work)),  # Each piece of work takes a second.
         "topologies.runtime.snapshotter._TRIM_DELAY_SECONDS": 0,
+        "streams.model.operations.versions.on_third_thread": _SameThread().submit,
     }
     with ExitStack() as stack:
         for name, stand_in in clocks.items():

@@ -168,14 +168,13 @@ class StatefulTask(WorkerTask):
             return
         key = channel.key_of(event).encode()
         event = event if shard is None else event.model_copy(update={"shard": shard})
-        unset = {"shard"} if shard is None else None
         if not hasattr(event, "seq"):
             event = event.model_copy(update={"after_seq": topic.last_seq_beside(key)})
-            await topic.write_unnumbered(key, event.model_dump_json(exclude=unset).encode())
+            await topic.write_unnumbered(key, event.model_dump_json().encode())
             return
         if self.supervisor and not topic.has_all_before(event.seq + 1):
             self.supervisor.on_published(event)
-        value = event.model_dump_json(exclude=unset, exclude_none=not isinstance(event, DeadLetter))
+        value = event.model_dump_json(exclude_none=not isinstance(event, DeadLetter))
         await topic.write(event.seq, [key], [value.encode()])
 
     async def confine(self) -> None:

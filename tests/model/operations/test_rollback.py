@@ -118,7 +118,7 @@ def kept_over(hours, model):
     return versions, now
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_versions_are_hourly_and_then_daily_for_a_month():
     model = Operated(members=1)
     model.do("tag", name="first")

@@ -23,7 +23,7 @@ def drifts_in(stream, batch_size=4096, **settings):
     return [each for each in outputs if isinstance(each, DriftReport)]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_is_ahead_of_the_best_peers_on_real_streams(shared):
     leads = {}
     for name, (_, theirs) in best_peers().items():
