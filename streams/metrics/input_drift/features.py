@@ -121,7 +121,9 @@ class FeatureWatch:
         admitted, counts["admitted"] = self._table.admitted[: counts["admitted"]], 0
         for at, feature in admitted.tolist():
             self._names[at] = name = names[feature][:_LONGEST_NAME]
-            self._watch.columns["is_calendar"][at] = name.endswith(_PARTS_OF_A_TIME)
+            self._watch.columns["is_calendar"][at] = (
+                name.endswith(_PARTS_OF_A_TIME) and f"{name.rpartition('.')[0]}.weekday" in names
+            )
         self._watch.columns["is_used"][admitted[:, 0]] = True
         # One that found no room before may not be new.
         if counts["windows"] >= max(FEWEST_WINDOWS, counts["crowded_until"]):

@@ -14,6 +14,7 @@ from streams.metrics.input_drift.features import FeatureWatch
 from streams.metrics.input_drift.outcomes import OutcomeWatch
 
 MOST_LISTED = 20  # problems of columns
+_GRAVE = ("scale", "vanished_column", "labelled_only")
 
 
 class InputMonitor:
@@ -30,8 +31,11 @@ class InputMonitor:
 
     @property
     def problems(self) -> list[InputProblem]:
-        """The oldest of the columns', so that the list holds still."""
-        listed = sorted(self._of_features, key=lambda each: each.since_seq)[:MOST_LISTED]
+        """Of the columns', the gravest, and then the oldest so that the list holds still."""
+        listed = sorted(
+            self._of_features, key=lambda each: (each.kind not in _GRAVE, each.since_seq)
+        )
+        del listed[MOST_LISTED:]
         if more := len(self._of_features) - len(listed):
             message = f"{listed[-1].message} {more:,} more problems of columns are not listed."
             listed[-1] = listed[-1].model_copy(update={"message": message})

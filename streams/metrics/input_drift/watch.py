@@ -65,6 +65,14 @@ class Shift:
     calm: int = 0
 
 
+class Level(NamedTuple):
+    """One that a statistic has shifted to."""
+
+    statistic: int
+    value: float
+    minute: float | None  # None for the one that was normal before a lasting shift
+
+
 class Watch:
     """Some columns, whose windows end together. Its owner fills `tallies`."""
 
@@ -75,7 +83,7 @@ class Watch:
         self.now = self._generation = Moment(0, math.inf)
         self._manner, self._judge = manner, checked_once(judge)
         self._shifts: dict[tuple[int, int], Shift] = {}  # by column and aspect
-        self._onsets: dict[tuple[int, int], list[float]] = {}
+        self._onsets: dict[tuple[int, int], list[Level]] = {}
         self._minutes: list[float] = []
 
     @property
@@ -125,7 +133,9 @@ class Watch:
             "moments": [tuple(self.now), tuple(self._generation)],
             "minutes": self._minutes,
             "shifts": [(*key, astuple(each)) for key, each in sorted(self._shifts.items())],
-            "onsets": [(*key, each) for key, each in sorted(self._onsets.items())],
+            "onsets": [
+                (*key, list(map(tuple, each))) for key, each in sorted(self._onsets.items())
+            ],
         }
         used = np.flatnonzero(self.columns["is_used"])
         arrays = {name: getattr(self, name)[used] for name in ("columns", "tallies", "references")}
@@ -136,7 +146,9 @@ class Watch:
         self.now, self._generation = (moment_of(*each) for each in facts["moments"])
         self._minutes = [moment_of(0, each).minute for each in facts["minutes"]]
         self._shifts = {(at, aspect): Shift(*each) for at, aspect, each in facts["shifts"]}
-        self._onsets = {(at, aspect): list(each) for at, aspect, each in facts["onsets"]}
+        self._onsets = {
+            (at, aspect): [Level(*each) for each in own] for at, aspect, own in facts["onsets"]
+        }
         for name in ("columns", "tallies", "references"):
             getattr(self, name)[state.arrays["used"]] = state.arrays[name]
 
@@ -166,7 +178,7 @@ class Watch:
             shift.seq, (shift.rows, shift.minute) = seq, self.now
             if verdict == CALM:
                 self._end(at, aspect)
-            elif shift.strikes >= _PATIENCE and self._has_come_round(at, aspect):
+            elif shift.strikes >= _PATIENCE and self._has_come_round(at, aspect, shift):
                 self._end(at, aspect, is_usual=True)
             return None
         shift.calm += verdict == CALM
@@ -176,6 +188,7 @@ class Watch:
             self._end(at, aspect)
             if verdict != CALM:
                 self._of_aspect(at, aspect)[:] = 0
+                self._note_level(at, aspect, Level(shift.statistic, shift.before, None))
         return None
 
     def _is_a_clocks_step(self, at: int, statistic: int, before: float, now: float) -> bool:
@@ -187,12 +200,31 @@ class Watch:
         is_leap = abs(now - before) >= _LEAP_OCTAVES and now >= _LEAP_SIZE
         return not is_leap and bool(column["is_in_runs"] or now < before)
 
-    def _has_come_round(self, at: int, aspect: int) -> bool:
-        """Whether it began a day or a week ago too. That makes it part of a cycle."""
-        onsets, minute = self._onsets.get((at, aspect), []), self.now.minute
+    def _has_come_round(self, at: int, aspect: int, shift: Shift) -> bool:
+        """Whether it is a late repair, or the same began a day or a week ago, as in a cycle."""
+        minute, reach = self.now.minute, abs(shift.now - shift.before) / 2
+        alike = [
+            each.minute
+            for each in self._onsets.get((at, aspect), [])
+            if each.statistic == shift.statistic and abs(each.value - shift.now) < reach
+        ]
+        if None in alike:
+            self._onsets[at, aspect] = []  # Or the same fault would pass for a repair in its turn.
+            return True
         if math.isfinite(minute):
-            self._onsets[at, aspect] = [*onsets[1 - _ONSETS_KEPT :], minute]
-        return any(abs(minute - each - gap) <= _HOUR for each in onsets for gap in (_DAY, _WEEK))
+            self._note_level(at, aspect, Level(shift.statistic, shift.now, minute))
+        # What breaks a column may be a release that is tried again the next morning.
+        is_broken = shift.statistic == SIZE or (shift.statistic == PRESENT and not shift.now)
+        return any(
+            all(
+                any(abs(minute - (each or 0) - cycles * gap) <= _HOUR for each in alike)
+                for cycles in range(1, 2 + is_broken)
+            )
+            for gap in (_DAY, _WEEK)
+        )
+
+    def _note_level(self, at: int, aspect: int, level: Level) -> None:
+        self._onsets[at, aspect] = [*self._onsets.get((at, aspect), [])[1 - _ONSETS_KEPT :], level]
 
     def _end(self, at: int, aspect: int, is_usual: bool = False) -> None:
         self._shifts.pop((at, aspect), None)

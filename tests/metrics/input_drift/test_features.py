@@ -54,7 +54,7 @@ def test_a_change_that_lasts_a_day_is_the_new_normal():
     watched.feed(5_000)
     assert watched.feed(20_000, CENTS) == [("scale", "amount")]
     assert watched.feed(6_000, CENTS) == []
-    assert watched.feed(2_000) == [("scale", "amount")]
+    assert watched.feed(2_000, FAULTS["amount /1000"][2]) == [("scale", "amount")]
 
 
 def test_one_bad_timestamp_ends_no_problem():
@@ -67,12 +67,13 @@ def test_one_bad_timestamp_ends_no_problem():
     assert watched.feed(500, CENTS) == [("scale", "amount")]
 
 
-def test_what_comes_every_night_is_a_problem_only_once():
+@pytest.mark.parametrize(("fault", "nights"), [("a fifth null", 1), ("amount x100", 2)])
+def test_what_comes_every_night_is_a_problem_only_at_first(fault, nights):
     watched = Watched(20_000)
     for _ in range(4):
         watched.feed(16_000)
-        watched.feed(4_000, CENTS)
-    assert watched.raised == 1
+        watched.feed(4_000, FAULTS[fault][2])
+    assert watched.raised == nights
 
 
 @pytest.mark.parametrize("kind", [INSTANCE, EXAMPLE])
@@ -143,3 +144,42 @@ def test_blocks_and_restarts_change_nothing():
         assert cut.problems == whole.problems
         assert contents(cut) == contents(whole)
     assert len(whole.problems) > 5
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("a fifth null", "all null"), ("amount x100", "amount /1000"), ("amount x100", "amount x100")],
+)
+def test_a_fault_is_named_although_the_column_had_one_a_day_before(first, second):
+    watched = Watched(rows_per_day=20_000)
+    watched.feed(25_000)
+    watched.feed(2_500, FAULTS[first][2])
+    assert FAULTS[first][:2] not in watched.feed(17_500)
+    assert FAULTS[second][:2] in watched.feed(2_500, FAULTS[second][2])
+
+
+def test_a_repair_after_a_fault_has_become_normal_raises_nothing():
+    watched, fault = Watched(rows_per_day=20_000), FAULTS["amount x100"][2]
+    watched.feed(25_000)
+    assert watched.feed(30_000, fault) == [] and watched.raised == 1
+    assert watched.feed(5_000) == [] and watched.raised == 1
+
+
+def test_a_column_that_is_only_named_like_a_part_of_a_time_is_judged():
+    def spending(factor):
+        return lambda columns: columns | {"spend.day": factor * columns["amount"]}
+
+    watched = Watched()
+    watched.feed(5_000, spending(1))
+    assert watched.feed(2_000, spending(100)) == [("scale", "spend.day")]
+
+
+def test_many_warnings_hide_no_grave_problem():
+    def widened(columns):
+        return columns | {f"extra{at}": columns["normal"] for at in range(24)}
+
+    watched = Watched()
+    watched.feed(5_000)
+    watched.feed(3_000, widened)
+    found = watched.feed(2_000, lambda columns: FAULTS["amount x100"][2](widened(columns)))
+    assert len(found) == 20 and found[0] == ("scale", "amount")
