@@ -21,8 +21,10 @@ LOST_SERIAL = -2  # the row was predicted, but has stopped waiting
 LOST_SLOT = -2  # the row was predicted, but too many others were waiting for that to be kept
 
 # An example is a label with features of its own. A skipped record travels only to be counted once.
-# The last is a note that an instance with this id has gone to another shard.
-INSTANCE, LABEL, EXAMPLE, SKIPPED, ELSEWHERE = range(5)
+INSTANCE, LABEL, EXAMPLE, SKIPPED = range(4)
+# Notes of a record that has gone to another shard: an instance; a flat record with a target, which
+# may be the update of a row that waits here; and an example, whose instance may wait here.
+ELSEWHERE, UPDATE_ELSEWHERE, EXAMPLE_ELSEWHERE = range(4, 7)
 MADE_UP_ID = 1  # marks an instance that is named by its offset, which a new topic uses again
 AWAY = 2  # marks a label that another shard will count, if it meets no instance
 ARRIVAL = np.dtype(
@@ -111,6 +113,13 @@ class RowBlock(NamedTuple):
         """By row: it has a label, and some weight."""
         has_label: Booleans = self.row_label != NO_LABEL
         return has_label if self.weights is None else has_label & (self.weights > 0)
+
+    @property
+    def may_be_updates(self) -> Booleans:
+        """By row, in a block with arrivals: it is a flat record with an id and a target."""
+        assert self.arrivals is not None
+        has_id = (self.arrivals["kind"] == INSTANCE) & (self.arrivals["content_key"] != MADE_UP_ID)
+        return np.asarray(has_id & (self.row_label != NO_LABEL) & self.is_flat)
 
     def rows_of(self, cells: Int64s) -> Int64s:
         return self.row_starts.searchsorted(cells, "right") - 1

@@ -4,25 +4,27 @@ import math
 from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from streams.base.arrays import Floats, Int32s, Int64s, Records
 from streams.base.state import Arrays, State
+from streams.events.codec import decode, encode
 from streams.events.editing import Cell, IsDropped
 from streams.events.predictions import Votes
 from streams.events.public import Id
 from streams.events.reordering import joined
-from streams.events.rows import ELSEWHERE, EXAMPLE, INSTANCE, LABEL, RowBlock
+from streams.events.rows import ARRIVAL, ELSEWHERE, EXAMPLE, INSTANCE, LABEL, RowBlock
 from streams.events.translation import Piece
 from streams.join import withdrawal
 from streams.join.corrections import starts_of_parts, weigh_corrections
 from streams.join.elsewhere import Elsewhere
 from streams.join.kept_rows import CELL_BYTES, KeptRows, Needed
 from streams.join.label_codes import LabelCodes, short_hashes
-from streams.join.matching import Incoming, give_up_labels, learn_queued, match, trust_stamps
+from streams.join.matching import Incoming, learn_queued, match, trust_stamps
 from streams.join.need_log import NeedLog
+from streams.join.notes import claim_updates, early_labels, find_updatable, take_notes
 from streams.join.ring import ENTRY, Ring
 from streams.join.scoring import Scoreboard
 from streams.join.settings import JoinSettings
@@ -68,7 +70,7 @@ class LabelJoin:
         self._need_logs = {name: NeedLog(self._store) for name in RINGS}
         self._label_codes, self._elsewhere = LabelCodes(), Elsewhere(self._store)
         self._plan: Records | None = None  # of the block that is being stepped through
-        self._spare_entry, self._noted = np.zeros(1, ENTRY), np.zeros(0, np.uint64)
+        self._spare_entry, self._notes = np.zeros(1, ENTRY), np.zeros(0, ARRIVAL)
         self.configure(settings)
 
     @property
@@ -131,31 +133,45 @@ class LabelJoin:
     def own_rows(self, block: RowBlock) -> RowBlock:
         """For a shard: without the notes, and the labels of other shards' instances."""
         assert block.arrivals is not None
-        is_note = block.arrivals["kind"] == ELSEWHERE
+        is_note = block.arrivals["kind"] >= ELSEWHERE
         if self._elsewhere.is_empty and not is_note.any():
             return block
         arrivals = np.array(block.arrivals)
-        stays = self._elsewhere.sift(arrivals, self._rules.most_traces)
-        self._noted = arrivals["key"][is_note]
+        claim_updates(self._tables, arrivals)
+        stays = self._elsewhere.sift(arrivals, block.may_be_updates, self._rules.most_traces)
+        self._notes = arrivals[arrivals["kind"] >= ELSEWHERE]
         return block._replace(arrivals=arrivals).subset(np.flatnonzero(stays))
 
-    def give_up_noted_labels(self) -> None:
+    def take_notes(self) -> None:
         """After `own_rows`, and after `on_block` if that has left any."""
-        noted, self._noted = self._noted, self._noted[:0]
-        if len(noted) and self._tables.early.count("rows"):
-            give_up_labels(self._tables, noted)
+        notes, self._notes = self._notes, self._notes[:0]
+        if len(notes):
+            self._tables = self._tables.with_room(self._store, len(notes), self._rules)
+            take_notes(self._tables, self._rules, notes)
 
     def for_new_shard(self) -> State:
         """Its rows stay here, so to the new shard they are elsewhere."""
-        keys = [entries["key"] for entries in self._tables.instances.live_entries()]
-        arrays = {"keys": np.concatenate([np.zeros(0, np.uint64), *keys])}
-        state = State({"settings": self.settings.model_dump()}, arrays, {})
-        return state.including(elsewhere=self._elsewhere.snapshot())
+        tables = self._tables
+        stretches = (entries["key"] for entries in tables.instances.live_entries())
+        keys = np.concatenate([np.zeros(0, np.uint64), *stretches])
+        await_updates = np.zeros(len(keys), np.bool_)
+        find_updatable(tables, keys, await_updates)
+        spellings = None if self._is_regression else self._label_codes.labels
+        early = np.frombuffer(encode(early_labels(tables, spellings)), np.uint8)
+        arrays = {"keys": keys, "await_updates": await_updates, "early": early}
+        facts = {
+            "settings": self.settings.model_dump(),
+            "updates": int(tables.habits["updates"][0]),
+        }
+        return State(facts, arrays, {}).including(elsewhere=self._elsewhere.snapshot())
 
-    def inherit(self, state: State) -> None:
+    def inherit(self, state: State) -> RowBlock:
+        """Returns the labels that wait for their rows, for the new shard to take first."""
         self.configure(JoinSettings.model_validate(state.facts["settings"]))
+        self._tables.habits["updates"], arrays = state.facts["updates"], state.arrays
         self._elsewhere.restore(state.part("elsewhere"))
-        self._elsewhere.add(state.arrays["keys"], self._rules.most_traces)
+        self._elsewhere.add(arrays["keys"], arrays["await_updates"], self._rules.most_traces)
+        return cast(RowBlock, decode(arrays["early"].tobytes()))
 
     def on_block(self, block: RowBlock) -> Iterator[RowBlock]:
         """If the store has no room, it raises before it has taken any of the block."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.base.arrays import Booleans, Floats, Int32s, Int64s, Record, Records, UInt64s
+from streams.base.arrays import Booleans, Floats, Int32s, Int64s, Record, Records
 from streams.events.rows import AWAY, EXAMPLE, INSTANCE, LABEL, MADE_UP_ID, NO_SLOT
 from streams.join.corrections import correct, fate_without_row, replace_label
 from streams.join.eviction import TURNS, expire, is_sampling, make_room, note_delay, rank_of
@@ -147,16 +147,6 @@ def match(tables: Tables, rules: Rules, incoming: Incoming) -> None:
 @kernel
 def learn_queued(tables: Tables, most: int) -> None:
     learn_ready(tables, most)
-
-
-@kernel
-def give_up_labels(tables: Tables, keys: UInt64s) -> None:
-    """They came early, and their instances have gone to other shards."""
-    for key in keys:
-        held = find(tables.early, key)
-        if held != NOT_FOUND and not entry_of(tables.early, held).traits & IS_LATE:
-            recount_label(tables.fates, entry_of(tables.early, held).fate, UNCOUNTED)
-            let_go_of_label(tables, held)
 
 
 @kernel

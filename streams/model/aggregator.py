@@ -410,7 +410,7 @@ class Aggregator(Processor):
     def _inherit(self) -> Iterator[Output]:
         assert self._heir
         state, self._heir, operations = self._heir.state(), None, self.operations
-        self.join.inherit(state.part("join"))
+        self._planned = self._plan(self.join.inherit(state.part("join")))
         opening = operations.inherit(state.part("operations"))
         self._marks = SourceMarks(state.facts["marks"])
         self._answers = self._answers.for_epoch(self.slices, operations.epoch)
@@ -467,7 +467,7 @@ class Aggregator(Processor):
             planned = self.join.on_block(block)
             self.monitor.take_rows(block, self.rows_predicted)
             yield from planned
-        self.join.give_up_noted_labels()
+        self.join.take_notes()
 
     def _dead_letter(self, record: RejectedRecord) -> DeadLetter:
         self.dead_letters += 1

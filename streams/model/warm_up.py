@@ -64,7 +64,7 @@ def _compile_shard_kernels(join: LabelJoin) -> None:
     arrivals["kind"], arrivals["key"] = (LABEL, ELSEWHERE), hashes_of([b"early"] * 2)
     block = pack_rows(range(2), [0, 0], [{}, {}], ["a", None])._replace(arrivals=arrivals)
     deque(join.on_block(join.own_rows(block)), maxlen=0)
-    join.give_up_noted_labels()
+    join.take_notes()
 
 
 def _compile_monitor_kernels(block: RowBlock) -> None:

@@ -3,6 +3,9 @@
 A label has only an id, so it goes to every shard that could have its instance. Those shards also
 get a note of each instance that is elsewhere, and so know which labels to pass over. A label that
 meets no instance anywhere is counted by one shard alone: its home, which the id chooses.
+
+After a raise, rows still wait in the shards that had their keys. So those hear of any other record
+that could end such a wait.
 """
 
 from collections.abc import Iterator
@@ -10,16 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from streams.base.arrays import Booleans, Int64s, UInt64s
+from streams.base.arrays import Booleans, Int32s, Int64s, UInt64s
 from streams.base.errors import Warnings, quoted
 from streams.events.reordering import picked
 from streams.events.rows import (
     AWAY,
     ELSEWHERE,
+    EXAMPLE,
+    EXAMPLE_ELSEWHERE,
     INSTANCE,
     LABEL,
     NO_LABEL,
     NOTHING_CARRIED,
+    UPDATE_ELSEWHERE,
     RowBlock,
 )
 from streams.events.shards import Layout
@@ -29,6 +35,7 @@ from streams.kernels.hashing import hashes_of_texts
 from streams.records.keys import keys_to_join_by
 
 _ROWS_TO_JUDGE_BY = 1_000
+_UNSENT = -1
 
 
 class Router:
@@ -38,9 +45,10 @@ class Router:
         self.layout, self.warnings = layout, Warnings()
         self.rows = self.rows_with_field = 0  # Labels are not counted.
         self._has_late_labels = has_late_labels
+        self._lineage = layout.lineage
         everyone = np.ones((layout.count, layout.count), np.bool_)
         # By an id's home: the shards that may have its instance.
-        self._candidates = everyone if layout.by else layout.lineage
+        self._candidates = everyone if layout.by else self._lineage
 
     def owners(self, block: RowBlock) -> Int64s:
         """By row: the shard that predicts or learns it."""
@@ -53,17 +61,31 @@ class Router:
             return
         block, keys = block._replace(shards=self.layout.count), _keys_of(block)
         owners, homes = self._owners(block, keys), self._shards_of(keys)
-        if block.arrivals is None or not self._has_late_labels:
-            for shard in np.unique(owners).tolist():
-                yield shard, block.subset(np.flatnonzero(owners == shard))
-            return
-        is_label, is_instance = (block.arrivals["kind"] == kind for kind in (LABEL, INSTANCE))
-        is_for_all = is_label | (is_instance & (block.row_label == NO_LABEL))
         for shard in range(self.layout.count):
-            is_own, is_home = (owners == shard) & ~is_label, homes == shard
-            is_told = (is_for_all & self._candidates[homes, shard]) | (is_instance & is_home)
-            if len(rows := np.flatnonzero(is_own | is_told)):
-                yield shard, _part(block, rows, is_own[rows], is_label[rows], is_home[rows])
+            is_own = owners == shard
+            if block.arrivals is None:
+                part = block.subset(np.flatnonzero(is_own))
+            else:
+                kinds = self._kinds_for(shard, block, owners, homes)
+                part = _part(block, kinds, is_own, homes == shard)
+            if part.rows:
+                yield shard, part
+
+    def _kinds_for(self, shard: int, block: RowBlock, owners: Int64s, homes: Int64s) -> Int32s:
+        """By row: as what the shard gets it, or `_UNSENT`."""
+        assert block.arrivals is not None
+        given = block.arrivals["kind"]
+        kinds = np.full(block.rows, _UNSENT, np.int32)
+        if self._has_late_labels:
+            is_candidate = self._candidates[homes, shard]
+            is_awaited = is_candidate & (block.row_label == NO_LABEL)
+            kinds[(given == INSTANCE) & (is_awaited | (homes == shard))] = ELSEWHERE
+            kinds[(given == LABEL) & is_candidate] = LABEL
+        if len(self.layout.counts) > 1:
+            was_owner = self._lineage[owners, shard]
+            kinds[was_owner & block.may_be_updates] = UPDATE_ELSEWHERE
+            kinds[was_owner & (given == EXAMPLE)] = EXAMPLE_ELSEWHERE
+        return np.where((owners == shard) & (given != LABEL), given, kinds)
 
     def _owners(self, block: RowBlock, keys: UInt64s) -> Int64s:
         if self.layout.by is None:
@@ -102,17 +124,17 @@ def _keys_of(block: RowBlock) -> UInt64s:
     return np.where(keys, keys, block.offsets.astype(np.uint64))
 
 
-def _part(
-    block: RowBlock, rows: Int64s, is_own: Booleans, is_label: Booleans, is_home: Booleans
-) -> RowBlock:
+def _part(block: RowBlock, kinds: Int32s, is_own: Booleans, is_home: Booleans) -> RowBlock:
     """Labels and notes travel without their cells and ids."""
-    if is_own.all():
+    rows = np.flatnonzero(kinds != _UNSENT)
+    kinds, is_label = kinds[rows], kinds[rows] == LABEL
+    if (is_own := is_own[rows] & ~is_label).all():
         return block.subset(rows)
     assert block.arrivals is not None
-    own, is_note = block.take(rows[is_own]), ~(is_own | is_label)
-    arrivals = block.arrivals[rows]
-    arrivals["kind"][is_note] = ELSEWHERE
-    arrivals["content_key"][is_label & ~is_home] = AWAY
+    own, arrivals = block.take(rows[is_own]), block.arrivals[rows]
+    arrivals["kind"] = kinds
+    arrivals["content_key"][is_label & ~is_home[rows]] = AWAY
+    is_note = (kinds == ELSEWHERE) | (kinds == EXAMPLE_ELSEWHERE)
     places = np.where(is_own, is_own.cumsum(), 0)
     codes = np.where(is_note, NO_LABEL, block.row_label[rows])
     used, row_label = np.unique(np.append(NO_LABEL, codes), return_inverse=True)

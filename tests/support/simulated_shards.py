@@ -153,17 +153,22 @@ class _Story:
             return
         event = self.rng.choice(_COMMANDS)()
         if len(self.commands) % 3 == 0:
+            done = [each.rewinds for each in self._changes()[-1:]] or [{}]
+            if len(rewinds := list(done[0].values())) < len(self.layout.counts) - 1:
+                return  # It would be refused.
             self.layout = self.layout.raised_to(self.layout.count + self.rng.choice([1, 2]))
             self._add_partitions()
-            rewinds = [each.rewinds for each in self._changes()][-1:]
             rewind = {
-                place_of(each): FROM_THE_OLDEST.resume_offset(
-                    each, "1:1", mark, [*(rewinds or [{}])[0].values()]
-                )
+                place_of(each): FROM_THE_OLDEST.resume_offset(each, "1:1", mark, rewinds)
                 for each, (_, mark) in self.broker.committed.items()
                 if each.topic in ("m.instances", "m.labels")
             }
-            event = command("configure", values={"shards": self.layout.count}, rewind=rewind)
+            event = command(
+                "configure",
+                values={"shards": self.layout.count},
+                rewind=rewind,
+                raises=len(rewinds),
+            )
         self.commands.append((event.id, self.layout.count))
         self.broker.append(
             TP("m.sequenced", 0), encode(event._replace(time_ms=1_000 * NOW_SECONDS))

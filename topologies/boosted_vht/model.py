@@ -37,7 +37,7 @@ from topologies.runtime.state_dir import check_state_dir
 from topologies.runtime.supervisors import IngestSupervisor
 from topologies.settings.environment import Settings
 from topologies.settings.topics import NO_TOPIC
-from topologies.topics.layout import check_layout, first_layout
+from topologies.topics.layout import first_layout
 from topologies.topics.model import ModelTopics
 from topologies.topics.settings_topic import Rewinds, later_records, read_inputs
 
@@ -177,7 +177,6 @@ def layout_for(settings: Settings) -> Layout:
     path, own = settings.start_from, settings.layout
     if not (path and path.exists()) or (layout := load_shards(path).layout).count == 1:
         return own
-    check_layout(settings, [layout])
     return layout
 
 

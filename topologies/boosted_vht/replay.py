@@ -31,11 +31,14 @@ _TRIES = 3
 async def current_shards(settings: Settings) -> list[EmbeddedModel]:
     """Each as far as its own log goes. A model with no shards counts as one."""
     found = await find_model(settings)
-    models = [await _current(found, settings, 0)]
-    while len(models) < models[0].aggregator.layout.count:
-        models.append(await _current(found, settings, len(models)))
-    layouts = {each.aggregator.layout for each in models}
-    if len(layouts) > 1 or any(each.aggregator.awaits_parent for each in models):
+    models = [first := await _current(found, settings, 0)]
+    is_settled = first.aggregator.layout == found.layout
+    for shard in range(1, found.layout.count if is_settled else 1):
+        models.append(model := await _current(found, settings, shard))
+        # No worker may have passed these on yet.
+        commands = [event for to, event in first.to_other_shards if to == shard]
+        deque(model.run(commands), maxlen=0)
+    if not is_settled or any(each.aggregator.awaits_parent for each in models):
         raise RiparianError(
             f'The shards of "{settings.model}" are being raised. Try again once its workers have '
             "done that."

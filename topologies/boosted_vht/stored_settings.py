@@ -31,6 +31,7 @@ from topologies.settings.environment import Settings
 from topologies.topics.layout import stored_layouts
 from topologies.topics.model import ModelTopics
 from topologies.topics.settings_topic import (
+    Rewinds,
     check_names,
     first_record,
     later_records,
@@ -120,6 +121,10 @@ class FoundModel(NamedTuple):
     @property
     def layout(self) -> Layout:
         return self.topics.layout
+
+    @property
+    def rewinds(self) -> Rewinds:
+        return list(self.changes[-1].rewinds.values()) if self.changes else []
 
     @property
     def first_slices(self) -> int:

@@ -43,6 +43,7 @@ async def first_layout(connection: Connection, settings: Settings, topics: Model
     """A new model gets that of its `topics`."""
     layouts = await stored_layouts(connection, topics)
     if not layouts and topics.layout != Layout():
+        check_layout(settings, [topics.layout])  # It may be that of a model file.
         stored = await store_first(connection, topics, _KEY, _Stored(layout=topics.layout))
         layouts = [stored.layout]
     check_layout(settings, layouts)

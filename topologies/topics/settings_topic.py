@@ -191,14 +191,14 @@ class StoredInputs(BaseModel):
         partition: TP,
         topic_id: str,
         bookmark: tuple[int, str] | None,
-        rewinds: Rewinds | None = None,
+        rewinds: Rewinds = (),
     ) -> int | None:
         """By the committed offset and its note. None if it is whichever is the oldest."""
         first = self.first_offset(partition, topic_id) if self.beginnings else None
         if not bookmark or self.is_from_earlier_model(bookmark[1]):
             return first
-        done = bookmark[1].partition("/")[0].count(REWOUND)
-        missed = [each.get(place_of(partition), first or 0) for each in (rewinds or ())[done:]]
+        done = bookmark[1].partition("/")[0].count(REWOUND) if bookmark[1] else len(rewinds)
+        missed = [each.get(place_of(partition), first or 0) for each in rewinds[done:]]
         return min([bookmarked_offset(bookmark, topic_id), *missed])
 
     def first_offset(self, partition: TP, topic_id: str) -> int:

@@ -1,5 +1,6 @@
 """A running model's settings: which can change, and what it keeps of its learning when they do."""
 
+import difflib
 from collections.abc import Collection
 from typing import Any
 
@@ -146,13 +147,23 @@ def notes_on_entities(kept: list[str], old: LearnerSettings, new: LearnerSetting
     ] * bool(coming)
 
 
-def notes_on_shards(old: Layout, new: Layout) -> list[str]:
+def check_shard_by(by: str | None, columns: set[str]) -> None:
+    """It can never be changed again."""
+    if by and columns and by not in columns:
+        close = difflib.get_close_matches(by, columns, n=1)
+        advice = f"Did you mean {quoted(close[0])}?" if close else "It must not be ignored."
+        raise RefusalError(f"The model has no column {quoted(by)} to shard by. {advice}")
+
+
+def notes_on_shards(old: Layout, new: Layout, entities: list[str]) -> list[str]:
     if new.count == old.count:
         return []
     notes = [
         "Each new shard starts from its parent's state, and then learns only its own rows. Rows "
         "that wait for a label stay with the parent. Shards cannot be merged again."
     ]
+    if split := [name for name in entities if name != new.by]:
+        notes.append(f"From now on each shard has only a part of the history of {listed(split)}.")
     if (most := max(new.shares)) > min(new.shares):
         notes.append(f"The shards are uneven: the largest gets {float(most):.0%} of the keys.")
     return notes

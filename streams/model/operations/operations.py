@@ -20,6 +20,7 @@ from streams.model.operations.changes import (
     Configuration,
     blank,
     changed,
+    check_shard_by,
     notes_on_bounds,
     notes_on_entities,
     notes_on_shards,
@@ -83,6 +84,12 @@ class Operations:
     @property
     def is_ignored(self) -> IsDropped | None:
         return matcher_of(names) if (names := self.configuration.ignore) else None
+
+    @property
+    def _columns(self) -> set[str]:
+        return {name for name, _ in self.learned.vocabulary.keys}.union(
+            self.learned.history.columns
+        )
 
     def is_done(self, command_id: str) -> bool:
         return command_id in self._done
@@ -272,10 +279,17 @@ class Operations:
         notes += ["Learning is still stopped."] * self.is_frozen
         return Outcome(f"Loaded {source}.", notes, self._replace(model, history, is_purge))
 
-    def _configure(self, values: dict[str, Any], rewind: dict[str, int] | None = None) -> Outcome:
+    def _configure(
+        self, values: dict[str, Any], rewind: dict[str, int] | None = None, raises: int = 0
+    ) -> Outcome:
+        """`rewind` holds only if its sender knew of all earlier `raises`."""
         old = self.configuration
         new, join = changed(old, self._join.settings, values)
+        if new.layout.by != old.layout.by and not self._shard:
+            check_shard_by(new.layout.by, self._columns)
         if new.layout.count > old.layout.count:
+            if raises != len(old.rewinds) and not self._command.is_query:
+                raise RefusalError("Another raise has come first. Run this one again.")
             new.rewinds = old.rewinds | {str(new.layout.count): rewind or {}}
         summary = f"Set {', '.join(sorted(values))}."
         newly_ignored = self._newly_ignored(new)
@@ -285,7 +299,7 @@ class Operations:
         notes += notes_on_bounds(
             dict(old.learner) | dict(self._join.settings), dict(new.learner) | dict(join)
         )
-        notes += notes_on_shards(old.layout, new.layout)
+        notes += notes_on_shards(old.layout, new.layout, self.learned.history.entities)
         if newly_ignored:
             notes.append(
                 f"All that the model and its versions hold of {listed(newly_ignored)} is purged."
@@ -328,9 +342,8 @@ class Operations:
             counted(rows, "learned row"),
             counted(records, "record") + " of history",
         ]
-        known = {name for name, _ in learned.vocabulary.keys}.union(learned.history.columns)
         notes = [f"It was also removed from {counted(versions, 'version')}."] * (versions > 0)
-        if unknown := sorted({column for column, _ in values} - known):
+        if unknown := sorted({column for column, _ in values} - self._columns):
             notes.append(f"The model has learned from no column {listed(unknown)}. Case counts.")
         notes += [_OZA_NOTE] * (learned.settings.preset == "oza")
         opening = self._reopen(self._model(), learned.history, is_purge=True)

@@ -69,6 +69,8 @@ async def configure_model(
     settings: Settings, values: dict[str, Any], dry_run: bool, as_json: bool
 ) -> None:
     found = await find_model(settings)
+    if values.get("shard_by") and values["shard_by"] == found.fields.id_field:
+        values = values | {"shard_by": None}
     plan, *_ = await send(found, settings, "configure", {"values": values}, is_query=True)
     plan.notes[:0] = no_longer_ignored(found, values.get("ignore", found.ignore))
     if dry_run and as_json:
@@ -78,9 +80,10 @@ async def configure_model(
         print(printable(note), file=sys.stderr if as_json else sys.stdout, flush=True)
     if not dry_run:
         await _add_partitions(found, values)
-        arguments = {"values": values}
+        arguments: dict[str, Any] = {"values": values}
         if "shards" in values:
             arguments["rewind"] = await _committed_offsets(found)
+            arguments["raises"] = len(found.rewinds)
         await carry_out(found, settings, "configure", arguments, as_json, said=tuple(plan.notes))
 
 
@@ -106,11 +109,11 @@ async def _committed_offsets(found: FoundModel) -> dict[str, int]:
     connection, topics = found.connection, found.topics
     inputs = await read_inputs(connection, topics) or FROM_THE_OLDEST
     facts = await look_up(connection, *map(TopicSpec, topics.inputs))
-    rewinds = list(found.changes[-1].rewinds.values()) if found.changes else []
     async with connection.admin() as admin:
         committed = (await describe_group(admin, topics.group)).committed
     return {
-        place_of(each): inputs.resume_offset(each, facts[each.topic].known_id, note, rewinds) or 0
+        place_of(each): inputs.resume_offset(each, facts[each.topic].known_id, note, found.rewinds)
+        or 0
         for each, note in committed.items()
         if each.topic in topics.inputs
     }
