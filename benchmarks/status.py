@@ -1,6 +1,7 @@
 """How long `riparian status` takes for 50 busy models, in pairs that share their input.
 
 Stand-ins take the place of workers. They join the groups, and commit once a second as workers do.
+It is run with no shards, and then with four for each model, which share as many reports.
 The topics hold hours of reports, and snapshots. The broker is its own, and goes with its topics.
 """
 
@@ -24,6 +25,8 @@ from streams.events.public import (
     LabelReport,
     ProgressReport,
 )
+from streams.events.shards import Layout
+from streams.model.operations.changes import Configuration
 from streams.trees.settings import LearnerSettings
 from tests.support.broker import LocalBroker
 from tests.support.cluster import BIN, environment_with
@@ -35,77 +38,104 @@ from topologies.runtime.snapshots import MANIFEST_KEY
 from topologies.topics.model import ModelTopics
 from topologies.topics.settings_topic import StoredInputs
 
-MODELS = [
-    ModelTopics(f"model-{at}").with_names(
-        {"instances": f"model-{at // 2 * 2}.instances", "labels": f"model-{at // 2 * 2}.labels"}
-    )
-    for at in range(50)
-]
 SLICES, RUNS, TARGET_SECONDS = 2, 5, 3
 ROWS_PER_REPORT, SNAPSHOT_BYTES = 1_000, 500_000
-# By how far the input's timestamps lag the clock. Old ones cannot show that an agent keeps up.
-CASES = {"50 busy models": 0, "the same, with timestamps a day old": 86_400_000}
+# By the number of shards: by how far the input's timestamps lag the clock. Old ones cannot show
+# that an agent keeps up.
+CASES = {
+    1: {"50 busy models": 0, "the same, with timestamps a day old": 86_400_000},
+    4: {"50 busy models of four shards each": 0},
+}
 
 
 def run():
     # It warns of each retry while the broker sets up so many partitions.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    with LocalBroker() as broker:
-        reports = report_pairs()
-        asyncio.run(fill(Connection([broker.address]), reports))
-        return asyncio.run(measure(broker.address, reports))
+    results = []
+    for shards, cases in CASES.items():
+        with LocalBroker() as broker:
+            models, reports = models_of(shards), report_pairs(shards)
+            asyncio.run(fill(Connection([broker.address]), models, reports))
+            results += asyncio.run(measure(broker.address, models, reports, cases))
+    return results
 
 
-async def fill(connection, reports):
+def models_of(shards):
+    return [
+        ModelTopics(f"model-{at}")
+        .with_names({kind: f"model-{at // 2 * 2}.{kind}" for kind in ("instances", "labels")})
+        .with_layout(Layout(counts=(shards,)))
+        for at in range(50)
+    ]
+
+
+async def fill(connection, models, reports):
     specs = {
         spec.name: spec
-        for each in MODELS
+        for each in models
         for spec in (*each.input_specs(), *each.output_specs(), *each.internal_specs(SLICES))
     }
     # Topics that users name are never created.
     await ensure_topics(connection, [each._replace(named_by=None) for each in specs.values()])
-    async with connection.connected(AIOKafkaProducer) as producer:
-        for each in MODELS:
+    # Any other would give up on records while the broker is still setting up their partitions.
+    async with connection.connected(AIOKafkaProducer, enable_idempotence=True) as producer:
+        for each in models:
             settings = StoredSettings(learner=LearnerSettings(), topics=each.outputs, slices=SLICES)
             names = {"instances": each.instances, "labels": each.labels}
             inputs = StoredInputs(topics=names, start_at="earliest", beginnings={}, mark="mark")
             await producer.send(each.settings, _json(settings))
             await producer.send(each.settings, _json(inputs), b"inputs")
-        await _write_history(producer, reports)
+            if each.layout.count > 1:
+                change = Configuration(
+                    change=1, learner=settings.learner, slices=1, layout=each.layout
+                )
+                await producer.send(each.settings, _json(change))
+        await _write_history(producer, models, reports)
     async with connection.connected(AIOKafkaProducer, transactional_id="snapshots") as producer:
         pieces = [(bytes(SNAPSHOT_BYTES), None), (b"{}", None), (b"{}", MANIFEST_KEY)]
         async with producer.transaction():
             for value, key in pieces:
-                for each in MODELS:
-                    for partition in range(1 + SLICES):
-                        await producer.send(each.snapshots, value, key, partition)
+                for each in models:
+                    for topic, partition in _snapshot_partitions(each):
+                        await producer.send(topic, value, key, partition)
                 await producer.flush()
 
 
-async def _write_history(producer, reports):
-    began_ms = int(1_000 * time.time()) - 5_000 * MOST_REPORTS
-    for at in range(1, 1 + MOST_REPORTS):
-        await _write_reports(producer, next(reports), began_ms + 5_000 * at)
-        if at > 0.9 * MOST_REPORTS:  # A worker's reports are each a batch, which is slower to read.
+def _snapshot_partitions(topics):
+    shards = topics.layout.count
+    yield from (topics.aggregator_storage(at).snapshots for at in range(shards))
+    slices = SLICES if shards == 1 else shards
+    yield from (topics.partition_storage(at).snapshots for at in range(slices))
+
+
+async def _write_history(producer, models, reports):
+    rounds = MOST_REPORTS // models[0].layout.count
+    began_ms = int(1_000 * time.time()) - 5_000 * rounds
+    for at in range(1, 1 + rounds):
+        await _write_reports(producer, models, next(reports), began_ms + 5_000 * at)
+        if at > 0.9 * rounds:  # A worker's reports are each a batch, which is slower to read.
             await producer.flush()
     await producer.flush()
 
 
-async def _write_reports(producer, pair, time_ms=None):
-    for place, each in enumerate(MODELS):
-        for key, value in pair[place % 2].items():
-            await producer.send(each.metrics, value, key, 0, time_ms)
+async def _write_reports(producer, models, pair, time_ms=None):
+    for place, each in enumerate(models):
+        for shard, reports in enumerate(pair[place % 2]):
+            for key, value in reports.items():
+                await producer.send(each.metrics, value, key, shard, time_ms)
 
 
-def report_pairs():
-    """Of a model and its challenger, which is a little worse."""
+def report_pairs(shards):
+    """Of each shard of a model and of its challenger, which is a little worse."""
+    numbers = range(shards) if shards > 1 else [None]
     random, right = np.random.default_rng(0), np.zeros(2)
     for at in count(1):
         right += (newly_right := random.binomial(ROWS_PER_REPORT, [0.9, 0.88]))
-        yield [_reports(at, *each) for each in zip(right, newly_right, strict=True)]
+        pair = zip(right, newly_right, strict=True)
+        yield [[_reports(at, shard, *each) for shard in numbers] for each in pair]
 
 
-def _reports(at, right, newly_right):
+def _reports(at, shard, right, newly_right):
     rows = at * ROWS_PER_REPORT
     found = DetectionScore(
         **dict.fromkeys(("average_precision", "roc_auc", "precision", "recall"), right / rows),
@@ -114,7 +144,7 @@ def _reports(at, right, newly_right):
         scored=rows,
         span_seconds=5.0 * at,
     )
-    counts = {"rows_predicted": rows, "learned_rows": rows}
+    counts = {"shard": shard, "rows_predicted": rows, "learned_rows": rows}
     progress = ProgressReport(
         seq=2 * at,
         **counts,
@@ -134,19 +164,19 @@ def _json(record):
     return record.model_dump_json().encode()
 
 
-async def measure(address, reports):
+async def measure(address, models, reports, cases):
     connection, results = Connection([address]), []
     async with AsyncExitStack() as stack:
-        members = [await stack.enter_async_context(_member(connection, each)) for each in MODELS]
+        members = [await stack.enter_async_context(_member(connection, each)) for each in models]
         while not all(each.assignment() for each in members):
             await asyncio.sleep(0.1)
         for each in members:
             each.pause(*each.assignment())
         producer = await stack.enter_async_context(connection.connected(AIOKafkaProducer))
-        for case, age_ms in CASES.items():
-            work = asyncio.create_task(_work(producer, members, age_ms, reports))
+        for case, age_ms in cases.items():
+            work = asyncio.create_task(_work(producer, models, members, age_ms, reports))
             await asyncio.sleep(6)  # for two reports, and for the last case's records to age
-            seconds = [await _seconds(address) for _ in range(RUNS)]
+            seconds = [await _seconds(address, models) for _ in range(RUNS)]
             assert work.cancel()
             figure = f"{median(seconds):.2f} s (slowest {max(seconds):.2f} s)"
             is_met = median(seconds) < TARGET_SECONDS
@@ -163,15 +193,15 @@ async def _member(connection, topics):
         yield consumer
 
 
-async def _work(producer, members, age_ms, reports):
+async def _work(producer, models, members, age_ms, reports):
     """Each second it commits what it wrote a second before, so that every agent has some lag."""
     partitions = {each for member in members for each in member.assignment()}
-    inputs = {name for each in MODELS for name in each.inputs}
+    inputs = {name for each in models for name in each.inputs}
     ends = {}
     for second in count():
         began, sent = time.time(), {}
         if second % 5 == 0:
-            await _write_reports(producer, next(reports))
+            await _write_reports(producer, models, next(reports))
         for each in partitions:
             stamp = int(1_000 * began) - age_ms * (each.topic in inputs)
             for _ in range(ROWS_PER_REPORT // 5 if each.topic in inputs else 1):
@@ -185,7 +215,7 @@ async def _work(producer, members, age_ms, reports):
         await asyncio.sleep(began + 1 - time.time())
 
 
-async def _seconds(address):
+async def _seconds(address, models):
     started = time.perf_counter()
     command = await asyncio.create_subprocess_exec(
         *(BIN / "riparian", "status", "--json"),
@@ -194,9 +224,9 @@ async def _seconds(address):
     )
     output, _ = await command.communicate()
     seconds, status = time.perf_counter() - started, json.loads(output)
-    assert [each["problems"] for each in status["models"]] == [[]] * len(MODELS)
+    assert [each["problems"] for each in status["models"]] == [[]] * len(models)
     assert all(each["roles"][1]["snapshot_age_seconds"] for each in status["models"])
     assert any(role["lag"] for each in status["models"] for role in each["roles"])
     verdicts = [each["ahead"] for pair in status["comparisons"] for each in pair["verdicts"]]
-    assert sorted(verdicts) == sorted(each.model for each in MODELS[::2])
+    assert sorted(verdicts) == sorted(each.model for each in models[::2])
     return seconds

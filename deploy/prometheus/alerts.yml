@@ -18,11 +18,24 @@ groups:
         expr: |
           max by (model) (max_over_time(riparian_model_version[1d]))
             unless max by (model) (riparian_model_version)
+          or max by (model, shard) (max_over_time(riparian_model_version{shard!=""}[1d]))
+            and on (model) riparian_model_version
+            unless max by (model, shard) (riparian_model_version)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "No worker runs the aggregator of {{ $labels.model }}."
+          summary: >-
+            No worker runs the aggregator of {{ $labels.model }}
+            {{- with $labels.shard }}, shard {{ . }}{{ end }}.
           runbook: docs/guides/runbook.md#ripariannoaggregator
+
+      - alert: RiparianShardNotStarted
+        expr: max by (model, shard) (riparian_awaits_parent) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Shard {{ $labels.shard }} of {{ $labels.model }} is waiting for its parent."
+          runbook: docs/guides/runbook.md#riparianshardnotstarted
 
       - alert: RiparianUnhealthy
         expr: riparian_healthy == 0
@@ -34,25 +47,41 @@ groups:
 
       - alert: RiparianStalled
         expr: |
-          max by (model) (riparian_awaited_slices) > 0
-            and sum by (model) (increase(riparian_predictions_total[3m])) == 0
-            and sum by (model) (increase(riparian_learned_rows_total[3m])) == 0
+          max by (model, shard) (riparian_awaited_slices) > 0
+            and sum by (model, shard) (increase(riparian_predictions_total[3m])) == 0
+            and sum by (model, shard) (increase(riparian_learned_rows_total[3m])) == 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The predictions of {{ $labels.model }} are waiting for statistics."
+          summary: >-
+            The predictions of {{ $labels.model }}
+            {{- with $labels.shard }}, shard {{ . }},{{ end }} are waiting for statistics.
           runbook: docs/guides/runbook.md#riparianstalled
 
       # In time, so that it suits any pace: reading the backlog would take over a minute.
+      # For each worker, or the pace of other shards would hide one that is behind.
       - alert: RiparianLagging
         expr: |
-          sum by (group, topic) (riparian_consumer_lag)
-            > 60 * sum by (group, topic) (rate(riparian_records_read_total[5m]))
+          sum by (group, topic, instance) (riparian_consumer_lag)
+            > 60 * sum by (group, topic, instance) (rate(riparian_records_read_total[5m]))
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.group }} is over a minute behind on {{ $labels.topic }}."
+          summary: "A worker of {{ $labels.group }} is over a minute behind on {{ $labels.topic }}."
           runbook: docs/guides/runbook.md#riparianlagging
+
+      # One shard has over three times the mean of the others: r > 3 (sum - r) / (count - 1).
+      - alert: RiparianUnevenShards
+        expr: |
+          sum by (model, shard) (increase(riparian_predictions_total{shard!=""}[10m])) > 1000
+            > on (model) group_left
+          3 * sum by (model) (increase(riparian_predictions_total{shard!=""}[10m]))
+            / (2 + count by (model) (max by (model, shard) (riparian_awaits_parent)))
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Shard {{ $labels.shard }} of {{ $labels.model }} has far more than its share."
+          runbook: docs/guides/runbook.md#riparianunevenshards
 
   - name: riparian-lost-data
     rules:
@@ -122,7 +151,8 @@ groups:
         expr: |
           sum by (model, kind) (increase(riparian_input_problems_raised_total[30m])) > 0
             unless max by (model, kind) (riparian_input_problem)
-            unless sum by (model, kind) (count_over_time(riparian_input_problem[35m])) > 5
+            unless on (model, kind)
+              sum by (model, kind, shard) (count_over_time(riparian_input_problem[35m])) > 5
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.model }} briefly had the problem {{ $labels.kind }}."
@@ -138,13 +168,15 @@ groups:
       # A rare class can be lost with hardly a change in the error.
       - alert: RiparianDetectionFell
         expr: |
-          max by (model) (riparian_average_precision{window="recent"})
-            < 0.5 * max by (model) (riparian_average_precision{window="overall"})
-          and max by (model) (riparian_positives{window="recent"}) >= 100
+          max by (model, shard) (riparian_average_precision{window="recent"})
+            < 0.5 * max by (model, shard) (riparian_average_precision{window="overall"})
+          and max by (model, shard) (riparian_positives{window="recent"}) >= 100
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "The average precision of {{ $labels.model }} is under half of its usual level."
+          summary: >-
+            The average precision of {{ $labels.model }}
+            {{- with $labels.shard }}, shard {{ . }},{{ end }} is under half of its usual level.
           runbook: docs/guides/runbook.md#ripariandetectionfell
 
       # Not `for`, which would start again whenever a worker does.

@@ -43,6 +43,66 @@ tests:
           - {labels: '{alertname="RiparianStalled",model="stuck"}', value: 1}
           - {labels: '{alertname="RiparianLagging",group="slow"}', value: 1}
 
+  - name: shards, where the well ones must not hide the others
+    interval: 1m
+    input_series:
+      - {series: 'riparian_healthy{group="ok"}', values: 1x44}
+      - {series: 'riparian_model_version{model="part",shard="0"}', values: 0x44}
+      - {series: 'riparian_model_version{model="part",shard="1"}', values: 0x3 stale}
+      - {series: 'riparian_model_version{model="gone",shard="0"}', values: 0x3 stale}
+      - {series: 'riparian_model_version{model="gone",shard="1"}', values: 0x3 stale}
+      - {series: 'riparian_awaits_parent{model="new",shard="1"}', values: 1x44}
+      - {series: 'riparian_awaited_slices{model="stuck",shard="0"}', values: 1x44}
+      - {series: 'riparian_predictions_total{model="stuck",shard="0"}', values: 0+10x44}
+      - {series: 'riparian_learned_rows_total{model="stuck",shard="0"}', values: 0+10x44}
+      - {series: 'riparian_awaited_slices{model="stuck",shard="1"}', values: 1x44}
+      - {series: 'riparian_predictions_total{model="stuck",shard="1"}', values: 7x44}
+      - {series: 'riparian_learned_rows_total{model="stuck",shard="1"}', values: 7x44}
+      - {series: 'riparian_consumer_lag{group="slow",topic="t",instance="a"}', values: 5000x44}
+      - {series: 'riparian_records_read_total{group="slow",topic="t",instance="a"}', values: 0+100x44}
+      - {series: 'riparian_records_read_total{group="slow",topic="t",instance="b"}', values: 0+9000x44}
+      - {series: 'riparian_awaits_parent{model="hot",shard="0"}', values: 0x44}
+      - {series: 'riparian_awaits_parent{model="hot",shard="1"}', values: 0x44}
+      - {series: 'riparian_predictions_total{model="hot",shard="0"}', values: 0+1000x44}
+      - {series: 'riparian_predictions_total{model="hot",shard="1"}', values: 0+3100x44}
+      - {series: 'riparian_average_precision{model="blind",shard="0",window="recent"}', values: 0.4x44}
+      - {series: 'riparian_average_precision{model="blind",shard="0",window="overall"}', values: 0.4x44}
+      - {series: 'riparian_average_precision{model="blind",shard="1",window="recent"}', values: 0.1x44}
+      - {series: 'riparian_average_precision{model="blind",shard="1",window="overall"}', values: 0.4x44}
+      - {series: 'riparian_positives{model="blind",shard="1",window="recent"}', values: 200x44}
+      - {series: 'riparian_input_problem{model="brief",shard="0",kind="scores"}', values: _x20 1x2 stale}
+      - {series: 'riparian_input_problem{model="brief",shard="1",kind="scores"}', values: _x20 1x2 stale}
+      - {series: 'riparian_input_problems_raised_total{model="brief",shard="0",kind="scores"}', values: 0x19 1x24}
+      # It is raised from one shard, whose series then get the label.
+      - {series: 'riparian_model_version{model="ok"}', values: 0x3 stale}
+      - {series: 'riparian_model_version{model="ok",shard="0"}', values: _x4 0x40}
+      - {series: 'riparian_model_version{model="ok",shard="1"}', values: _x6 0x38}
+      - {series: 'riparian_awaits_parent{model="ok",shard="0"}', values: _x4 0x40}
+      - {series: 'riparian_awaits_parent{model="ok",shard="1"}', values: _x4 1 1 0x38}
+      - {series: 'riparian_predictions_total{model="ok"}', values: 0+4000x3 stale}
+      - {series: 'riparian_predictions_total{model="ok",shard="0"}', values: _x4 16000+2900x40}
+      - {series: 'riparian_predictions_total{model="ok",shard="1"}', values: _x6 0+1000x38}
+    promql_expr_test:
+      - expr: count by (alertname, group, model, shard) (ALERTS{alertstate="firing"})
+        eval_time: 42m
+        exp_samples:
+          - {labels: '{alertname="RiparianNoAggregator",model="part",shard="1"}', value: 1}
+          - {labels: '{alertname="RiparianNoAggregator",model="gone"}', value: 1}
+          - {labels: '{alertname="RiparianShardNotStarted",model="new",shard="1"}', value: 1}
+          - {labels: '{alertname="RiparianStalled",model="stuck",shard="1"}', value: 1}
+          - {labels: '{alertname="RiparianLagging",group="slow"}', value: 1}
+          - {labels: '{alertname="RiparianUnevenShards",model="hot",shard="1"}', value: 1}
+          - {labels: '{alertname="RiparianDetectionFell",model="blind",shard="1"}', value: 1}
+          - {labels: '{alertname="RiparianPastInputProblem",model="brief"}', value: 1}
+    alert_rule_test:
+      - eval_time: 42m
+        alertname: RiparianStalled
+        exp_alerts:
+          - exp_labels: {severity: critical, model: stuck, shard: "1"}
+            exp_annotations:
+              summary: The predictions of stuck, shard 1, are waiting for statistics.
+              runbook: docs/guides/runbook.md#riparianstalled
+
   - name: lost data
     interval: 1m
     input_series:

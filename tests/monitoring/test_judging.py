@@ -9,12 +9,12 @@ from streams.events.public import ClassScore, DetectionScore, ProgressReport, Re
 from topologies.kafka.admin import TP
 from topologies.monitoring.status.comparison import comparisons
 from topologies.monitoring.status.history import History, Timed
-from topologies.monitoring.status.models import ModelStatus
+from topologies.monitoring.status.models import ModelStatus, ShardStatus
 from topologies.monitoring.status.roles import LagTracker, Unread
 from topologies.monitoring.status.verdict import Scored, by_average_precision, by_error, error_of
 
 
-def compared(**rights):
+def compared(shards=None, **rights):
     """Each model has scored the newest of a stream's labels, and reports every 500."""
     models, histories = [], {name: History() for name in rights}
     for name, right in rights.items():
@@ -23,9 +23,15 @@ def compared(**rights):
             counts = dict.fromkeys(("seq", "rows_predicted", "learned_rows", "dead_letters"), 0)
             report = ProgressReport(**counts, drifts=0, overall=overall)
             histories[name].progress.append(Timed(0, report))
-        newest = right[-1_000:]
+        count = (shards or {}).get(name, 0)
+        newest = right[-1_000 * max(count, 1) :]
         recent = ClassScore.of(len(newest), sum(newest) / len(newest), 0.5, 0.5)
         kind = {"input_topic": "orders", "task": "classification"}
+        kind["shards"] = [
+            ShardStatus(shard=at, state="running", roles=[], recent=part)
+            for at in range(count)
+            for part in [recent.model_copy(update={"scored": len(newest) // count})]
+        ]
         models.append(ModelStatus(name=name, overall=overall, recent=recent, **kind))
     return comparisons(models, histories)[0]
 
@@ -40,6 +46,17 @@ def test_neither_an_easy_past_nor_a_cold_start_counts_in_a_comparison():
 def test_a_model_with_few_labels_is_said_to_be_too_new():
     comparison = compared(old=[1] * 5_000, new=[1] * 500)
     assert "new is too new" in comparison.notes[-1] and comparison.verdicts == []
+
+
+@pytest.mark.parametrize(("labels", "is_judged"), [(6_000, True), (1_500, False)])
+def test_shards_and_no_shards_are_compared_on_the_same_labels_or_not_at_all(labels, is_judged):
+    """The recent score of four shards covers up to 4,000 labels, and the other's 1,000."""
+    right = [1, 1, 1, 0] * (labels // 4)
+    comparison = compared(shards={"four": 4}, four=right, one=right)
+    assert bool(comparison.verdicts) == is_judged
+    assert "too new" not in " ".join(comparison.notes)
+    assert ("not of the same labels" in comparison.notes[-1]) != is_judged
+    assert ({each.scored for each in comparison.scores.values()} == {3_000}) == is_judged
 
 
 def test_the_best_model_is_set_against_each_other_one():

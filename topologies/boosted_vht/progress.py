@@ -14,6 +14,7 @@ from streams.model.aggregator import Aggregator
 from streams.values.labels import class_name
 from topologies.monitoring.status.detection import MEASURES
 from topologies.monitoring.status.losses import Cause, is_recent_expiry, label_loss
+from topologies.monitoring.status.roles import numbered
 from topologies.runtime.health import UNHEALTHY_SECONDS
 
 _LOG_SECONDS, _WARN_SECONDS = 10, 600
@@ -21,10 +22,16 @@ _LOG_SECONDS, _WARN_SECONDS = 10, 600
 log = logging.getLogger("riparian")
 
 
+def _shard_of(aggregator: Aggregator) -> int | None:
+    """None in a model that has no shards. A new one knows no layout until it has started."""
+    return aggregator.shard if aggregator.shard or aggregator.layout.count > 1 else None
+
+
 class Progress:
     def __init__(self, aggregator: Aggregator) -> None:
         self._lost_labels = aggregator.label_report.overall.lost
         self.problem: str | None = None
+        self._prefix = ""  # of each line that it logs
         self._logged_at = self._moved_at = self._stall_said_at = time.monotonic()
         self._warned_at = -float("inf")
         self._positive_problem: str | None = None
@@ -35,12 +42,14 @@ class Progress:
         self._input_problems: set[tuple[str, str | None]] = set()
 
     def check(self, aggregator: Aggregator, now: float) -> StallReport | None:
+        shard = _shard_of(aggregator)
+        self._prefix = "" if shard is None else f"Shard {shard}: "
         self._log_input_problems(aggregator.monitor)
         if now >= self._logged_at + _LOG_SECONDS:
             self._logged_at = now
             self._log_counts(aggregator)
             if (problem := aggregator.positive.problem()) and not self._positive_problem:
-                log.warning("%s", printable(problem))
+                log.warning("%s%s", self._prefix, printable(problem))
             self._positive_problem = problem
             if now >= self._warned_at + _WARN_SECONDS:
                 self._warn_of_loss(aggregator.label_report, now)
@@ -50,11 +59,12 @@ class Progress:
         while monitor.newly_raised:
             problem = monitor.newly_raised.popleft()
             self._input_problems.add((problem.kind, problem.column))
-            log.warning("At seq %d: %s", problem.since_seq, printable(problem.message))
+            seq, message = problem.since_seq, printable(problem.message)
+            log.warning("%sAt seq %d: %s", self._prefix, seq, message)
         for kind, column in self._input_problems - monitor.lasting if self._input_problems else ():
             self._input_problems.remove((kind, column))
             about = "" if column is None else f" of {quoted(column)}"
-            log.info("The problem %s%s is over.", kind, about)
+            log.info("%sThe problem %s%s is over.", self._prefix, kind, about)
 
     def _log_counts(self, aggregator: Aggregator) -> None:
         learner = aggregator.learner
@@ -63,7 +73,8 @@ class Progress:
             self._logged = counts
             is_oza = aggregator.settings.preset == "oza"
             log.info(
-                "%d rows predicted, %d dead letters, %d rows learned, %d %s",
+                "%s%d rows predicted, %d dead letters, %d rows learned, %d %s",
+                self._prefix,
                 *counts,
                 learner.count("thrown_away") if is_oza else aggregator.drifts,
                 "updates thrown away" if is_oza else "drifts",
@@ -72,7 +83,7 @@ class Progress:
     def _warn_of_loss(self, labels: LabelReport, now: float) -> None:
         if labels.overall.lost > self._lost_labels and (loss := label_loss(labels)):
             self._warned_at = now
-            log.warning("%s", loss)
+            log.warning("%s%s", self._prefix, loss)
         self._lost_labels = labels.overall.lost
 
     def _stall(self, aggregator: Aggregator, now: float) -> StallReport | None:
@@ -83,11 +94,11 @@ class Progress:
             if not self.problem:
                 return None
             self.problem, awaited = None, []
-            log.warning("Predictions go on, after %.0f s.", seconds)
+            log.warning("%sPredictions go on, after %.0f s.", self._prefix, seconds)
         elif now >= self._stall_said_at + UNHEALTHY_SECONDS:
-            self._stall_said_at, slices = now, ", ".join(map(str, awaited))
-            noun = "slices" if len(awaited) > 1 else "slice"
-            self.problem = f"Predictions are waiting for the statistics of {noun} {slices}."
+            self._stall_said_at, shard = now, _shard_of(aggregator)
+            owner = numbered("slice", awaited) if shard is None else f"shard {shard}"
+            self.problem = f"Predictions are waiting for the statistics of {owner}."
             log.warning("%s Is a statistics worker running?", self.problem)
         else:
             return None
@@ -99,7 +110,18 @@ class Progress:
         )
 
 
-def model_metrics(model: str, aggregator: Aggregator) -> Iterator[Metric]:
+def model_metrics(model: str, aggregator: Aggregator) -> list[Metric]:
+    """A new shard has no figures until it has its parent's state."""
+    waits = GaugeMetricFamily("riparian_awaits_parent", "1 until a shard starts.", labels=["model"])
+    waits.add_metric([model], aggregator.awaits_parent)
+    families = [waits, *(() if aggregator.awaits_parent else _figures(model, aggregator))]
+    if (shard := _shard_of(aggregator)) is not None:
+        for sample in (each for family in families for each in family.samples):
+            sample.labels["shard"] = str(shard)
+    return families
+
+
+def _figures(model: str, aggregator: Aggregator) -> Iterator[Metric]:
     board, labels = aggregator.join.scoreboard, aggregator.label_report
     counter, gauge = CounterMetricFamily, GaugeMetricFamily
     for kind, name, meaning, value in (

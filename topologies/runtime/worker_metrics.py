@@ -1,7 +1,7 @@
 """What any worker tells Prometheus on `/metrics`. A scrape only reads figures in memory."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 from aiohttp import web
 from faust.types import TP
@@ -56,5 +56,14 @@ class WorkerMetrics(Collector):
         for (topic, partition), count in self._lags.items():
             lag.add_metric([self._group, topic, str(partition)], count)
         yield from (healthy, read, lag)
-        for task in self._host.tasks:
-            yield from task.supervisor.metrics() if task.supervisor else ()
+        supervisors = [task.supervisor for task in self._host.tasks if task.supervisor]
+        yield from _merged(family for each in supervisors for family in each.metrics())
+
+
+def _merged(families: Iterable[Metric]) -> Iterable[Metric]:
+    """A worker may own several shards, and a scrape may name each family only once."""
+    by_name: dict[str, Metric] = {}
+    for family in families:
+        if (first := by_name.setdefault(family.name, family)) is not family:
+            first.samples += family.samples
+    return by_name.values()

@@ -67,7 +67,7 @@ def print_kind(
         async with aclosing(letters_of(settings, topics)) as letters:
             async for letter in letters:
                 if letter.kind == kind:
-                    print(json.dumps(letter.model_dump()) if as_json else _line(letter))
+                    print(_json(letter) if as_json else _line(letter))
                     if (count := count + 1) == limit:
                         break
         return count
@@ -102,6 +102,7 @@ async def letters_of(
 
 
 async def _groups(letters: AsyncIterator[DeadLetter]) -> list[Group]:
+    """Ingest sends every rejected record to the first shard, so one `seq` orders them all."""
     groups: dict[str, Group] = {}
     async for letter in letters:
         kind, place, seq = letter.kind[:_KEPT_CHARACTERS], place_of(letter), letter.seq
@@ -120,6 +121,10 @@ async def _groups(letters: AsyncIterator[DeadLetter]) -> list[Group]:
 
 def place_of(letter: DeadLetter) -> str:
     return f"{letter.topic[:_KEPT_CHARACTERS]}:{letter.partition}:{letter.offset}"
+
+
+def _json(letter: DeadLetter) -> str:
+    return json.dumps(letter.model_dump(exclude={"shard"} if letter.shard is None else None))
 
 
 def _line(letter: DeadLetter) -> str:

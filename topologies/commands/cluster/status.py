@@ -9,7 +9,7 @@ from streams.base.errors import RiparianError, amount, printable, quoted
 from streams.events.public import ClassScore, DetectionScore, LabelFates, Score
 from streams.values.labels import class_name
 from topologies.kafka.connection import Connection
-from topologies.monitoring.status.detection import side_by_side, time_span
+from topologies.monitoring.status.detection import MEASURES, POOLED_NOTE, side_by_side, time_span
 from topologies.monitoring.status.models import (
     AppStatus,
     Comparison,
@@ -17,6 +17,7 @@ from topologies.monitoring.status.models import (
     KMeansStatus,
     ModelStatus,
     RoleStatus,
+    ShardStatus,
     Status,
 )
 from topologies.monitoring.status.monitor import Monitor
@@ -29,8 +30,13 @@ def print_status(settings: Settings, names: list[str], as_json: bool) -> None:
     for name in names:
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", name):
             raise RiparianError(f"{quoted(name)} cannot be a model's name.")
+    asyncio.run(_print_status(settings, names, as_json))
+
+
+async def _print_status(settings: Settings, names: list[str], as_json: bool) -> None:
+    """It returns nothing, since `asyncio.run` would spend time on the `repr` of a result."""
     monitor = Monitor(Connection(settings.broker, settings))
-    status = asyncio.run(monitor.status(names, is_only_look=True))
+    status = await monitor.status(names, is_only_look=True)
     if as_json:
         print(status.model_dump_json())
     elif lines := lines_of(status):
@@ -86,11 +92,12 @@ def _by_state(counts: Mapping[str, int] | None) -> str:
 
 def _model(model: ModelStatus) -> Iterator[str]:
     kind = model.task and f"{model.task}, {model.preset} preset"
-    yield from _head(model, kind, _figures(model))
+    yield from _head(model, ", ".join(filter(None, (kind, model.sharding))), _figures(model))
     if detection := model.detection:
         yield ""
         spans = {"recent": detection.recent, "overall": detection.overall}
         yield from _detections(f"class {class_name(detection.positive)}", spans)
+        yield from _wrapped(POOLED_NOTE, _INDENT) if model.shards else ()
     if model.overall:
         yield ""
         yield from _scores({"recent": model.recent, "overall": model.overall})
@@ -98,6 +105,31 @@ def _model(model: ModelStatus) -> Iterator[str]:
         yield ""
         yield from _fates(model.fates)
     yield from _roles(model)
+    if model.shards:
+        yield ""
+        yield from _shards(model)
+
+
+def _shards(model: ModelStatus) -> Iterator[str]:
+    """Its shares and scores are the recent ones."""
+    heads = ["shard", "rows", "lag", "MAE" if model.task == "regression" else "accuracy"]
+    heads += ["avg precision"] * bool(model.detection)
+    shown = model.shards_to_show
+    rows = [[*_shard(each)[: len(heads)], each.state * each.is_in_trouble] for each in shown]
+    yield from _table([[*heads, ""], *rows])
+    if hidden := len(model.shards) - len(shown):
+        yield f"{_INDENT}And {hidden:,} more, which --json lists."
+
+
+def _shard(shard: ShardStatus) -> list[str]:
+    precision = shard.detection.recent.average_precision if shard.detection else None
+    return [
+        str(shard.shard),
+        "-" if shard.share is None else f"{shard.share:.1%}",
+        _lag(shard.roles[0]),
+        _spelled(shard.recent)[0] if shard.recent else "-",
+        "-" if precision is None else MEASURES["average_precision"][1](precision),
+    ]
 
 
 def _figures(model: ModelStatus) -> dict[str, str]:
@@ -120,7 +152,8 @@ def _figures(model: ModelStatus) -> dict[str, str]:
         "dead letters": _count(model.dead_letters),
         "drifts": _count(model.drifts) + ("" if drifted is None else f", the last {_ago(drifted)}"),
     }
-    memory = model.memory_bytes and f"{model.memory_bytes / 1e6:,.0f} MB in the aggregator's worker"
+    worker = "largest worker with an aggregator" if model.shards else "aggregator's worker"
+    memory = model.memory_bytes and f"{model.memory_bytes / 1e6:,.0f} MB in the {worker}"
     return figures | {"memory": memory or _UNKNOWN}
 
 
@@ -135,10 +168,14 @@ def _role(role: RoleStatus) -> list[str]:
     return [
         role.name,
         "none" if role.workers == 0 else _count(role.workers),
-        f"{role.lag:,} {role.lag_unit}" if role.lag else _count(role.lag),
+        _lag(role),
         "-" if age is None else _ago(age),
         "behind" if role.is_behind else "",
     ]
+
+
+def _lag(role: RoleStatus) -> str:
+    return f"{role.lag:,} {role.lag_unit}" if role.lag else _count(role.lag)
 
 
 def _comparison(comparison: Comparison) -> Iterator[str]:
@@ -171,12 +208,13 @@ def _scores(scores: Mapping[str, Score | None]) -> Iterator[str]:
         return
     is_class = isinstance(next(iter(known.values())), ClassScore)
     heads = ("accuracy", "no change", "majority") if is_class else ("MAE", "no change", "mean")
-    spell = "{:.2%}".format if is_class else amount
-    rows = [
-        [name, _count(score.scored), *map(spell, score.figures.values())]
-        for name, score in known.items()
-    ]
+    rows = [[name, _count(score.scored), *_spelled(score)] for name, score in known.items()]
     yield from _table([["", "labels", *heads], *rows])
+
+
+def _spelled(score: Score) -> list[str]:
+    is_class = isinstance(score, ClassScore)
+    return [f"{each:.2%}" if is_class else amount(each) for each in score.figures.values()]
 
 
 def _table(rows: list[list[str]]) -> Iterator[str]:

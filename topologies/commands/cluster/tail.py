@@ -6,10 +6,12 @@ from aiokafka import AIOKafkaConsumer
 
 from topologies.commands.model_topic import Liveness, spec_of
 from topologies.commands.terminal import warn
-from topologies.kafka.admin import ensure_topics, look_up, partitions_of
+from topologies.kafka.admin import TP, ensure_topics, look_up, partitions_of
 from topologies.kafka.connection import Connection
 from topologies.settings.environment import Settings
 from topologies.topics.app import ServiceTopics
+
+_METADATA_MS = 5_000  # A raise of a model's shards adds partitions.
 
 
 async def print_events(
@@ -22,7 +24,8 @@ async def print_events(
     if is_new:
         warn(f'There was no topic {spec.name}. Waiting for a worker of model "{settings.model}".')
     start = "latest" if new else "earliest"
-    async with connection.connected(AIOKafkaConsumer, auto_offset_reset=start) as consumer:
+    options = {"auto_offset_reset": start, "metadata_max_age_ms": _METADATA_MS}
+    async with connection.connected(AIOKafkaConsumer, **options) as consumer:
         consumer.assign(partitions_of(spec.name, facts))
         liveness = Liveness(connection, settings.patience_seconds)
         while left != 0:
@@ -30,3 +33,14 @@ async def print_events(
             sys.stdout.buffer.writelines((each.value or b"") + b"\n" for each in records)
             sys.stdout.buffer.flush()
             left = None if left is None else left - len(records)
+            await _follow_new_partitions(consumer, spec.name)
+
+
+async def _follow_new_partitions(consumer: AIOKafkaConsumer, topic: str) -> None:
+    """From their start, since all that they hold is new."""
+    known = consumer.assignment()
+    if added := {TP(topic, at) for at in consumer.partitions_for_topic(topic) or ()} - known:
+        offsets = {each: await consumer.position(each) for each in known}
+        consumer.assign([*known, *added])
+        for partition, offset in (offsets | dict.fromkeys(added, 0)).items():
+            consumer.seek(partition, offset)

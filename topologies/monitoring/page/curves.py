@@ -39,22 +39,27 @@ class _Trace(NamedTuple):
     overall_precision: Floats
 
 
-def model_curves(histories: Mapping[str, History], is_regression: bool, now: float) -> list[Html]:
+def model_curves(
+    histories: Mapping[str, History], is_regression: bool, now: float, has_shards: bool = False
+) -> list[Html]:
     """Recent scores, overall scores and throughput. The axis and marks are the first model's."""
     own = next(iter(histories.values()))
     across = _axis_of(own, now)
     traces = {model: _trace_of(each, across) for model, each in histories.items()}
     drifts = np.array([each.time_ms for each in own.drifts], np.float64)
     charts = []
-    has_detection = bool(own.progress and own.progress[-1].report.detection)
-    for kind, note in (("recent", RECENT_NOTE), ("overall", "since the start")) * has_detection:
+    has_detection = bool(own.latest and own.latest.detection)
+    of_each, mean = (" of each shard", ", as a mean of the shards") if has_shards else ("", "")
+    notes = {"recent": RECENT_NOTE + of_each, "overall": f"since the start{mean}"}
+    for kind, note in notes.items() if has_detection else ():
         each_model = [
             precision_lines(model, trace.times_ms, getattr(trace, f"{kind}_precision"), place)
             for place, (model, trace) in enumerate(traces.items())
         ]
         lines = [each[0] for each in each_model] + each_model[0][1:]
         charts.append(precision_chart(kind.title(), note, across, lines, drifts))
-    for kind, note in (("recent", "over the last 1,000 labels"), ("overall", "since the start")):
+    notes = {"recent": f"over the last 1,000 labels{of_each}", "overall": "since the start"}
+    for kind, note in notes.items():
         each_model = [
             score_lines(model, trace.times_ms, getattr(trace, kind), is_regression, place)
             for place, (model, trace) in enumerate(traces.items())

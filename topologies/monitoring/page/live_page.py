@@ -13,6 +13,7 @@ from topologies.monitoring.page.tables import (
     comparison_table,
     labels_table,
     roles_table,
+    shards_table,
     status_tiles,
     verdicts,
 )
@@ -55,10 +56,12 @@ def _model(
     # Where there are too few colours, a stopped challenger goes without.
     models = [own, *sorted(models[1:], key=lambda each: each.is_stopped)]
     histories = {each.name: history(each.name) for each in models[:MAX_MODELS_DRAWN]}
+    has_shards = any(each.shards for each in models[:MAX_MODELS_DRAWN])
     pictures = figures(
-        model_curves(histories, own.task == "regression", now),
+        model_curves(histories, own.task == "regression", now, has_shards),
         importance_chart(("in ", name(own.name)), histories[own.name].importance),
         comparison_table(comparison, models, len(histories)) if comparison else None,
+        shards_table(own),
         labels_table(own),
         commands := commands_table(histories[own.name], now),
         roles_table(own, is_wide=not commands),

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from streams.events.public import ClassScore, LabelFates, Score
-from topologies.monitoring.page.charts import key
+from topologies.monitoring.page.charts import bar, key
 from topologies.monitoring.page.layout import (
     UNKNOWN,
     ago,
@@ -19,9 +19,15 @@ from topologies.monitoring.page.layout import (
     tiles,
 )
 from topologies.monitoring.page.markup import Content, Html, name, sentence, tag
-from topologies.monitoring.status.detection import side_by_side
+from topologies.monitoring.status.detection import MEASURES, POOLED_NOTE, side_by_side
 from topologies.monitoring.status.history import History
-from topologies.monitoring.status.models import AppStatus, Comparison, ModelStatus, RoleStatus
+from topologies.monitoring.status.models import (
+    AppStatus,
+    Comparison,
+    ModelStatus,
+    RoleStatus,
+    ShardStatus,
+)
 
 MAX_ROLES_SHOWN = 12
 MAX_COMMANDS_SHOWN = 6
@@ -53,7 +59,10 @@ def status_tiles(model: ModelStatus) -> Html:
         "dead letters": count(model.dead_letters),
         **({"expired unread": count(model.expired_unread)} if model.expired_unread else {}),
         "drifts": _with_note(count(model.drifts), _age("last ", model.last_drift_age_seconds)),
-        "memory": f"{megabytes:,.0f} MB" if megabytes else count(None),
+        "memory": _with_note(
+            f"{megabytes:,.0f} MB" if megabytes else count(None),
+            "largest worker" if model.shards else None,
+        ),
     }
     return tiles(values)
 
@@ -140,6 +149,43 @@ def labels_table(model: ModelStatus) -> Html | None:
     )
 
 
+def shards_table(model: ModelStatus) -> Html | None:
+    if not (shown := model.shards_to_show):
+        return None
+    measure = "MAE" if model.task == "regression" else "accuracy"
+    heads = ["shard", "state", "recent rows", "predicted", "lag", f"recent {measure}"]
+    heads += ["recent average precision"] * bool(model.detection)
+    hidden = len(model.shards) - len(shown)
+    return figure(
+        "Shards",
+        (f"{len(model.shards)}, by ", name(model.shard_by or "id")),
+        table(heads, [_shard_row(each)[: len(heads)] for each in shown], words=3),
+        tag("p", f"And {hidden:,} more.") if hidden else None,
+        tag("p", f"The other figures are of all shards together. {POOLED_NOTE}")
+        if model.detection
+        else None,
+        is_wide=True,
+    )
+
+
+def _shard_row(shard: ShardStatus) -> list[Content]:
+    tone = "bad" if shard.is_in_trouble else "good" if shard.state == "running" else None
+    precision = shard.detection.recent.average_precision if shard.detection else None
+    return [
+        f"shard {shard.shard}",
+        state(shard.state, tone),
+        [tag("span", bar(shard.share or 0), class_="track"), share(shard.share, 1)],
+        count(shard.rows_predicted),
+        _lag_of(shard.roles[0]),
+        _spelled(shard.recent)[0],
+        UNKNOWN if precision is None else MEASURES["average_precision"][1](precision),
+    ]
+
+
+def _lag_of(role: RoleStatus) -> str:
+    return count(None) if role.lag is None else f"{role.lag:,} {role.lag_unit}"
+
+
 def roles_table(app: AppStatus, is_wide: bool = False) -> Html:
     # Of many slices, those in trouble must be among the ones shown.
     roles = sorted(app.roles, key=lambda each: each.workers != 0 and not each.is_behind)
@@ -148,7 +194,7 @@ def roles_table(app: AppStatus, is_wide: bool = False) -> Html:
             role.name,
             _state_of(role),
             count(role.workers),
-            count(None) if role.lag is None else f"{role.lag:,} {role.lag_unit}",
+            _lag_of(role),
             ago(role.snapshot_age_seconds),
         ]
         for role in app.roles

@@ -41,8 +41,9 @@ class AppWatch(ABC, Generic[Shown]):
         """Adds the roles, and the problems of seeing them. `to_read` has the app's other topics."""
         sources = list(agents[0].topics)
         facts = await reader.facts([*to_read, *(name for each in agents for name in each.topics)])
-        facts |= await reader.facts([topics.snapshots])
-        status.problems += _unseen(facts, [*to_read, topics.snapshots, *sources], sources)
+        snapshots = list({each.storage.snapshots.topic for each in agents if each.storage})
+        facts |= await reader.facts(snapshots)
+        status.problems += _unseen(facts, [*to_read, *snapshots, *sources], sources)
         group = await _group(reader, topics.group, status)
         if group and group.members is not None:
             status.workers = len(group.members)

@@ -41,14 +41,17 @@ def _compared(
         for model in models
         if model.overall
     }
-    shortest = max((score.scored for score in scores.values() if score), default=0)
+    shortest = max(map(_window_of, models))
     # One that was given up early should not shorten the stretch of the others.
     current = {
         each.name: totals[each.name] for each in models if each.overall and _is_current(each)
     }
-    scores |= _longest_shared(current if len(current) > 1 else totals, shortest)
+    shared = _longest_shared(current if len(current) > 1 else totals, shortest)
+    scores |= shared
+    judged = [(each, own) for each in models if (own := scores[each.name]) and _is_current(each)]
+    most = max((score.scored for _, score in judged), default=0)
+    are_alike = bool(shared) or len({each.sharding for each, _ in judged}) < 2
     notes = ["Each is scored on its newest labels, up to its latest report."] if totals else []
-    most = max((score.scored for score in scores.values() if score), default=0)
     rivals = []
     for model in models:
         if not (score := scores[model.name]):
@@ -56,18 +59,26 @@ def _compared(
         elif not _is_current(model):
             state = "stopped" if model.is_stopped else "behind"
             notes.append(f"{model.name} is {state}, so its labels are older and it is not judged.")
-        elif score.scored < (1 - 2 * _TOLERANCE) * most:
+        elif are_alike and score.scored < (1 - 2 * _TOLERANCE) * most:
             notes.append(f"{model.name} is too new to compare: it has scored fewer labels.")
-        else:
+        elif are_alike:
             rivals.append(Scored(model.name, score, totals.get(model.name, [])))
         if model.unscored and model.unscored > _TOLERANCE * (score.scored if score else 0):
             notes.append(f"{model.name} had no prediction for its first {model.unscored:,} labels.")
+    if not are_alike:
+        notes.append("Their shards differ, so these recent scores are not of the same labels.")
     reports = [histories[model.name].labels for model in models]
     has_late_labels = any(each and each.matched + each.with_features for each in reports)
     if has_late_labels and len({model.label_topic for model in models}) > 1:
         notes.append("They read labels from different topics. Give them one RIPARIAN_LABEL_TOPIC.")
     detections = {model.name: model.detection for model in models if model.detection}
     notes += _notes_on(detections)
+    notes += [
+        f"The average precision of {each.name} is a mean of its shards' own, over the newest "
+        "labels of each."
+        for each in models
+        if each.shards and each.detection
+    ]
     return Comparison(
         input_topic=topic,
         detections=detections,
@@ -75,6 +86,12 @@ def _compared(
         verdicts=_verdicts(rivals, detections) if len(rivals) > 1 else [],
         notes=notes,
     )
+
+
+def _window_of(model: ModelStatus) -> int:
+    """The labels of a recent score. Each shard has so many of its own."""
+    recents = [each.recent for each in model.shards] or [model.recent]
+    return max((each.scored for each in recents if each), default=0)
 
 
 def _is_current(model: ModelStatus) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from streams.events.public import DetectionScore
 
+POOLED_NOTE = "Average precision and ROC AUC are means of the shards' own, weighted by positives."
+
 _UNITS = ((86_400, "days"), (3_600, "hours"), (60, "minutes"), (1, "seconds"))
 
 

@@ -7,15 +7,19 @@ from pydantic import BaseModel, Field
 from streams.events.public import Detection, LabelFates, Score
 from topologies.monitoring.status.recent_work import Job, Run
 
+MAX_SHARDS_SHOWN = 16
+
 RoleName = Literal[
     "ingest", "aggregator", "statistics", "controller", "partition", "requests", "scheduler"
 ]
+ShardState = Literal["running", "behind", "stalled", "awaits parent", "no worker", "unknown"]
 Measure = Literal["accuracy", "mae", "average_precision"]
 
 
 class RoleStatus(BaseModel):
     role: RoleName
     slice: int | None = None  # or the number of a k-means partition
+    shard: int | None = Field(default=None, exclude=True)
     workers: int | None  # that have its partitions
     lag: int | None  # records for ingest, and blocks of them for the others
     is_behind: bool  # It has yet to read what was there some seconds ago.
@@ -66,11 +70,31 @@ class LastCommand(BaseModel):
     age_seconds: float
 
 
+class ShardStatus(BaseModel):
+    shard: int
+    state: ShardState
+    share: float | None = None  # of the model's recent rows
+    report_age_seconds: float | None = None
+    model_version: int | None = None
+    rows_predicted: int | None = None
+    learned_rows: int | None = None
+    detection: Detection | None = None
+    recent: Score | None = None
+    overall: Score | None = None
+    roles: list[RoleStatus]  # its aggregator and its statistics
+
+    @property
+    def is_in_trouble(self) -> bool:
+        return self.state not in ("running", "unknown")
+
+
 class ModelStatus(AppStatus):
     task: str | None = None
     preset: str | None = None
     label_topic: str | None = None
     target: str | None = None  # the field of flat records that it predicts
+    shard_by: str | None = None
+    shards: list[ShardStatus] = []  # Empty if it has none. The other figures are of them all.
 
     report_age_seconds: float | None = None  # of the figures from here to `overall`
     model_version: int | None = None
@@ -94,9 +118,20 @@ class ModelStatus(AppStatus):
     overall: Score | None = None
 
     last_drift_age_seconds: float | None = None
-    memory_bytes: int | None = None  # of the aggregator's worker
+    memory_bytes: int | None = None  # of the aggregator's worker, or the largest of several
     last_command: LastCommand | None = None
     has_had_input: bool | None = Field(default=None, exclude=True)  # known before any report
+
+    @property
+    def sharding(self) -> str | None:
+        return f"{len(self.shards)} shards by {self.shard_by or 'id'}" if self.shards else None
+
+    @property
+    def shards_to_show(self) -> list[ShardStatus]:
+        """Of many: the busiest, and then those in trouble, before the others by their share."""
+        by_share = sorted(self.shards, key=lambda each: -(each.share or 0))
+        ranked = [*by_share[:1], *sorted(by_share[1:], key=lambda each: not each.is_in_trouble)]
+        return sorted(ranked[:MAX_SHARDS_SHOWN], key=lambda each: each.shard)
 
     @property
     def fates(self) -> dict[str, LabelFates]:
@@ -114,7 +149,8 @@ class ModelStatus(AppStatus):
         if self.expired_rows:
             remarks["no label"] = f"{self.expired_rows:,} gave up waiting"
         if self.sample_rate is not None and self.sample_rate < 0.995:
-            remarks["room"] = f"{100 * self.sample_rate:.2g}% of rows can wait to the end"
+            where = " in the fullest shard" * bool(self.shards)
+            remarks["room"] = f"{100 * self.sample_rate:.2g}% of rows can wait to the end{where}"
         if self.bad_timestamps:
             remarks["timestamps"] = f"{self.bad_timestamps:,} not believed"
         return remarks

@@ -10,9 +10,10 @@ from topologies.kafka.batch_reader import BatchReader
 from topologies.kafka.connection import Connection
 from topologies.monitoring.status.app_watch import AppWatch
 from topologies.monitoring.status.comparison import comparisons
-from topologies.monitoring.status.history import MOST_RECORDS, History
+from topologies.monitoring.status.history import History
 from topologies.monitoring.status.model_watch import ModelWatch
 from topologies.monitoring.status.models import Status
+from topologies.monitoring.status.reports import MOST_RECORDS
 from topologies.monitoring.status.work_watches import JobQueueWatch, KMeansWatch
 
 MOST_NAMES = 100
@@ -86,7 +87,7 @@ class Monitor:
     def history(self, name: str) -> History:
         """As of the last look that covered the model, and empty before that."""
         _, watch = self._watches.get(App("models", name), ("", None))
-        return watch.history if isinstance(watch, ModelWatch) else History()
+        return watch.reports.whole if isinstance(watch, ModelWatch) else History()
 
     @asynccontextmanager
     async def _reader(self) -> AsyncIterator[BatchReader]:

@@ -23,8 +23,8 @@ _QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"[^"]*'[^"]*")""")
 
 
 class _Letter(NamedTuple):
+    time_ms: int  # first, since each shard has its own `seq`
     seq: int
-    time_ms: int
     partition: TP
     offset: int
     kind: str
@@ -46,12 +46,12 @@ class Rejections:
         self._letters = sorted(self._letters)[-_MOST_LETTERS:]
         if not (await reader.facts([topic]))[topic].is_readable:
             return None
-        return self._letters[-1].seq + 1 if self._letters else 0
+        return max((each.seq + 1 for each in self._letters), default=0)
 
     def add(self, letter: DeadLetter, time_ms: int) -> None:
         place = TP(letter.topic, letter.partition), letter.offset
         reason = _QUOTED.sub("'...'", letter.reason[:1_000])
-        self._letters.append(_Letter(letter.seq, time_ms, *place, letter.kind[:100], reason))
+        self._letters.append(_Letter(time_ms, letter.seq, *place, letter.kind[:100], reason))
 
     def of_model(self, history: History, topics: ModelTopics) -> Iterator[str]:
         """Each input is judged alone, since labels may be few beside instances."""

@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
-from topologies.kafka.admin import TP, partitions_of, readable_partitions
+from streams.base.errors import listed
+from topologies.kafka.admin import TP, partitions_of
 from topologies.kafka.batch_reader import BatchReader, Span
 from topologies.kafka.groups import Group
 from topologies.kafka.logs import RecordsGoneError
@@ -36,9 +37,7 @@ class Agent(NamedTuple):
     topics: tuple[str, ...]  # that it reads
     storage: Storage | None = None
     number: int | None = None  # of its partition, if each has a task of its own
-
-    def reads(self, partition: TP) -> bool:
-        return partition.topic in self.topics and self.number in (None, partition.partition)
+    is_shard: bool = False  # whether that is the number of its shard
 
 
 class Unread(NamedTuple):
@@ -141,7 +140,8 @@ class RoleSurvey:
         self, agents: list[Agent], lag_tracker: LagTracker, times: SnapshotTimes
     ) -> list[RoleStatus]:
         shares = [self._partitions(each) for each in agents]
-        snapshots = readable_partitions(self._topics.snapshots, self._facts)
+        stored = [each.storage.snapshots for each in agents if each.storage]
+        snapshots = [each for each in stored if self._facts[each.topic].is_readable]
         spans = await self._reader.spans([*snapshots, *chain(*shares)])
         unread = await self._unread({each: spans[each] for each in chain(*shares)}, shares[0])
         behind, roles = lag_tracker.behind(unread), []
@@ -153,11 +153,12 @@ class RoleSurvey:
             is_hidden = any(self._facts[name].is_hidden for name in agent.topics)
             is_known = partitions and unread and not is_hidden
             lag = sum(unread[each].records for each in partitions) if is_known else None
-            workers = self._workers(agent)
+            workers = self.workers([agent])
             roles.append(
                 RoleStatus(
                     role=agent.role,
-                    slice=agent.number,
+                    slice=None if agent.is_shard else agent.number,
+                    shard=agent.number if agent.is_shard else None,
                     workers=workers,
                     lag=lag,
                     is_behind=bool(behind & set(partitions) or (lag and workers == 0)),
@@ -174,14 +175,19 @@ class RoleSurvey:
         return roles
 
     def _partitions(self, agent: Agent) -> list[TP]:
-        partitions = (each for name in agent.topics for each in partitions_of(name, self._facts))
-        return [each for each in partitions if agent.reads(each)]
+        if (number := agent.number) is None:
+            return [each for name in agent.topics for each in partitions_of(name, self._facts)]
+        return [TP(name, number) for name in agent.topics if number < self._facts[name].partitions]
 
-    def _workers(self, agent: Agent) -> int | None:
+    def workers(self, agents: list[Agent]) -> int | None:
+        """That run any of these, which have one role."""
         if not self._group or self._group.members is None:
             return None
-        if agent.topics:
-            return sum(any(map(agent.reads, own)) for own in self._group.members)
+        if agents[0].number is not None:
+            wanted = {TP(name, each.number) for each in agents for name in each.topics}
+            return sum(not wanted.isdisjoint(own) for own in self._group.members)
+        if topics := agents[0].topics:
+            return sum(any(each.topic in topics for each in own) for own in self._group.members)
         # Ingest, when its topics are not known. Nothing else reads a topic that is not internal.
         internal = {spec.name for spec in self._topics.internal_specs(1)}
         return sum(any(each.topic not in internal for each in own) for own in self._group.members)
@@ -222,7 +228,14 @@ class RoleSurvey:
         }
 
 
-def problems_of(roles: list[RoleStatus], awaited_slices: Sequence[int] = ()) -> list[str]:
+class Wait(NamedTuple):
+    """Some roles wait for others, and so are not the ones at fault."""
+
+    problem: str
+    roles: list[RoleStatus]
+
+
+def problems_of(roles: list[RoleStatus], waits: Iterable[Wait] = ()) -> list[str]:
     if all(role.workers == 0 for role in roles):
         return ["No worker is running."]
     problems = []
@@ -231,20 +244,26 @@ def problems_of(roles: list[RoleStatus], awaited_slices: Sequence[int] = ()) -> 
         has_choice = roles[0].role == "ingest"  # A worker of jobs runs all of their agents.
         advice = f" Start one with RIPARIAN_ROLES={wanted}." * has_choice
         problems.append(f"No worker has {_named(absent)}.{advice}")
-    excused = absent
-    if awaited_slices and roles[1].workers != 0:
-        problems.append(f"Predictions are waiting for {_numbered('slice', awaited_slices)}.")
-        excused = [*absent, roles[1]]  # An aggregator that waits is not the one at fault.
-    if behind := [role for role in roles if role.is_behind and role not in excused]:
+    excused = set(map(id, absent))
+    for wait in waits:
+        problems.append(wait.problem)
+        excused.update(map(id, wait.roles))
+    if behind := [role for role in roles if role.is_behind and id(role) not in excused]:
         problems.append(f"Not keeping up: {_named(behind)}.")
     return problems
 
 
 def _named(roles: list[RoleStatus]) -> str:
-    numbers = [role.slice for role in roles if role.slice is not None]
-    names = [role.name for role in roles if role.slice is None]
-    return ", ".join([*names, _numbered(roles[-1].noun, numbers)] if numbers else names)
+    numbers: dict[str, list[int]] = {}  # by what comes before them
+    for role in roles:
+        noun = role.noun if role.slice is not None else role.role
+        noun = noun if role.shard is None else f"the {noun} of shard"
+        own = [each for each in (role.slice, role.shard) if each is not None]
+        numbers.setdefault(noun, []).extend(own)
+    has_shards = any(role.shard is not None for role in roles)
+    names = (numbered(noun, own) if own else noun for noun, own in numbers.items())
+    return ("; " if has_shards else ", ").join(names)
 
 
-def _numbered(noun: str, numbers: Sequence[int]) -> str:
-    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+def numbered(noun: str, numbers: Sequence[int]) -> str:
+    return f"{noun}{'s' * (len(numbers) > 1)} {listed(list(map(str, numbers)), quote=str)}"

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from streams.base.errors import RiparianError
+from streams.events.shards import Layout
 from topologies.kafka.admin import readable_partitions
 from topologies.kafka.batch_reader import BatchReader
 from topologies.topics.app import ServiceTopics
@@ -19,11 +20,12 @@ class _Learner(BaseModel):
 
 
 class _Outline(BaseModel):
-    """Of the first record, and of those that commands add."""
+    """Of the first record, that of the shards, and those that commands add."""
 
     change: int = 0
     learner: _Learner | None = None
     slices: int | None = None
+    layout: Layout | None = None
     topics: dict[str, str] = {}
 
 
@@ -33,7 +35,12 @@ class StoredSettings(Generic[Topics]):
         self.present: _Outline | None = None
         self.inputs: StoredInputs | None = None
         self.problems: list[str] = []
+        self._first_layout: Layout | None = None
         self._read_to = 0
+
+    @property
+    def layout(self) -> Layout:
+        return (self.present and self.present.layout) or self._first_layout or Layout()
 
     async def catch_up(self, reader: BatchReader) -> None:
         name = self.topics.settings
@@ -52,6 +59,8 @@ class StoredSettings(Generic[Topics]):
         if key == b"inputs" and not self.inputs:
             self.inputs = StoredInputs.model_validate_json(value)
             self.topics = self.topics.with_names(self.inputs.topics)
+        elif key == b"shards":
+            self._first_layout = self._first_layout or _Outline.model_validate_json(value).layout
         elif not key:
             outline = _Outline.model_validate_json(value)
             if not self.present:

@@ -31,7 +31,7 @@ class KMeansWatch(AppWatch[KMeansStatus]):
         self._settings = StoredSettings(KMeansTopics(name))
         self._runs: dict[str, Run] = {}
         # The end of a run may lie in a gap, and it would then seem to go on for ever.
-        self._cursor = Cursor(partial(add_run, self._runs), on_gap=self._runs.clear)
+        self._cursor = Cursor(partial(add_run, self._runs), on_gap=lambda _: self._runs.clear())
 
     async def look(self, reader: BatchReader) -> KMeansStatus:
         await self._settings.catch_up(reader)
@@ -77,7 +77,7 @@ class JobQueueWatch(AppWatch[JobQueueStatus]):
         super().__init__()
         self._topics = JobTopics(name)
         self._jobs: dict[str, Job] = {}
-        self._cursor = Cursor(partial(add_job, self._jobs), on_gap=self._jobs.clear)
+        self._cursor = Cursor(partial(add_job, self._jobs), on_gap=lambda _: self._jobs.clear())
 
     async def look(self, reader: BatchReader) -> JobQueueStatus:
         topics = self._topics
