@@ -1,7 +1,7 @@
 """One report for a whole model, from a report of each of its shards."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from streams.events.public import (
@@ -67,14 +67,12 @@ def pooled_importance(shares: Iterable[tuple[dict[str, float], int]]) -> dict[st
 
 def _pooled_detection(detections: list[Detection]) -> Detection | None:
     """Each shard chooses its positive class. The one that most labels are scored for counts."""
-    names = [class_name(each.positive) for each in detections]
-    labels: Counter[str] = Counter()
-    for name, each in zip(names, detections, strict=True):
-        labels[name] += each.overall.scored
-    if not labels:
+    by_class: dict[str, list[Detection]] = {}
+    for each in detections:
+        by_class.setdefault(class_name(each.positive), []).append(each)
+    if not by_class:
         return None
-    usual = max(labels, key=labels.__getitem__)
-    alike = [each for name, each in zip(names, detections, strict=True) if name == usual]
+    alike = max(by_class.values(), key=lambda own: sum(each.overall.scored for each in own))
     return Detection(
         positive=alike[0].positive,
         overall=_pooled_detection_score([each.overall for each in alike]),
@@ -121,5 +119,6 @@ def _pooled_precision(scores: list[DetectionScore]) -> float | None:
     return sum(right) / sum(own / each for own, (_, each) in zip(right, known, strict=True))
 
 
-def _sums(parts: Sequence[object], fields: Iterable[str]) -> dict[str, Any]:
-    return {field: sum([getattr(each, field) for each in parts]) for field in fields}
+def _sums(parts: Sequence[object], fields: Sequence[str]) -> dict[str, Any]:
+    by_field = zip(*map(attrgetter(*fields), parts), strict=True)
+    return dict(zip(fields, map(sum, by_field), strict=True))
