@@ -151,8 +151,9 @@ groups:
         expr: |
           sum by (model, kind) (increase(riparian_input_problems_raised_total[30m])) > 0
             unless max by (model, kind) (riparian_input_problem)
-            unless on (model, kind)
-              sum by (model, kind, shard) (count_over_time(riparian_input_problem[35m])) > 5
+            unless on (model, kind) count_over_time(
+              ALERTS{alertstate="firing", alertname=~"RiparianInput.*|RiparianScoreCollapse"}[35m]
+            )
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.model }} briefly had the problem {{ $labels.kind }}."

@@ -400,6 +400,10 @@ class Aggregator(Processor):
         self.operations.reach, self._wants_snapshot = 1, True
         yield Confine()
         if children := self.layout.new_children_of(self.shard):
+            # Its mix of rows is about to change, which is no problem of the input.
+            self.monitor.on_new_encoding()
+            learned_rows = self.learner.count("learned_rows")
+            self.monitor.on_new_model(learned_rows, self.operations.replaced_at_serial, True)
             facts = {"marks": self._marks.for_new_shard(), "command": tuple(command)}
             state = State(facts | {"parent": self.shard}, {}, {}).including(
                 operations=self.operations.for_new_shard(), join=self.join.for_new_shard()

@@ -177,10 +177,10 @@ def test_a_worker_scores_as_evaluate_does_in_any_blocks():
 @pytest.mark.slow
 @pytest.mark.parametrize(("seed", "positive"), [(0, None), (1, "down")])
 def test_alerts_and_scores_are_the_same_through_crashes(seed, positive, monkeypatch):
-    usual, own = simulated_model._settings, {"task": "classification", "alert_rate": 0.1}
+    usual, own = simulated_model.any_settings, {"task": "classification", "alert_rate": 0.1}
     own |= {"positive": positive, "expired_label": None}
     monkeypatch.setattr(
-        simulated_model, "_settings", lambda *each: usual(*each).model_copy(update=own)
+        simulated_model, "any_settings", lambda *each: usual(*each).model_copy(update=own)
     )
     assert simulated_model.simulate(seed)
 

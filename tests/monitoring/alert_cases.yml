@@ -70,8 +70,9 @@ tests:
       - {series: 'riparian_average_precision{model="blind",shard="1",window="recent"}', values: 0.1x44}
       - {series: 'riparian_average_precision{model="blind",shard="1",window="overall"}', values: 0.4x44}
       - {series: 'riparian_positives{model="blind",shard="1",window="recent"}', values: 200x44}
-      - {series: 'riparian_input_problem{model="brief",shard="0",kind="scores"}', values: _x20 1x2 stale}
-      - {series: 'riparian_input_problem{model="brief",shard="1",kind="scores"}', values: _x20 1x2 stale}
+      - {series: 'riparian_input_problem{model="brief",shard="0",kind="scores"}', values: _x20 1x3 stale}
+      - {series: 'riparian_input_problem{model="brief",shard="1",kind="scores"}', values: _x20 1x3 stale}
+      - {series: 'riparian_input_problem{model="brief",shard="1",kind="scores",column="a"}', values: _x20 1x3 stale}
       - {series: 'riparian_input_problems_raised_total{model="brief",shard="0",kind="scores"}', values: 0x19 1x24}
       # It is raised from one shard, whose series then get the label.
       - {series: 'riparian_model_version{model="ok"}', values: 0x3 stale}
