@@ -17,7 +17,7 @@ from streams.trees.learner import Branch, Drift, ForStatistics
 from streams.trees.settings import LearnerSettings
 from streams.trees.stacked.boosting.booster import Booster
 from streams.trees.stacked.boosting.drift import carries_the_mix, note_alarm
-from streams.trees.stacked.boosting.head import Tile
+from streams.trees.stacked.boosting.head import Head, Tile
 from streams.trees.stacked.eviction import (
     blank_rows,
     drop_cells,
@@ -115,6 +115,20 @@ class StackedLearner:
             return done, self._end_round()
         self.answers_needed = self.questions_asked if reason == ROUND_OVER else 0
         return done, []
+
+    def parts_for_row(self, slots: int, cells: int) -> tuple[Model, Rules, Scales, Window, Head]:
+        """With room for one more row, for a caller that runs the row loop between blocks."""
+        self._slots = max(self._slots, slots)
+        self._make_room(self.model.groups)
+        self.window = self.window.with_room(self.count("oldest_row"), 1, cells, cells)
+        return self.model, self._rules, self._preparer.scales, self.window, self.booster.head
+
+    def close_round(self) -> list[ForStatistics | Drift]:
+        """For such a caller, once the round is over. If it needs answers, a step must follow."""
+        if not self._open_questions():
+            return self._end_round()
+        self.answers_needed = self.questions_asked
+        return []
 
     def evict(self, eviction: ClassEviction | FeatureEviction) -> list[ForStatistics]:
         """The slices get the whole window again with the next round, and drop the rows they had."""

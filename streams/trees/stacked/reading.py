@@ -71,6 +71,10 @@ class StackedEnsemble:
                 votes.take(slice(part.first_row, part.end_row)),
             )
 
+    def parts_for_row(self, slots: int, cells: int) -> tuple[Model, Rules, Scales, Window, Head]:
+        """For a caller that runs the row loop itself. With no label, a row needs no room."""
+        return self._model, self._rules, self._preparer.scales, self._window, self._boosted
+
     def effect_sizes(self, block: RowBlock, id_of_feature: Int32s) -> dict[str, float]:
         """By column name, the sum over the rows of how far it moved their predictions."""
         names = self._vocabulary.column_names

@@ -56,6 +56,11 @@ class Classes:
         self._records: Records = np.zeros(0, CLASS)
         self._outsiders: dict[int, tuple[int, int, int]] = {}  # the longest absent first
 
+    @property
+    def labels_until_review(self) -> int:
+        rows, review_at_row, *_ = self._clock.item()
+        return int(review_at_row - rows)
+
     def arrays(self) -> Arrays:
         outsiders = [(key, *rest) for key, rest in self._outsiders.items()]
         return {

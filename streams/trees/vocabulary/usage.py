@@ -66,6 +66,12 @@ class Usage:
         self._ghosts: Records = np.zeros(0, GHOST)
         self._most_ghosts = min(_MOST_GHOSTS, memory_bytes // _BUDGET_BYTES_PER_GHOST)
 
+    @property
+    def labels_until_review(self) -> float:
+        """Only features that find no room make one due."""
+        rows, _, _, review_at_row, *_ = self._clock.item()
+        return float(review_at_row - rows) if review_at_row else np.inf
+
     def arrays(self) -> Arrays:
         _, features, columns, *_ = self._clock.item()
         return {

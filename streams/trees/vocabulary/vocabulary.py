@@ -93,6 +93,12 @@ class Vocabulary:
     def class_names(self) -> list[str]:
         return self.classes.names
 
+    @property
+    def labels_until_review(self) -> float:
+        """Before that, rows with known features and classes make nothing leave."""
+        of_classes = np.inf if self._is_regression else self.classes.labels_until_review
+        return min(of_classes, self._usage.labels_until_review)
+
     def saved(self, of_ids: Collection[str] = ()) -> SavedVocabulary:
         """As they are stored, with hashes for the texts that may identify someone.
 
