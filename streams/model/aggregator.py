@@ -49,6 +49,7 @@ from streams.model.shards.place import ALONE, Place
 from streams.store.store import Store
 from streams.trees.learner import Answers, Drift, ForEverySlice, ForStatistics
 from streams.trees.settings import LearnerSettings
+from streams.trees.stacked.learner import StackedLearner
 from streams.trees.vocabulary.vocabulary import Step
 
 Input = RowBlock | RejectedRecord | Tick | ExpiredInput | Command | FilePiece
@@ -251,6 +252,25 @@ class Aggregator(Processor):
         """For rows that are no part of the stream, so that history must not count them."""
         self._steps = self.vocabulary.take(block)
         return self._advance()
+
+    def catch_up(self, block: RowBlock, votes: Votes) -> list[DataWarning]:
+        """Count encoded rows that a caller has given to the learner itself, with their votes.
+
+        They must have known features and classes, and span no review of history or the vocabulary.
+        """
+        [piece] = self._steps_of(block)
+        assert isinstance(piece, Piece) and block.learn_only is not None
+        if not self.settings.is_regression:
+            self.positive.rank(votes, piece.translation.row_class, block.learn_only)
+        self.history.note(votes, block.rows, self.vocabulary.class_names)
+        self.rows_predicted += int(np.count_nonzero(~block.learn_only))
+        return self.vocabulary.warnings.take()
+
+    def end_round(self) -> Iterator[ForStatistics]:
+        """For such a caller. If it then awaits answers, the round ends once they have come."""
+        assert isinstance(self.learner, StackedLearner)
+        events = self.learner.close_round()
+        return self._stamped(event for event in events if not isinstance(event, Drift))
 
     def _take_up_learned(self) -> None:
         learned = self.operations.learned
