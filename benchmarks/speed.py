@@ -4,7 +4,6 @@ from statistics import geometric_mean
 
 from benchmarks.learners import (
     ARF,
-    MEMBERS,
     median_speed,
     name_of,
     on_one_core,
@@ -15,16 +14,13 @@ from benchmarks.learners import (
     run_river,
 )
 from benchmarks.tables import at_least, print_header, print_row
-from streams import BoostedVHTClassifier
 from tests.support.data import STREAMS, read_stream
 
 PASSES = 3
 
 
 def run():
-    print_header(
-        "rows/s", "Riparian", "on one core", "row by row", "MOA", "river", "x MOA", "x river"
-    )
+    print_header("rows/s", "Riparian", "on one core", "MOA", "river", "x MOA", "x river")
     speeds = []
     for path in sorted(STREAMS.glob("*.csv.gz")):
         blocks, stream = read_blocks(path), read_stream(path)
@@ -33,7 +29,6 @@ def run():
             (
                 median_speed(run_riparian(blocks) for _ in range(PASSES)),
                 median_speed(on_one_core(blocks) for _ in range(PASSES)),
-                run_river(stream, lambda: BoostedVHTClassifier(members=MEMBERS)).rows_per_second,
                 median_speed(run_moa(stream, ARF, 2)),
                 run_river(stream, river_forest).rows_per_second,
             )

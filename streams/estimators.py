@@ -17,7 +17,7 @@ from river import base
 from river.utils.dataframe import to_native_frame, to_native_series
 
 from streams.base.errors import RiparianError, listed
-from streams.base.limits import MAX_CLASSES
+from streams.base.limits import MAX_CLASSES, MAX_COVERAGE
 from streams.base.output_file import replacing
 from streams.events.predictions import PredictionBlock
 from streams.events.public import Label
@@ -27,12 +27,13 @@ from streams.model.label_objects import LabelObjects
 from streams.model.model_file import load_model, read_model, write_model
 from streams.model.saved_model import SavedModel
 from streams.records.instances import checked_weight
-from streams.records.python_rows import block_of, check_unicode, features_of, frame_of, plain
+from streams.records.python_rows import block_of, check_unicode, frame_of, plain
 from streams.trees.settings import LearnerSettings, Task
 from streams.values.flattening import SCALARS
 from streams.values.labels import checked_label, label_table
 from streams.values.numerals import columns_named
 
+_ONE = 1.0  # The default weight needs no check.
 _TYPES_OF_COLUMNS = {date, datetime, time, timedelta, Decimal}  # that Arrow and Polars have
 
 
@@ -88,12 +89,12 @@ class _BoostedVHT(base.Estimator):
         self._started: EstimatorModel | None = None
         self._objects = LabelObjects()
 
-    def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = 1.0) -> None:
+    def learn_one(self, x: Mapping[Any, Any], y: Any, w: float = _ONE) -> None:
         """Learn a row with weight `w`. A row whose label is None or NaN teaches nothing."""
-        features, label, weight = features_of(x), self._label(y), checked_weight(plain(w))
+        label, weight = self._label(y), w if w is _ONE else checked_weight(plain(w))
+        self._model.learn_row(x, label, weight)
         if type(y) not in SCALARS:
             self._note_objects([label], [y])
-        self._model.learn_row(features, label, weight)
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         """Learn a data frame's rows in order. `w` is one weight, or one for each row."""
@@ -163,7 +164,8 @@ class _BoostedVHT(base.Estimator):
 
     @property
     def _model(self) -> EstimatorModel:
-        self._started = self._started or EstimatorModel(self._settings)
+        if self._started is None:
+            self._started = EstimatorModel(self._settings)
         return self._started
 
     def _start(self, saved: SavedModel) -> None:
@@ -186,11 +188,14 @@ class _BoostedVHT(base.Estimator):
         return block_of(frame, columns_named(self._settings.codes))
 
     def _label(self, value: Any) -> Label | None:
-        check_unicode([value])
-        return checked_label(plain(value), must_be_number=self._task == "regression")
+        if isinstance(value, str) and not value.isascii():
+            check_unicode([value])
+        return checked_label(plain(value), self._task == "regression")
 
-    def _predict_frame(self, frame: nw.DataFrame[Any]) -> list[PredictionBlock]:
-        return self._model.predict_block(self._block_of(frame)) if len(frame) else []
+    def _predict_frame(
+        self, frame: nw.DataFrame[Any], coverage: float = 0.0
+    ) -> list[PredictionBlock]:
+        return self._model.predict_block(self._block_of(frame), coverage) if len(frame) else []
 
 
 class BoostedVHTClassifier(_BoostedVHT, base.MiniBatchClassifier):
@@ -214,10 +219,12 @@ class BoostedVHTClassifier(_BoostedVHT, base.MiniBatchClassifier):
 
     def predict_proba_one(self, x: Mapping[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """Empty until a label has been learned."""
-        block = self._model.predict_row(features_of(x))
-        chances = dict.fromkeys(labels := self._objects.of(block.labels), 0.0)
-        for label, chance in zip(labels, block.probabilities[0].tolist(), strict=False):
-            chances[label] += chance  # True and 1 are two classes, but one key.
+        numbers = (model := self._model).predict_row(x)
+        labels = self._objects.of(model.aggregator.vocabulary.labels)
+        if len(chances := dict(zip(labels, numbers))) < len(labels):  # noqa: B905  It is slower.
+            chances = dict.fromkeys(labels, 0.0)
+            for label, chance in zip(labels, numbers, strict=True):
+                chances[label] += chance  # True and 1 are two classes, but one key.
         return chances
 
     def predict_proba_many(self, X: Any) -> Any:
@@ -257,25 +264,21 @@ class BoostedVHTRegressor(_BoostedVHT, base.MiniBatchRegressor):
     _task = "regression"
 
     def predict_one(self, x: Mapping[Any, Any]) -> float:
-        block = self._model.predict_row(features_of(x))
-        return float(block.probabilities[0, 0])
+        return self._model.predict_row(x)[0]
 
     def predict_interval_one(
         self, x: Mapping[Any, Any], interval: float = 0.9
     ) -> tuple[float, float]:
         """The ends of a range that holds the label in that share of rows."""
-        with self._model.giving_intervals(interval):
-            block = self._model.predict_row(features_of(x))
-        assert block.bounds is not None
-        return float(block.bounds[0, 0]), float(block.bounds[0, 1])
+        _, lower, upper = self._model.predict_row(x, _checked_coverage(interval))
+        return lower, upper
 
     def predict_interval_many(self, X: Any, interval: float = 0.9) -> Any:
         """A data frame like `X`, with the columns `prediction`, `lower` and `upper`."""
         frame, parts = frame_of(X), [np.zeros((0, 3))]
-        with self._model.giving_intervals(interval):
-            for block in self._predict_frame(frame):
-                assert block.bounds is not None
-                parts.append(np.hstack([block.probabilities, block.bounds]))
+        for block in self._predict_frame(frame, _checked_coverage(interval)):
+            assert block.bounds is not None
+            parts.append(np.hstack([block.probabilities, block.bounds]))
         columns = ["prediction", "lower", "upper"]
         return to_native_frame(np.vstack(parts), like=frame, columns=columns)
 
@@ -285,6 +288,12 @@ class BoostedVHTRegressor(_BoostedVHT, base.MiniBatchRegressor):
         parts = [block.probabilities[:, 0] for block in self._predict_frame(frame)]
         estimates = np.concatenate([np.zeros(0), *parts])
         return to_native_series(estimates, name="prediction", like=frame)
+
+
+def _checked_coverage(interval: float) -> float:
+    if not 0 < interval <= MAX_COVERAGE:
+        raise RiparianError(f"interval must be above 0 and at most {MAX_COVERAGE}.")
+    return float(interval)
 
 
 def _series_of_objects(objects: NDArray[Any], like: nw.DataFrame[Any]) -> Any:

@@ -1,31 +1,33 @@
 """The model inside an estimator. Rows to learn are held until a prediction needs them."""
 
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from streams.base.errors import DataWarning, RiparianError, printable
-from streams.base.limits import MAX_COVERAGE
+from streams.base.errors import DataWarning, printable
+from streams.base.state import Arrays
 from streams.events.predictions import PredictionBlock
 from streams.events.public import Label
 from streams.events.reordering import joined
 from streams.events.rows import RowBlock
-from streams.model.embedded import EmbeddedModel
+from streams.model.direct_path import DirectPath
+from streams.model.embedded import EmbeddedModel, Result
 from streams.model.implicit_zeros import ImplicitZeros
 from streams.model.late_labels import REMEMBERED_ROWS, LateLabels
 from streams.model.saved_model import SAVED_JOIN_SETTINGS, SavedModel
 from streams.model.unknown_values import no_known_column
+from streams.records.python_rows import features_of
 from streams.trees.settings import LearnerSettings
 from streams.values.flattening import Features
+from streams.values.inherited_codes import InheritedCodes
 from streams.values.numerals import columns_named
 from streams.values.packing import pack_rows
 
 # Held cells take 12 bytes, and three times that while they are put in order.
 _BUDGET_BYTES_PER_HELD_CELL = 100
-_MOST_UNPACKED_CELLS = 20_000
+_MOST_UNPACKED_CELLS, _MOST_DIRECT_CELLS = 20_000, 1 << 20
 _OF_LABELS = ("target", "weight", *SAVED_JOIN_SETTINGS)  # A loaded model passes these on.
 
 
@@ -44,10 +46,23 @@ class EstimatorModel:
         self._rows: list[tuple[Features, Label | None, float]] = []
         self._held_rows = self._held_cells = self._unpacked_cells = self._next_offset = 0
         self._most_held_cells = settings.memory_bytes // _BUDGET_BYTES_PER_HELD_CELL
+        self._direct = None
+        if _allows_direct_path(settings, arrays):
+            cells = min(self._most_held_cells, _MOST_DIRECT_CELLS)
+            self._direct = DirectPath(self._model, self._zeros, self._late_labels, cells)
 
-    def learn_row(self, features: Features, label: Label | None, weight: float) -> None:
-        if label is not None and weight:
-            features = self._zeros.row_to_learn(features)
+    def learn_row(self, row: Mapping[Any, Any], label: Label | None, weight: float) -> None:
+        direct, is_learned = self._direct, label is not None and weight
+        if direct and type(row) is dict and direct.hold(row, label, weight, False):
+            features = row.copy()  # for a block, if the next row needs one
+            if is_learned:
+                self._zeros.count_row()
+        else:
+            features = (
+                self._zeros.row_to_learn(features_of(row)) if is_learned else features_of(row)
+            )
+            if direct:
+                direct.hold(features, label, weight, True)
         self._rows.append((features, label, weight))
         self._unpacked_cells += len(features)
         if self._unpacked_cells >= _MOST_UNPACKED_CELLS:
@@ -57,30 +72,32 @@ class EstimatorModel:
     def learn_block(self, block: RowBlock, columns: Sequence[str]) -> None:
         """`columns` include those that have no value."""
         self._pack_rows()
+        if self._direct:
+            self._direct.shut()
         self._blocks.append(block := self._zeros.table_to_learn(block, columns))
         self._hold(block.rows, len(block.cell_feature))
 
-    def predict_row(self, features: Features) -> PredictionBlock:
-        self._rows.append((self._zeros.row_to_predict(features), None, 1.0))
-        [predictions] = self._run()
-        self._check_columns(features, "The dictionary", stacklevel=4)
-        return predictions
+    def predict_row(self, row: Mapping[Any, Any], coverage: float = 0.0) -> list[float]:
+        """Each class's probability, or the estimate and with a `coverage` the ends of its range."""
+        direct = self._direct
+        if not (numbers := direct and type(row) is dict and direct.predict(row, coverage, False)):
+            features = self._zeros.row_to_predict(given := features_of(row))
+            if not (numbers := direct and direct.predict(features, coverage, True)):
+                self._rows.append((features, None, 1.0))
+                [block] = self._run(coverage)
+                self._check_columns(given, "The dictionary", stacklevel=4)
+                bounds = [] if block.bounds is None else block.bounds[0].tolist()
+                return [*block.probabilities[0].tolist(), *bounds]
+        if self._held_rows:
+            self._rows, self._blocks = [], []
+            self._held_rows = self._held_cells = self._unpacked_cells = 0
+        return numbers
 
-    def predict_block(self, block: RowBlock) -> list[PredictionBlock]:
+    def predict_block(self, block: RowBlock, coverage: float = 0.0) -> list[PredictionBlock]:
         self.learn_held()
         self._check_columns(block.names, "The data frame", stacklevel=5)
         self._blocks.append(self._zeros.table_to_predict(block))
-        return self._run()
-
-    @contextmanager
-    def giving_intervals(self, coverage: float) -> Iterator[None]:
-        if not 0 < coverage <= MAX_COVERAGE:
-            raise RiparianError(f"interval must be above 0 and at most {MAX_COVERAGE}.")
-        self.aggregator.join.change({"interval": coverage})
-        try:
-            yield
-        finally:
-            self.aggregator.join.change({"interval": None})
+        return self._run(coverage)
 
     def _knows_any(self, names: Iterable[str]) -> bool:
         """The model knows a time by its parts."""
@@ -102,6 +119,8 @@ class EstimatorModel:
     def learn_held(self) -> None:
         if self._held_rows:
             self._run()
+        elif self._direct:
+            _warn_of(self._direct.catch_up())
 
     def saved(self) -> SavedModel:
         self.learn_held()
@@ -125,7 +144,8 @@ class EstimatorModel:
             self._blocks.append(block)
             self._unpacked_cells = 0
 
-    def _run(self) -> list[PredictionBlock]:
+    def _run(self, coverage: float = 0.0) -> list[PredictionBlock]:
+        results: list[Result] = [*self._direct.catch_up()] if self._direct else []
         self._pack_rows()
         block = self._blocks[0] if len(self._blocks) == 1 else joined(self._blocks)
         self._history.tidy_up(self._late_labels.waiting_serials)
@@ -134,9 +154,24 @@ class EstimatorModel:
         offsets = np.arange(self._next_offset, self._next_offset + block.rows)
         self._blocks, self._held_rows, self._held_cells = [], 0, 0
         self._next_offset += block.rows
+        if (join := self.aggregator.join).settings.interval != (coverage or None):
+            join.change({"interval": coverage or None})
         # All of it runs before any warning, which a program may have turned into an exception.
-        results = list(self._model.run([block._replace(offsets=offsets)]))
-        for result in results:
-            if isinstance(result, DataWarning):
-                warnings.warn(printable(result.message), stacklevel=4)
+        results += self._model.run([block._replace(offsets=offsets)])
+        if self._direct:
+            self._direct.open()
+        _warn_of(results)
         return [result for result in results if isinstance(result, PredictionBlock)]
+
+
+def _warn_of(results: Iterable[Result]) -> None:
+    for result in results:
+        if isinstance(result, DataWarning):
+            warnings.warn(printable(result.message), stacklevel=5)
+
+
+def _allows_direct_path(settings: LearnerSettings, arrays: Arrays) -> bool:
+    """Not if even a known value may change what later ones mean."""
+    (codes := InheritedCodes()).load(arrays)
+    names_text = settings.text and settings.text != ("none",)
+    return settings.preset == "stacked" and not (settings.time_field or names_text or codes.heirs)

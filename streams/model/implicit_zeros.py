@@ -5,12 +5,12 @@ model has learned each column. Rows that are learned in one form alone are never
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import compress
 from operator import ne
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
 
 from streams.base.array_checks import json_of
 from streams.base.arrays import Booleans
@@ -23,6 +23,8 @@ from streams.values.cells import NO_VALUE_WORDS
 from streams.values.flattening import Features
 from streams.values.numerals import are_among, columns_named
 
+ZERO, GAP = 1, 2  # the forms of a value that matter here, as bits
+
 _ARRAY = "estimator.zeros"
 _ZEROS = frozenset({0, "0", "0.0"})
 _NO_VALUES = frozenset({None, "NA", *NO_VALUE_WORDS})
@@ -32,14 +34,15 @@ _ZEROS_AND_NO_VALUES = _ZEROS | _NO_VALUES
 _FEWEST_ROWS, _FEWEST_CELLS, _CELLS_PER_CHANGE = 100, 2, 3
 
 
-class _Learned(BaseModel):
+@dataclass
+class _Learned:
     """A column in both sets writes its zeros, and one in neither omits them."""
 
     rows: int = 0
     has_dictionaries: bool = False
     has_frames: bool = False
-    in_every_row: set[str] = set()
-    explicit: set[str] = set()  # those that have been given a zero or a missing value
+    in_every_row: set[str] = field(default_factory=set)
+    explicit: set[str] = field(default_factory=set)  # They have had a zero or a missing value.
 
 
 class ImplicitZeros:
@@ -49,7 +52,7 @@ class ImplicitZeros:
         self._is_code = columns_named(settings.codes)
 
     def arrays(self) -> Arrays:
-        return {_ARRAY: json_array(self._learned.model_dump())}
+        return {_ARRAY: json_array(vars(self._learned))}
 
     def row_to_learn(self, row: Features) -> Features:
         learned = self._learned
@@ -64,8 +67,22 @@ class ImplicitZeros:
             missing = [name for name, each in row.items() if each in _NO_VALUES or each != each]
             learned.in_every_row.difference_update(missing)
             self._note_explicit([*missing, *compress(row, map(_ZEROS.__contains__, values))])
-        learned.rows, learned.has_dictionaries = learned.rows + 1, True
+        self.count_row()
         return row
+
+    def count_row(self) -> None:
+        """For a row with usual names and forms, this is all that `row_to_learn` does."""
+        learned = self._learned
+        learned.rows, learned.has_dictionaries = learned.rows + 1, True
+
+    def has_usual_names(self, row: Features) -> bool:
+        """If its forms are usual too, a row is learned and predicted as it is, now and later."""
+        return bool(self._learned.rows) and self._learned.in_every_row <= row.keys()
+
+    def usual_forms(self, name: str) -> int:
+        if name not in self._learned.explicit:
+            return 0
+        return ZERO if name in self._learned.in_every_row else ZERO | GAP
 
     def row_to_predict(self, row: Features) -> Features:
         if self._learned.has_frames or self._learned.rows >= _FEWEST_ROWS:
@@ -158,6 +175,10 @@ class ImplicitZeros:
     def _note_explicit(self, names: list[str]) -> None:
         if len(self._learned.explicit) < MAX_COLUMNS:
             self._learned.explicit.update(names)
+
+
+def form_of(value: Any) -> int:
+    return ZERO * (value in _ZEROS) + GAP * (value in _NO_VALUES or value != value)
 
 
 def _are_many(changes: Any, cells: Any) -> Any:

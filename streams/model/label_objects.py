@@ -50,7 +50,7 @@ class LabelObjects:
 
     def of(self, labels: list[Label]) -> list[Any]:
         """The same list if there are none."""
-        for name, description in list(self._described.items()):
+        for name, description in list(self._described.items()) if self._described else ():
             # An enum's module may be imported only after the model is loaded.
             with suppress(LookupError, AttributeError, TypeError, ValueError, ArithmeticError):
                 self._objects[name] = _made_from(description)

@@ -11,7 +11,7 @@ from streams.base.array_checks import MOST, array_of, require
 from streams.base.arrays import Floats, Int32s, Int64s, UInt64s
 from streams.base.state import Arrays
 from streams.events.rows import NO_SERIAL, NO_SLOT, RowBlock
-from streams.kernels.compiled import kernel
+from streams.kernels.compiled import inlined, kernel
 from streams.kernels.draws import mix
 from streams.kernels.hashing import hashes_of
 
@@ -90,6 +90,33 @@ class LateLabels:
         order[places] = places[numbers[places].argsort()]
         return block.take(order)
 
+    def turns_of(self, fingerprints: list[int], has_history: bool) -> list[tuple[int, int, int]]:
+        """As `scheduled`, for a few rows to learn: in order, each one's place, slot and serial."""
+        oldest = self.predicted - (_ROWS_WITH_HISTORY if has_history else REMEMBERED_ROWS)
+        first_with_slot, turns = max(0, self.predicted - REMEMBERED_ROWS), []
+        for place, number in enumerate(matches := self._match(fingerprints, oldest)):
+            slot = number % REMEMBERED_ROWS if number >= first_with_slot else NO_SLOT
+            turns.append((place, slot, self._other_serials.pop(number, number)))
+        if len(turns) > 1:
+            places = [place for place, slot, _ in turns if slot != NO_SLOT]
+            ordered = [turns[place] for place in sorted(places, key=matches.__getitem__)]
+            for place, turn in zip(places, ordered, strict=True):
+                turns[place] = turn
+        return turns
+
+    def add_one(self, fingerprint: int, has_history: bool, learned_rows: int) -> tuple[int, int]:
+        """Likewise for a row to predict after so many, with no time: its slot and serial."""
+        number = self.predicted
+        if has_history and not learned_rows:
+            self._find_repeats([fingerprint], range(number, number + 1), self._last_call)
+        self._waiting.setdefault(fingerprint, []).append(number)
+        serial = self._other_serials.get(number, number)
+        self._last_call, self.predicted, self._remembered = number, number + 1, self._remembered + 1
+        remembered = _ROWS_WITH_HISTORY if has_history else REMEMBERED_ROWS
+        if self._remembered > 2 * remembered:
+            self._forget_before(self.predicted - remembered)
+        return number % REMEMBERED_ROWS, serial
+
     def _serials_of(self, numbers: list[int]) -> list[int]:
         return list(map(self._other_serials.get, numbers, numbers))
 
@@ -104,21 +131,26 @@ class LateLabels:
 
     def _match(self, fingerprints: list[int], oldest: int) -> list[int]:
         """Labels for equal rows get the newest predictions of that row, in a random order."""
+        if len(fingerprints) == 1:
+            return [self._take_newest(fingerprints[0], oldest)]
         matches, places_of = [_NOT_PREDICTED] * len(fingerprints), defaultdict(list)
         for place, key in enumerate(fingerprints):
             if key in self._waiting:
                 places_of[key].append(place)
         for key, places in places_of.items():
-            numbers = self._waiting[key]
             if len(places) > 1:
-                draws = hashes_of([b"%d %d" % (numbers[-1], place) for place in places])
+                draws = hashes_of([b"%d %d" % (self._waiting[key][-1], place) for place in places])
                 places = [places[at] for at in draws.argsort().tolist()]
             for place in places:
-                if numbers and numbers[-1] >= oldest:
-                    matches[place] = numbers.pop()
-            if not numbers:
-                del self._waiting[key]
+                matches[place] = self._take_newest(key, oldest)
         return matches
+
+    def _take_newest(self, key: int, oldest: int) -> int:
+        if not (numbers := self._waiting.get(key)) or numbers[-1] < oldest:
+            return _NOT_PREDICTED
+        if len(numbers) == 1:
+            del self._waiting[key]
+        return numbers.pop()
 
     def _remember(self, fingerprints: list[int], numbers: Sequence[int]) -> None:
         for key, number in zip(fingerprints, numbers, strict=True):
@@ -132,11 +164,18 @@ class LateLabels:
         self._remembered = sum(map(len, self._waiting.values()))
 
 
+def code_of(name: str, text: str | None) -> int:
+    return zlib.crc32(f"{name}\0{text}".encode())
+
+
+@inlined
+def fingerprint_of_cell(code: int, number: float) -> np.uint64:
+    """That of a row is the sum of its cells'."""
+    return mix(mix(np.uint64(0), code), np.float64(number).view(np.uint64))
+
+
 def _fingerprints(block: RowBlock) -> list[int]:
-    codes = [
-        zlib.crc32(f"{name}\0{text}".encode())
-        for name, text in zip(block.names, block.texts, strict=True)
-    ]
+    codes = list(map(code_of, block.names, block.texts))
     sums = np.zeros(block.rows, np.uint64)
     _sum_cells(
         np.array(codes, np.int64), block.row_starts, block.cell_feature, block.cell_number, sums
@@ -150,5 +189,4 @@ def _sum_cells(
 ) -> None:
     for row in range(len(sums)):
         for cell in range(row_starts[row], row_starts[row + 1]):
-            bits = np.float64(cell_number[cell]).view(np.uint64)
-            sums[row] += mix(mix(np.uint64(0), codes[cell_feature[cell]]), bits)
+            sums[row] += fingerprint_of_cell(codes[cell_feature[cell]], cell_number[cell])

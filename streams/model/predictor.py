@@ -6,13 +6,19 @@ from itertools import filterfalse
 
 import numpy as np
 
+from streams.base.arrays import Int32s
 from streams.events.predictions import NO_CLASS, PredictionBlock, Votes
 from streams.events.rows import RowBlock
 from streams.metrics.positive import PositiveClass
 from streams.model.aggregator import Aggregator
 from streams.model.saved_model import SavedModel
+from streams.trees.settings import LearnerSettings
+from streams.trees.stacked.one_row import OneRowEnsemble
+from streams.trees.stacked.reading import StackedEnsemble
 from streams.trees.vocabulary.identifiers import text_column_of
 from streams.values.packing import pack_rows
+
+_MOST_REMEMBERED_IDS, _LONGEST_REMEMBERED_KEY = 1 << 16, 200
 
 
 class Predictor:
@@ -38,6 +44,7 @@ class Predictor:
         self.vocabulary, self.free_text = aggregator.vocabulary, aggregator.free_text
         self._encoder, self._learner = aggregator.encoder, aggregator.learner
         self._per_thread = threading.local()
+        self._ids: dict[tuple[str, str | None], int] = {}  # of the features of single rows
 
     @property
     def has_alerts(self) -> bool:
@@ -49,6 +56,12 @@ class Predictor:
         of_history = set(self.history.feature_names)
         own = filterfalse(of_history.__contains__, self.vocabulary.column_names)
         return list(dict.fromkeys(text_column_of(name) or name for name in own))
+
+    def expect_single_rows(self) -> None:
+        """Make blocks of one row faster on this thread. It pays after a few dozen of them."""
+        if isinstance(ensemble := self._learner.ensemble(), StackedEnsemble):
+            self._per_thread.for_one_row = OneRowEnsemble(ensemble, self.vocabulary, self.coverage)
+            self.predict(pack_rows([0], [0], [{}], [None]))  # It loads the kernels.
 
     def predict(self, block: RowBlock, explain: int = 0, first_seq: int = 0) -> PredictionBlock:
         """With up to `explain` effects for each row. Labels and weights play no part."""
@@ -68,7 +81,10 @@ class Predictor:
             own.ensemble = self._learner.ensemble()
         block = self.free_text.read(block)
         votes = Votes.blank(block.rows, max(1, len(vocabulary.labels)), explain, self.coverage)
-        own.ensemble.predict(block, vocabulary.ids_of(block), votes)
+        if block.rows == 1 and not explain and hasattr(own, "for_one_row"):
+            own.for_one_row.predict(block, self._ids_of_row(block), votes)
+        else:
+            own.ensemble.predict(block, vocabulary.ids_of(block), votes)
         named = vocabulary.predictions(votes, first_seq, block.ids, block.labels, block.row_label)
         named = named._replace(
             times=block.times, carried=block.carried, model_version=self.model_version
@@ -77,6 +93,24 @@ class Predictor:
             return named
         unlearned = np.full(block.rows, NO_CLASS, np.int32)
         return named._replace(ranked=self._positive.rank(votes, unlearned, read_only=not is_stream))
+
+    def _ids_of_row(self, row: RowBlock) -> Int32s:
+        """A file has many of its categories as hashes, which take longer than the trees."""
+        keys = list(zip(row.names, row.texts, strict=True))
+        if None not in (known := list(map(self._ids.get, keys))):
+            return np.array(known, np.int32)
+        ids = self.vocabulary.ids_of(row)
+        if len(self._ids) > _MOST_REMEMBERED_IDS:
+            self._ids.clear()
+        for (name, text), id_ in zip(keys, ids.tolist(), strict=True):
+            if len(name) + len(text or "") <= _LONGEST_REMEMBERED_KEY:
+                self._ids[name, text] = id_
+        return ids
+
+
+def compile_single_row_kernels() -> None:
+    """No worker needs them, so `warm_up.py` leaves them out."""
+    Predictor(Aggregator(LearnerSettings(), slices=1)).expect_single_rows()
 
 
 def _loaded(saved: SavedModel) -> tuple[Aggregator, PositiveClass]:

@@ -20,9 +20,9 @@ from streams.values.numerals import IsColumn
 PARTS = ("hour", "weekday", "day", "month", "year")
 WEEKDAYS = ["Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday"]
 YEAR_DAYS = 365.2425
+LEAST_ACCOUNT = 4e12
 
 _MOST_CELLS, _LONGEST_DATE = 256, 128
-_LEAST_ACCOUNT = 4e12
 _DAY_SECONDS, _EPOCH = 86_400, datetime(1970, 1, 1)
 _ISO = re.compile(
     r"([1-9]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d)?)"
@@ -56,7 +56,7 @@ def encoded_alone(
                 _require(not own_time)
                 cells.append((name, _code_of(text, number), 0.0))
             elif text is None and not is_epoch(name):
-                _require(number < _LEAST_ACCOUNT)
+                _require(number < LEAST_ACCOUNT)
                 cells.append((name, None, number))
             elif told := _time_in(text) if text else _time_of(number, own_time):
                 cells += _parts_of(name, told.seconds)
@@ -75,6 +75,19 @@ def encoded_alone(
         cell_number=np.array([number for _, _, number in cells], np.float64),
         times=np.array([instant_ms]) if time else row.times,
     )
+
+
+def plain_key(
+    name: str, text: str | None, number: float, is_code: IsColumn, is_epoch: IsColumn
+) -> tuple[str, str | None] | None:
+    """The feature of a cell that is sure to stay one cell, in a model with no time field."""
+    if is_code(name):
+        return name, _code_of(text, number)
+    try:
+        _require(not is_epoch(name) and number < LEAST_ACCOUNT and not (text and _time_in(text)))
+    except _UnusualError:
+        return None
+    return name, text
 
 
 def _require(condition: object) -> None:

@@ -58,9 +58,7 @@ def _pack_few(rows: Sequence[Features], may_be_code: IsColumn) -> Cells:
         for name, value in row.items():
             number, text = value, None
             if type(value) is not float:
-                number, text, code = _tag_value(value)
-                if code and may_be_code(name):
-                    number, text = 0.0, code
+                number, text = cell_of(name, value, may_be_code)
             if math.isfinite(number):
                 codes.append(features.setdefault((name, text), len(features)))
                 numbers.append(number + 0.0)
@@ -72,6 +70,16 @@ def _pack_few(rows: Sequence[Features], may_be_code: IsColumn) -> Cells:
         np.array(codes, np.int32),
         np.array(numbers, np.float64),
     )
+
+
+def cell_of(
+    name: str, value: str | float | None, may_be_code: IsColumn
+) -> tuple[float, str | None]:
+    """Its number and its text. It is missing unless the number is finite."""
+    if isinstance(value, float):
+        return value + 0.0, None
+    number, text, code = _tag_value(value)
+    return (0.0, code) if code and may_be_code(name) else (number + 0.0, text)
 
 
 def _tag_value(value: str | int | None) -> tuple[float, str | None, str | None]:

@@ -247,3 +247,13 @@ def test_predictions_name_the_version_and_the_times_of_their_rows():
     predictions = Predictor(saved).predict(*blocks_of(stream[:2]))
     assert predictions.model_version == 5
     assert predictions.times.tolist() == [1_000 * row["time"] for row, _ in stream[:2]]
+
+
+@pytest.mark.slow
+def test_a_predictor_that_expects_single_rows_gives_them_the_same(case):
+    saved, rows = case
+    saved = saved._replace(interval=0.8) if saved.settings.is_regression else saved
+    predictor, blocks = Predictor(saved), blocks_of(rows[:40] * 2, 1)
+    expected = lines_of(map(predictor.predict, blocks))
+    predictor.expect_single_rows()
+    assert lines_of(map(predictor.predict, blocks)) == expected
