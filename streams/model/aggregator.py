@@ -258,12 +258,13 @@ class Aggregator(Processor):
 
         They must have known features and classes, and span no review of history or the vocabulary.
         """
-        [piece] = self._steps_of(block)
-        assert isinstance(piece, Piece) and block.learn_only is not None
-        if not self.settings.is_regression:
-            self.positive.rank(votes, piece.translation.row_class, block.learn_only)
-        self.history.note(votes, block.rows, self.vocabulary.class_names)
-        self.rows_predicted += int(np.count_nonzero(~block.learn_only))
+        for piece in self._steps_of(block):
+            assert isinstance(piece, Piece) and piece.block.learn_only is not None
+            own, learn_only = votes.take(slice(piece.rows_before, None)), piece.block.learn_only
+            if not self.settings.is_regression:
+                self.positive.rank(own, piece.translation.row_class, learn_only)
+            self.history.note(own, piece.block.rows, self.vocabulary.class_names)
+            self.rows_predicted += int(np.count_nonzero(~learn_only))
         return self.vocabulary.warnings.take()
 
     def end_round(self) -> Iterator[ForStatistics]:
