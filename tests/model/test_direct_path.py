@@ -98,7 +98,7 @@ def test_it_predicts_warns_and_saves_as_blocks_do(stream, kind, settings, tmp_pa
     (said, warned, few), (expected, expected_warnings, many) = outcomes
     assert [each[:60] for each, own in zip(expected, said, strict=True) if each != own] == []
     assert warned == expected_warnings
-    assert few < many / 2
+    assert many - few > 200  # So many predictions have needed no block.
 
 
 def test_a_bad_row_among_plain_ones_is_refused_and_changes_nothing():
