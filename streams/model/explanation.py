@@ -1,11 +1,12 @@
 """A saved model in its users' terms: which features matter, and one tree as rules."""
 
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 from streams.base.arrays import Floats
 from streams.base.errors import RiparianError
 from streams.model.aggregator import Aggregator
-from streams.model.saved_model import SavedModel
+from streams.model.saved_model import SavedModel, SavedShards
 
 
 class Explanation(NamedTuple):
@@ -16,6 +17,27 @@ class Explanation(NamedTuple):
     importance: dict[str, float]  # shares of 1, largest first
     member: int
     tree: dict[str, Any]
+    shards: int = 1
+    shard: int = 0  # whose member it is
+
+
+def explain_shards(saved: SavedShards, shard: int, member: int | None, depth: int) -> Explanation:
+    """Each shard's importance counts by the rows that it has learned."""
+    if not 0 <= shard < saved.layout.count:
+        raise RiparianError(f"The model's shards are numbered 0 to {saved.layout.count - 1}.")
+    explained = [explain(each, member, depth) for each in saved.models]
+    if len(explained) == 1:
+        return explained[0]
+    sizes: defaultdict[str, float] = defaultdict(float)
+    for each in explained:
+        for name, share in each.importance.items():
+            sizes[name] += share * each.learned_rows
+    return explained[shard]._replace(
+        learned_rows=sum(each.learned_rows for each in explained),
+        importance=_shares_of(sizes),
+        shards=len(explained),
+        shard=shard,
+    )
 
 
 def explain(saved: SavedModel, member: int | None, depth: int) -> Explanation:
@@ -27,14 +49,18 @@ def explain(saved: SavedModel, member: int | None, depth: int) -> Explanation:
     aggregator.load(saved)
     learner = aggregator.learner
     sizes = dict.fromkeys(aggregator.vocabulary.column_names, 0.0) | learner.importance()
-    total = sum(sizes.values()) or 1.0
-    importance = {name: sizes[name] / total for name in sorted(sizes, key=lambda n: -sizes[n])}
+    importance = _shares_of(sizes)
     member = learner.best_member() if member is None else member
     tree = _rules(aggregator, member, depth, _totals(aggregator, member)[0])
     learned_rows = learner.count("learned_rows")
     return Explanation(
         settings.preset, settings.task, saved.target, learned_rows, importance, member, tree
     )
+
+
+def _shares_of(sizes: dict[str, float]) -> dict[str, float]:
+    total = sum(sizes.values()) or 1.0
+    return {name: sizes[name] / total for name in sorted(sizes, key=lambda name: -sizes[name])}
 
 
 def _rules(aggregator: Aggregator, node: int, depth: int, all_rows: float) -> dict[str, Any]:

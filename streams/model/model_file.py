@@ -113,7 +113,8 @@ def load_model(path: Path) -> SavedModel:
 def _only_model(shards: SavedShards, name: str) -> SavedModel:
     if shards.layout.count > 1:
         raise RiparianError(
-            f"{name} has {shards.layout.description}, and this takes a model with none."
+            f"{name} has {shards.layout.description}, and this takes only a model with none. "
+            "`riparian predict`, `serve` and `evaluate` can use it, and so can workers."
         )
     return shards.models[0]
 

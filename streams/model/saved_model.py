@@ -1,6 +1,6 @@
 """A whole model at one row, as a model file or a kept version holds it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,22 @@ class SavedModel(NamedTuple):
 class SavedShards(NamedTuple):
     layout: Layout
     models: list[SavedModel]  # by shard
+
+    @classmethod
+    def alone(cls, saved: SavedModel) -> "SavedShards":
+        return cls(Layout(), [saved])
+
+    @property
+    def first(self) -> SavedModel:
+        """It has the settings and the target of all."""
+        return self.models[0]
+
+    @property
+    def rows_predicted(self) -> int:
+        return sum(each.rows_predicted for each in self.models)
+
+    def with_each(self, **fields: Any) -> "SavedShards":
+        return self._replace(models=[each._replace(**fields) for each in self.models])
 
     def for_layout(self, layout: Layout, name: str) -> list[SavedModel]:
         """What each shard of a model goes on from: its own state, or that of its ancestor."""

@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from streams.base.arrays import Booleans, Int64s, UInt64s
+from streams.base.arrays import Booleans, Floats, Int64s, UInt64s
 from streams.base.errors import Warnings, quoted
 from streams.events.reordering import picked
 from streams.events.rows import (
@@ -18,8 +20,10 @@ from streams.events.rows import (
     ELSEWHERE,
     INSTANCE,
     LABEL,
+    LONG_INTEGER,
     NO_LABEL,
     NOTHING_CARRIED,
+    NUMERAL,
     RowBlock,
 )
 from streams.events.shards import Layout
@@ -27,8 +31,11 @@ from streams.kernels.compiled import kernel
 from streams.kernels.draws import mix
 from streams.kernels.hashing import hashes_of_texts
 from streams.records.keys import keys_to_join_by
+from streams.values.cells import mask_of, tag_strings
+from streams.values.numerals import are_whole
 
 _ROWS_TO_JUDGE_BY = 1_000
+_LARGEST_INTEGER = 2.0**64
 
 
 class Router:
@@ -70,13 +77,13 @@ class Router:
             return self._shards_of(keys)
         is_field = np.array([name == self.layout.by for name in block.names], np.bool_)
         features, cells = np.flatnonzero(is_field), np.flatnonzero(is_field[block.cell_feature])
-        # Without the marks of numerals, so that a long integer and its digits are one value.
-        texts = [text and text.lstrip(" =") for text in picked(block.texts, features)]
-        of_texts = hashes_of_texts(texts)[features.searchsorted(block.cell_feature[cells])]
-        of_numbers = (block.cell_number[cells] + 0.0).view(np.uint64)  # -0 is 0.
-        keys = keys.copy()
-        keys[block.rows_of(cells)] = np.where(of_texts, of_texts, of_numbers)
-        self._count(block, len(cells))
+        hashes, numbers = _values_of(picked(block.texts, features))
+        places = features.searchsorted(block.cell_feature[cells])
+        hashes, numbers = hashes[places], block.cell_number[cells] + numbers[places]  # -0 becomes 0.
+        has_value, keys = np.isfinite(numbers), keys.copy()
+        of_cells = np.where(hashes, hashes, numbers.view(np.uint64))
+        keys[block.rows_of(cells[has_value])] = of_cells[has_value]
+        self._count(block, int(has_value.sum()))
         return self._shards_of(keys)
 
     def _count(self, block: RowBlock, rows_with_field: int) -> None:
@@ -93,6 +100,24 @@ class Router:
         hashes = np.array(keys)
         _spread(hashes)
         return self.layout.shards_of(hashes)
+
+
+def _values_of(texts: list[str | None]) -> tuple[UInt64s, Floats]:
+    """For each a hash, or else 0 and its number.
+
+    Whether a numeral keeps its spelling depends on its way here, so it counts as what it is on any
+    way: 01234 as 1234, NA as no value, and a 64-bit integer as its float. Longer ones come as text.
+    """
+    hashes, numbers = hashes_of_texts(texts), np.zeros(len(texts))
+    if "\0" + NUMERAL in "\0".join(["", *filter(None, texts)]):
+        array = pa.array(texts, pa.string())
+        is_numeral = mask_of(pc.starts_with(array, NUMERAL))
+        spellings = pc.ascii_ltrim(array.filter(is_numeral), LONG_INTEGER)
+        own = tag_strings(spellings).numbers
+        keeps_digits = (np.abs(own) > _LARGEST_INTEGER) & are_whole(spellings)
+        hashes[is_numeral] = hashes_of_texts(spellings.to_pylist()) * keeps_digits
+        numbers[is_numeral] = np.where(keeps_digits, 0.0, own)
+    return hashes, numbers
 
 
 def _keys_of(block: RowBlock) -> UInt64s:

@@ -210,7 +210,7 @@ def test_a_training_job_makes_the_model_of_evaluate(table, tmp_path):
     )
     assert job.returncode == 0, job.stderr
     trained = load_model(tmp_path / "out" / "riparian.model")
-    expected = Run(table(without=()), label_time="settled", alert_rate=0.1).model.saved()
+    expected = Run(table(without=()), label_time="settled", alert_rate=0.1).model.saved().first
     assert (trained.target, trained.alert_rate) == ("label", 0.1)
     assert any(name.startswith("history.") for name in trained.arrays)
     [rows] = RowFile(Reading(table(), id="id")).blocks(4_096)

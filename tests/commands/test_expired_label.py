@@ -8,7 +8,7 @@ from streams.events.rows import Tick
 from streams.files.reading import Reading
 from streams.join.settings import JoinSettings
 from streams.model.embedded import EmbeddedModel
-from streams.model.model_file import load_model
+from streams.model.model_file import load_model, load_shards
 from streams.trees.settings import LearnerSettings
 from tests.support.commands import error_of, output_of, write_csv
 from tests.support.late import instance, label, sequenced
@@ -53,17 +53,17 @@ def test_the_label_is_kept_with_the_model_and_changes_only_on_purpose(file, tmp_
         evaluation = Evaluation(Reading(file), load_settings(), 4_096, start, warn=lambda _: None)
         report = evaluate_file(evaluation, None, path := tmp_path / "model", None)
         assert path.stat().st_mode & 0o077 == 0
-        return report.expired_rows, load_model(path)
+        return report.expired_rows, load_shards(path)
 
     (settings := tmp_path / "riparian.toml").write_text('expired_label = "ok"')
     rows, first = saved_after(None)
-    assert (rows, first.expired_label) == (UNLABELLED, "ok")
+    assert (rows, first.first.expired_label) == (UNLABELLED, "ok")
     settings.unlink()
     rows, second = saved_after(first)
-    assert (rows, second.expired_label) == (UNLABELLED, "ok")
+    assert (rows, second.first.expired_label) == (UNLABELLED, "ok")
     monkeypatch.setenv("RIPARIAN_EXPIRED_LABEL", "null")
     rows, third = saved_after(second)
-    assert (rows, third.expired_label) == (0, None)
+    assert (rows, third.first.expired_label) == (0, None)
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 from streams.base.errors import RiparianError
 from streams.events.public import Detection, DetectionScore
 from streams.files.reading import Reading
-from streams.model.model_file import load_model
+from streams.model.model_file import load_shards
 from tests.support.commands import write_csv
 from topologies.commands.cluster.status import lines_of
 from topologies.commands.learning.evaluate import evaluate_file
@@ -47,7 +47,7 @@ def test_predict_carries_history_and_alerts_on_as_the_model_would(tmp_path, caps
     stream = payments(2_500)
     evaluation, _ = evaluation_of(write_csv(tmp_path / "past.csv", stream[:2_000]), **SETTINGS)
     evaluate_file(evaluation, None, path := tmp_path / "model", None)
-    saved, content = load_model(path), path.read_bytes()
+    saved, content = load_shards(path), path.read_bytes()
     unlabelled = [(cells, None) for cells, _ in stream[2_000:-1]]
     rest = write_csv(tmp_path / "rest.csv", [*unlabelled, stream[-1]])
     evaluate_file(evaluation_of(rest, saved)[0], tmp_path / "expected", None, None)

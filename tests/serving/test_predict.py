@@ -12,6 +12,7 @@ from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 
 from streams.files.reading import Reading
+from streams.model.saved_model import SavedShards
 from streams.records.settings import FieldSettings
 from tests.support.data import mixed_stream, sparse_stream
 from tests.support.entities import payments, run_late
@@ -35,9 +36,8 @@ def client(_compiled_kernels):
 def predicted_alone(saved, instance, directory, explain=0):
     rows, output = directory / "row.jsonl", directory / "predicted.jsonl"
     rows.write_text(json.dumps(instance))
-    predict_file(
-        saved, Reading(rows, labelled=False, keep_ids=True, is_timed=True), explain, output
-    )
+    reading = Reading(rows, labelled=False, keep_ids=True, is_timed=True)
+    predict_file(SavedShards.alone(saved), reading, explain, output)
     return json.loads(output.read_text())
 
 
@@ -91,7 +91,7 @@ def test_zeros_that_a_model_has_learned_without_are_left_out(tmp_path):
 
 
 def test_other_requests_are_answered_within_a_long_list():
-    source = FileSource("m", classifier(), FieldSettings(), 0)
+    source = FileSource("m", SavedShards.alone(classifier()), FieldSettings(), 0)
     rows = [{"id": at, "features": each} for at, (each, _) in enumerate(mixed_stream(1_000))]
 
     async def ask(instances):

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from prometheus_client.parser import text_string_to_metric_families
 from pydantic import SecretStr
 
+from streams.model.saved_model import SavedShards
 from streams.records.settings import FieldSettings
 from tests.support.data import mixed_stream, numeric_stream
 from tests.support.runs import trained
@@ -64,7 +65,8 @@ class Client:
 @contextmanager
 def serving(saved, token=None, public_name=None, explain=0, **fields):
     """A file's server on a thread of this process."""
-    source = FileSource("m", saved, FieldSettings(**fields), explain)
+    shards = saved if isinstance(saved, SavedShards) else SavedShards.alone(saved)
+    source = FileSource("m", shards, FieldSettings(**fields), explain)
     access = Access("127.0.0.1", public_name, token and SecretStr(token))
     started, stop = Future(), Future()
 

@@ -50,7 +50,7 @@ async def answer(
         if first:
             await give_way()
         block = _block_of(source, instances._replace(each=islice(rest, size)), first, values)
-        events += source.predict(block, first, now_ms).to_json()
+        events += source.predict(block, first, now_ms)
         keys += keys_of(block.ids) if recorder else ()
     # Only now, so that no row is in its own history.
     if recorder and values:

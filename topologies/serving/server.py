@@ -102,4 +102,4 @@ def _warm_up(source: Source) -> None:
     row = {"number": 0.0, "text": "a", "time": "2026-01-01T00:00:00Z"}
     for rows in (1, 100):
         block = pack_rows(range(rows), [0] * rows, [row] * rows, [None] * rows)
-        source.predict(block, 0, 0).to_json()
+        source.predict(block, 0, 0)

@@ -13,7 +13,7 @@ from streams.events.predictions import PredictionBlock
 from streams.files.reading import Reading
 from streams.files.row_file import RowFiles
 from streams.metrics.scores import Scores
-from streams.model.model_file import write_model
+from streams.model.model_file import write_shards
 from topologies.commands.learning.evaluation import Evaluation
 from topologies.settings.environment import Settings, load_settings
 from topologies.training_jobs.trainers.trees import (
@@ -60,7 +60,7 @@ def train(request: TrainingRequest) -> None:
     report, model = evaluation.scored_from(config.score_from).run(report_now_and_then, open_files)
     evaluation.check_scored(report)
     with replacing(request.model, private=True) as output:
-        write_model(evaluation.to_save(report, model), output)
+        write_shards(evaluation.to_save(report, model), output)
     _report(1.0, report.rows, report.scores)
 
 

@@ -1,6 +1,5 @@
 """The arguments and help of the commands that learn from a file, or use a model file."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -117,6 +116,13 @@ def evaluate(
     slices: Annotated[
         int | None, Option(metavar="P", help="Statistics processors. Changes speed only.")
     ] = None,
+    shards: Annotated[
+        int | None, Option(metavar="N", help="Divide the rows among so many models, on all cores.")
+    ] = None,
+    shard_by: Annotated[
+        str | None,
+        Option(metavar="COL", help="Rows that agree in it go to one shard.  [default: the id]"),
+    ] = None,
     batch_size: Annotated[
         int | None, Option(min=1, metavar="N", help="The most rows in a block. Changes speed only.")
     ] = None,
@@ -149,6 +155,8 @@ def evaluate(
         split_lag=split_lag,
         seed=seed,
         slices=slices,
+        shards=shards,
+        shard_by=shard_by,
         explain=explain,
         start_from=load,
         expired_label=expired_label,
@@ -168,25 +176,27 @@ def evaluate(
     refuse_other_format("--save", save, "a model file")
     refuse_overwriting("--report", page, file, times.labels, settings.start_from, save, predictions)
     refuse_other_format("--report", page, "HTML")
-    from streams.model.model_file import load_model
+    from streams.model.model_file import load_shards
     from topologies.commands.learning.evaluate import evaluate_file
     from topologies.commands.learning.evaluation import Evaluation
 
     start, target = None, settings.target if target is None else target
     weight = settings.weight_field if weight is None else weight
     if settings.start_from:
-        start = load_model(settings.start_from)
-        settings.check_fit(start.settings, settings.start_from)
-        if any(name == target for name, _ in start.vocabulary.features):
+        start = load_shards(settings.start_from)
+        settings.check_fit(start.first.settings, settings.start_from)
+        if any(name == target for name, _ in start.first.vocabulary.features):
             raise RiparianError(
                 f'"{target}" is a feature of {settings.start_from}, not its target.'
             )
-        target = start.target if target is None else target
-        weight = start.weight if weight is None else weight
+        target = start.first.target if target is None else target
+        weight = start.first.weight if weight is None else weight
     if explain and not predictions:
         warn("--explain adds to the events that --predictions writes, and that is not given.")
     reading = replace(options.reading(file, settings), target=target, weight=weight or None)
     evaluation = Evaluation(reading, settings, batch_size, start, times.timing(), shuffle, cache)
+    if shard_by and evaluation.layout.count == 1:
+        warn("--shard-by has no effect without --shards.")
     report = evaluate_file(evaluation.scored_from(score_from), predictions, save, page)
     print(report.to_json() if as_json else report.for_people())
 
@@ -214,14 +224,14 @@ def predict(
     )
     refuse_overwriting("--output", output, file, model)
     refuse_other_format("--output", output, "JSON Lines")
-    from streams.model.model_file import load_model
+    from streams.model.model_file import load_shards
     from topologies.commands.learning.predict import predict_file
 
     reading = replace(options.reading(file, settings), labelled=False, keep_ids=True, is_timed=True)
-    saved = load_model(model)
+    saved = load_shards(model)
     if "interval" in settings.model_fields_set:
-        saved = saved._replace(interval=settings.interval)
-    if interval and not saved.settings.is_regression:
+        saved = saved.with_each(interval=settings.interval)
+    if interval and not saved.first.settings.is_regression:
         warn(f"--interval has no effect, because {model} is no model for regression.")
     predict_file(saved, reading, settings.explain, output, sort)
 
@@ -232,12 +242,15 @@ def explain(
         int | None, Option(metavar="K", help="The tree to show, from 0.  [default: the best]")
     ] = None,
     depth: Annotated[int, Option(min=0, metavar="N", help="The levels of it to show.")] = 3,
+    shard: Annotated[
+        int, Option(metavar="K", help="If the model has shards, the one whose tree is shown.")
+    ] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Show which features matter to a saved model, and one of its trees as rules."""
-    from streams.model import explanation
-    from streams.model.model_file import load_model
-    from topologies.commands.learning.explain import for_people
+    from streams.model.explanation import explain_shards
+    from streams.model.model_file import load_shards
+    from topologies.commands.learning.explain import for_people, to_json
 
-    explained = explanation.explain(load_model(model), member, depth)
-    print(json.dumps(explained._asdict()) if as_json else for_people(explained))
+    explained = explain_shards(load_shards(model), shard, member, depth)
+    print(to_json(explained) if as_json else for_people(explained))

@@ -8,8 +8,8 @@ from pyarrow import csv
 from streams.base.output_file import replacing
 from streams.files.reading import Reading
 from streams.files.timeline import Timing
-from streams.model.embedded import EmbeddedModel
 from streams.model.explanation import explain
+from streams.model.saved_model import SavedModel
 from topologies.commands.learning.evaluation import Evaluation
 from topologies.commands.learning.payments import CARDS, DAYS, SHOPS, payments
 from topologies.commands.learning.report import Report
@@ -49,7 +49,7 @@ def run_demo(output: Path | None) -> None:
         f"\n{report.scores['base_rate']:.1%} of the payments are fraud. The model found the "
         f"entities {' and '.join(report.entities)}\nby itself, and relies most on:"
     )
-    for name in list(explain(model.saved(), None, 0).importance)[:_FEATURES_SHOWN]:
+    for name in list(explain(model, None, 0).importance)[:_FEATURES_SHOWN]:
         print(f"  {name}")
     print(
         f"\nTo do the same on {'this file' if output else 'a file of your own'}:\n"
@@ -58,7 +58,7 @@ def run_demo(output: Path | None) -> None:
     )
 
 
-def _backtest(path: Path, entities: tuple[str, ...]) -> tuple[Report, EmbeddedModel]:
+def _backtest(path: Path, entities: tuple[str, ...]) -> tuple[Report, SavedModel]:
     """The user's settings are for other data, so none of them is read."""
     evaluation = Evaluation(
         Reading(path, id="id"),
@@ -66,4 +66,5 @@ def _backtest(path: Path, entities: tuple[str, ...]) -> tuple[Report, EmbeddedMo
         timing=Timing(delay_ms=_DELAY_DAYS * _DAY_MS),
         score_after_ms=_WARM_UP_DAYS * _DAY_MS,
     )
-    return evaluation.run(lambda *_: None)
+    report, model = evaluation.run()
+    return report, model.saved().first

@@ -8,13 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streams.base.arrays import Floats
-from streams.events.predictions import PredictionBlock
 from streams.events.public import Detection
 from streams.metrics.confusion import Confusion, ErrorSample
 from streams.metrics.curves import Curves, LearningCurve, RankCurves
-from streams.metrics.scores import Scores
-from streams.model.explanation import explain
-from streams.model.model_file import write_model
+from streams.model.explanation import explain_shards
+from streams.model.model_file import write_shards
 from topologies.commands.learning.evaluation import Evaluation
 from topologies.commands.learning.report import Charts, Report
 from topologies.commands.output_files import output_if_named
@@ -52,17 +50,13 @@ def evaluate_file(
     with output_if_named(page) as page_file:
         with output_if_named(save, private=True) as model_file:
             with output_if_named(predictions) as lines:
-
-                def write(block: PredictionBlock, _: Scores) -> None:
-                    if lines:
-                        lines.write(block.to_json_lines())
-
-                report, model = evaluation.run(write, charts=charts if page else None)
-            if model_file:
-                write_model(evaluation.to_save(report, model), model_file)
+                report, model = evaluation.run(charts=charts if page else None, lines=lines)
+            saved = evaluation.to_save(report, model) if save or page else None
+            if model_file and saved:
+                write_shards(saved, model_file)
         evaluation.check_scored(report)
-        if page_file:
-            importance = explain(model.saved(), None, 0).importance
+        if page_file and saved:
+            importance = explain_shards(saved, 0, None, 0).importance
             page_file.write(report_page(evaluation, report, charts, importance).encode())
     return report
 

@@ -3,10 +3,11 @@
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -17,14 +18,20 @@ from streams.events.predictions import PredictionBlock
 from streams.events.public import DriftReport, Label
 from streams.events.reordering import shuffled, with_late_labels
 from streams.events.rows import RowBlock
+from streams.events.shards import Layout
 from streams.files.cached.reader import CachedRowFile, open_cached
 from streams.files.reading import Reading
 from streams.files.row_file import RowFile, RowFiles
 from streams.files.timeline import AT_ONCE, Timeline, Timing
 from streams.join.settings import JoinSettings
+from streams.kernels.second_thread import usable_cores
 from streams.metrics.scores import ClassScores, Scores, new_scores
 from streams.model.embedded import EmbeddedModel, fastest_slices
-from streams.model.saved_model import SAVED_JOIN_SETTINGS, SavedModel
+from streams.model.saved_model import SAVED_JOIN_SETTINGS, SavedModel, SavedShards
+from streams.model.shards.merging import Merger, ShardPredictions
+from streams.model.shards.offline import RemoteShard, Shard, ShardedModel
+from streams.model.shards.place import Place
+from streams.model.shards.totals import Totals
 from streams.model.warm_up import compile_kernels
 from streams.store.store import Store
 from streams.trees.settings import LearnerSettings
@@ -33,6 +40,8 @@ from streams.values.event_times import spelled_times, time_of
 from streams.values.labels import FEW_CLASSES, ExpiredLabel, number_of
 from topologies.commands.learning.backtest import Backtest
 from topologies.commands.learning.report import Charts, Report
+from topologies.commands.learning.shard_processes import ShardProcesses
+from topologies.commands.learning.sharding import check_shard_by, layout_of, no_values_to_shard_by
 from topologies.commands.terminal import ProgressBar, warn
 from topologies.settings.environment import Settings
 from topologies.settings.security import variable
@@ -49,7 +58,7 @@ class Evaluation(NamedTuple):
     reading: Reading
     settings: Settings
     batch_size: int | None = None
-    start: SavedModel | None = None
+    start: SavedShards | None = None
     timing: Timing = AT_ONCE
     shuffle_seed: int | None = None
     cache: Path | None = None
@@ -59,17 +68,22 @@ class Evaluation(NamedTuple):
 
     @property
     def learner(self) -> LearnerSettings:
-        return self.start.settings if self.start else self.settings.learner
+        return self.start.first.settings if self.start else self.settings.learner
+
+    @property
+    def layout(self) -> Layout:
+        return layout_of(self.settings, self.reading, self.start)
 
     @property
     def expired_label(self) -> Label | None:
-        kept = self.start.expired_label if self.start else None
+        kept = self.start.first.expired_label if self.start else None
         return self.settings.expired_label_over(kept, self.learner.task == "regression")
 
     @property
     def join(self) -> JoinSettings:
         """A loaded model keeps those of its own that are not given."""
-        kept = {name: getattr(self.start, name) for name in SAVED_JOIN_SETTINGS if self.start}
+        saved = self.start.first if self.start else None
+        kept = {name: getattr(saved, name) for name in SAVED_JOIN_SETTINGS if saved}
         wait_seconds = max(JoinSettings().label_wait_seconds, (self.timing.delay_ms or 0) / 1_000)
         return JoinSettings(label_wait_seconds=wait_seconds, **kept).model_copy(
             update=self.settings.join_changes
@@ -91,6 +105,7 @@ class Evaluation(NamedTuple):
             f"scored after {spelled_duration(after)}" if after else None,
             f"shuffled with seed {seed}" if seed is not None else None,
             "from a saved model" if self.start else None,
+            self.layout.description if self.layout.count > 1 else None,
             f"{self.learner.preset} preset, {self.learner.members} members",
         ]
         return " · ".join(filter(None, parts))
@@ -108,9 +123,9 @@ class Evaluation(NamedTuple):
             )
         return self._replace(score_from_ms=time_ms)
 
-    def to_save(self, report: Report, model: EmbeddedModel) -> SavedModel:
+    def to_save(self, report: Report, model: Shard | ShardedModel) -> SavedShards:
         """The model that a run has left, with how its labels were found."""
-        return model.saved()._replace(
+        return model.saved().with_each(
             target=report.target, weight=self.reading.weight, expired_label=self.expired_label
         )
 
@@ -126,31 +141,34 @@ class Evaluation(NamedTuple):
 
     def run(
         self,
-        on_predictions: Callable[[PredictionBlock, Scores], None],
+        on_predictions: Callable[[PredictionBlock, Scores], None] = lambda *_: None,
         open_files: Callable[[Reading], RowFiles] | None = None,
         charts: Charts | None = None,
-    ) -> tuple[Report, EmbeddedModel]:
-        """What `open_files` gives stands in for the reading's one file."""
-        learner, expired = self.learner, ExpiredLabel(self.expired_label)
+        lines: BinaryIO | None = None,
+    ) -> tuple[Report, Shard | ShardedModel]:
+        """What `open_files` gives stands in for the reading's one file.
+
+        `lines` is given the prediction events. With shards, `on_predictions` has only what scores
+        need.
+        """
+        learner, layout, expired = self.learner, self.layout, ExpiredLabel(self.expired_label)
         is_regression = learner.task == "regression"
         self._check_options()
+        starts = self._starts()
         reading = replace(self.reading, is_regression=is_regression, values=learner)
         timeline = Timeline(replace(reading, needs_entities=not self.start), self.timing)
         file = (open_files or self._open)(timeline.reading)
-        batch_size = self.batch_size or (
-            _ROWS_PER_JOINED_BLOCK if timeline.are_timed else _ROWS_PER_BLOCK
-        )
+        if shard_by := layout.by if layout.count > 1 else None:
+            label_columns = timeline.target or file.target, self.timing.label_time
+            check_shard_by(shard_by, reading, file, *label_columns)
+        batch_size = _ROWS_PER_JOINED_BLOCK if timeline.are_timed else self._rows_per_block
+        batch_size = self.batch_size or batch_size
         blocks = timeline.timed(self._numbered(file.blocks(batch_size)))
-        with ProgressBar("Compiling kernels (first run only)") as progress:
+        with ProgressBar("Compiling kernels (first run only)") as progress, ExitStack() as failing:
             compile_kernels(learner.preset)
-            model = EmbeddedModel(
-                self.start or learner,
-                self._slices(learner.preset),
-                explain=self.settings.explain,
-                join=self.join,
-                store=Store(self.settings.state_dir),
-            )
-            started, rows_before = time.perf_counter(), model.aggregator.rows_predicted
+            model = self._model(starts, lines, failing)
+            merger = Merger(is_regression, self.start.first if self.start else None, self.join.positive)
+            started, rows_before = time.perf_counter(), self._rows_before
             check_at, of_labels = _CLASSES_PER_CHECK, None
             first = next(blocks)
             blocks, target = chain([first], blocks), timeline.target or file.target
@@ -160,12 +178,13 @@ class Evaluation(NamedTuple):
                 self._score_from_ms(first[0]),
                 self.join.positive,
             )
-            backtest = Backtest(model, expired)
-            for output in (
+            backtest = Backtest(model, self.join, expired)
+            for result in (
                 backtest.run(blocks)
                 if timeline.are_timed
                 else model.run(self._in_turn((block for block, _ in blocks), expired))
             ):
+                output = merger.merged(result) if isinstance(result, ShardPredictions) else result
                 if isinstance(output, PredictionBlock):
                     outcomes = scores.add(output)
                     if len(outcomes.classes) > check_at:
@@ -185,17 +204,54 @@ class Evaluation(NamedTuple):
                     else:
                         self.warn(output.message)
             speed = scores.rows / (time.perf_counter() - started)
-        counts = scores.rows, scores.labelled_rows, expired.rows
-        drifts, entities = model.aggregator.drifts, model.aggregator.history.entities
-        text = model.aggregator.free_text.columns
-        report = Report(*counts, target, scores.summary(), drifts, speed, entities, text)
-        self._check_target(report, scores, model, of_labels)
+            if shard_by and isinstance(model, ShardedModel) and not model.router.rows_with_field:
+                raise no_values_to_shard_by(shard_by, reading)
+            failing.pop_all()
+        counts, totals = (scores.rows, scores.labelled_rows, expired.rows), model.totals()
+        found = totals.entities, totals.text
+        report = Report(*counts, target, scores.summary(), totals.drifts, speed, *found, layout)
+        self._check_target(report, scores, totals, of_labels)
         unknown = [*file.unknown_names("categorical"), *file.unknown_names("timestamps")]
-        for warning in (*file.warnings, *unknown, *timeline.warnings, *backtest.warnings):
+        for warning in (*file.warnings, *unknown, *timeline.warnings, *backtest.warnings(totals)):
             self.warn(warning)
-        if problem := model.aggregator.positive.problem(is_stream_over=True):
+        if problem := model.problem_of_positive():
             self.warn(problem)
         return report, model
+
+    @property
+    def _rows_before(self) -> int:
+        return self.start.rows_predicted if self.start else 0
+
+    @property
+    def _rows_per_block(self) -> int:
+        return min(_ROWS_PER_BLOCK * self.layout.count, _ROWS_PER_JOINED_BLOCK)
+
+    def _starts(self) -> list[SavedModel] | list[LearnerSettings]:
+        """By shard."""
+        if not self.start:
+            return [self.learner] * self.layout.count
+        return self.start.for_layout(self.layout, str(self.settings.start_from or "The file"))
+
+    def _model(
+        self,
+        starts: list[SavedModel] | list[LearnerSettings],
+        lines: BinaryIO | None,
+        failing: ExitStack,
+    ) -> Shard | ShardedModel:
+        layout, settings = self.layout, self.settings
+        has_threads = layout.count == 1 or layout.count < usable_cores()
+
+        def embedded(shard: int) -> EmbeddedModel:
+            slices, store = self._slices(self.learner.preset), Store(settings.state_dir)
+            options = has_threads, settings.explain, self.join, store, Place(shard, layout)
+            return EmbeddedModel(starts[shard], slices, *options)
+
+        if layout.count == 1:
+            return Shard(embedded(0), layout, lines)
+        processes = ShardProcesses(layout.count, lambda at: RemoteShard(embedded(at), bool(lines)))
+        failing.callback(processes.close)
+        is_regression = self.learner.is_regression
+        return ShardedModel(layout, processes.ask, is_regression, self._rows_before, lines)
 
     def _slices(self, preset: str) -> int:
         is_given = "slices" in self.settings.model_fields_set
@@ -239,18 +295,18 @@ class Evaluation(NamedTuple):
         """As if the file followed the rows that the model has seen."""
         if not self.start or self.reading.id is not None:
             return blocks
-        first_id = self.start.rows_predicted
+        first_id = self._rows_before
         return (each._replace(ids=(each.offsets + first_id).tolist()) for each in blocks)
 
     def _in_turn(self, blocks: Iterable[RowBlock], expired: ExpiredLabel) -> Iterable[RowBlock]:
         """For labels that come with their rows, or some rows later."""
         blocks, delay = map(expired.fill, blocks), self.timing.delay_rows
         if self.shuffle_seed is not None:
-            blocks = shuffled(blocks, self.shuffle_seed, self.batch_size or _ROWS_PER_BLOCK)
+            blocks = shuffled(blocks, self.shuffle_seed, self.batch_size or self._rows_per_block)
         return with_late_labels(blocks, delay) if delay else blocks
 
     def _check_target(
-        self, report: Report, scores: Scores, model: EmbeddedModel, of_labels: str | None
+        self, report: Report, scores: Scores, totals: Totals, of_labels: str | None
     ) -> None:
         if report.labelled_rows == 0:
             raise RiparianError(
@@ -260,9 +316,7 @@ class Evaluation(NamedTuple):
         why = None
         if self.timing.delay_rows >= report.rows:
             why = "--label-delay is longer than the file"
-        elif not (
-            model.aggregator.learner.count("learned_rows") or model.aggregator.join.labels_seen
-        ):
+        elif not (totals.learned_rows or totals.labels_seen):
             why = "every weight is 0"
         if why:
             self.warn(f"Nothing was learned in time for any prediction, because {why}.")

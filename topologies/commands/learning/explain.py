@@ -10,16 +10,26 @@ from streams.model.explanation import Explanation
 _FEATURES_SHOWN, _CATEGORIES_SHOWN, _BAR_WIDTH = 20, 8, 30
 
 
+def to_json(explanation: Explanation) -> str:
+    fields = explanation._asdict()
+    if explanation.shards == 1:
+        del fields["shards"], fields["shard"]
+    return json.dumps(fields)
+
+
 def for_people(explanation: Explanation) -> str:
     target = f' of "{explanation.target}"' if explanation.target else ""
+    in_shards, of_shard = "", ""
+    if explanation.shards > 1:
+        in_shards, of_shard = f" in {explanation.shards} shards", f" of shard {explanation.shard}"
     lines = [
         f"{explanation.task.capitalize()}{target} by the {explanation.preset} preset, "
-        f"after {explanation.learned_rows:,} learned rows",
+        f"after {explanation.learned_rows:,} learned rows{in_shards}",
         "",
         "Feature importance",
         *_importance(explanation.importance),
         "",
-        f"Member {explanation.member} as rules. A prediction draws on all members.",
+        f"Member {explanation.member}{of_shard} as rules. A prediction draws on all members.",
         *_rules(explanation.tree, "  "),
     ]
     return "\n".join(map(printable, lines))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from streams.base.errors import amount, printable
 from streams.events.predictions import PredictionBlock
+from streams.events.shards import Layout
 from streams.metrics.confusion import Confusion, ErrorSample
 from streams.metrics.curves import Curves, RankCurves
 from streams.metrics.scores import Outcomes, Summary
@@ -38,10 +39,13 @@ class Report(NamedTuple):
     rows_per_second: float
     entities: list[str]
     text: list[str]
+    layout: Layout = Layout()
 
     def to_json(self) -> str:
         fields = self._asdict()
         positive = {} if self.scores.positive is None else {"positive": self.scores.positive}
+        if fields.pop("layout").count > 1:
+            fields |= {"shards": self.layout.count, "shard_by": self.layout.by}
         return json.dumps({**positive, **fields.pop("scores"), **fields})
 
     def for_people(self) -> str:
@@ -62,9 +66,11 @@ class Report(NamedTuple):
             )
             if (rows := self.scores.get(name))
         )
+        shards = f"{self.layout.count} (by {self.layout.by or 'id'})"
         return {
             "rows": f"{self.rows:,}{lacking}",
             "target": printable(self.target) + kinds,
+            **({"shards": printable(shards)} if self.layout.count > 1 else {}),
             **({"entities": printable(", ".join(self.entities))} if self.entities else {}),
             **({"free text": printable(", ".join(self.text))} if self.text else {}),
             **({"scored": f"{self.scores['scored_rows']:,} ({left_out})"} if left_out else {}),

@@ -5,8 +5,8 @@ import gc
 import logging
 from pathlib import Path
 
-from streams.model.model_file import load_model
-from streams.model.saved_model import SavedModel
+from streams.model.model_file import load_shards
+from streams.model.saved_model import SavedShards
 from topologies.boosted_vht.stored_settings import find_model
 from topologies.commands.terminal import warn
 from topologies.serving.access import Access
@@ -48,7 +48,7 @@ async def _serve(
     await serve(source, Recorder(found) if found else None, access, port)
 
 
-def _loaded(path: Path, settings: Settings) -> SavedModel:
-    saved = load_model(path)
+def _loaded(path: Path, settings: Settings) -> SavedShards:
+    saved = load_shards(path)
     is_given = "interval" in settings.model_fields_set
-    return saved._replace(interval=settings.interval) if is_given else saved
+    return saved.with_each(interval=settings.interval) if is_given else saved

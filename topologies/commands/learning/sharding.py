@@ -1,0 +1,45 @@
+"""Which shards an evaluation has, and whether its file can be divided among them."""
+
+from streams.base.errors import RiparianError
+from streams.base.names import matcher_of
+from streams.base.options import option
+from streams.events.shards import Layout
+from streams.files.reading import Reading
+from streams.files.row_file import RowFile
+from streams.model.saved_model import SavedShards
+from topologies.settings.environment import Settings
+
+
+def layout_of(settings: Settings, reading: Reading, start: SavedShards | None) -> Layout:
+    """A file that has shards brings its own, and they can be raised as on a running model."""
+    own, given = settings.layout, settings.model_fields_set
+    by = None if own.by == reading.id else own.by
+    if not start or start.layout.count == 1:
+        return Layout(counts=own.counts, by=by)
+    layout = start.layout.model_copy(update={"by": by} if "shard_by" in given else {})
+    if "shards" not in given or own.count in layout.counts:
+        return layout
+    if own.count > layout.count:
+        return layout.raised_to(own.count)
+    return Layout(counts=own.counts, by=layout.by)  # for `for_layout` to refuse
+
+
+def check_shard_by(by: str, reading: Reading, file: object, *other_roles: str | None) -> None:
+    """A file with no header may have the field in any row, so only its end can tell."""
+    if by in (reading.id, reading.weight, *other_roles) or matcher_of(reading.ignore)(by):
+        raise RiparianError(
+            option("shard_by") + f' names "{by}", which is no feature: it is the target, has '
+            "another role, or is ignored."
+        )
+    if isinstance(file, RowFile) and file.reader.has_header:
+        within = tuple(f"{column}." for column in file.reader.nested_columns)
+        if by not in file.columns and not by.startswith(within):
+            raise reading.no_such_column("shard_by", by, file.columns)
+
+
+def no_values_to_shard_by(by: str, reading: Reading) -> RiparianError:
+    return RiparianError(
+        f'No row of {reading.name} has a value for "{by}", which '
+        + option("shard_by")
+        + " names. Letter case counts."
+    )
