@@ -19,8 +19,8 @@ SHARDS, PAIRS, DAY_MS = (1, 2, 4, 16), 3, 86_400_000
 TIMED = ("sleep", "airlines", "elec")
 SETTLED, DRIFTING = ("adult", "sleep", "letter"), ("elec", "airlines", "weather")
 # A model grows most of its trees in its first 100,000 rows, and each shard is such a model.
-YOUNG_ROWS, ROWS = 400_000, 1_200_000
-LAST_ROWS = 100_000  # A shard may be ahead of the scores, and must be so at both ends of a timing.
+FIRST_TIMED, LAST_TIMED = 150_000, 450_000  # of a shard's own rows
+ROWS = 1_000_000  # A shard may be ahead of the scores, and must be so at both ends of a timing.
 
 
 def run_speed(names=TIMED, pairs=PAIRS):
@@ -89,7 +89,7 @@ def _rates(rows, shards):
     marks = []
 
     def note(_, scores):
-        if YOUNG_ROWS <= scores.rows <= ROWS - LAST_ROWS:
+        if FIRST_TIMED <= scores.rows / shards <= LAST_TIMED:
             marks.append((scores.rows, time.perf_counter()))
 
     evaluation = Evaluation(Reading(Path()), Settings.model_construct(shards=shards), warn=id)
