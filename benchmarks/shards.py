@@ -23,14 +23,14 @@ FIRST_TIMED, LAST_TIMED = 150_000, 450_000  # of a shard's own rows
 ROWS = 1_000_000  # A shard may be ahead of the scores, and must be so at both ends of a timing.
 
 
-def run_speed(names=TIMED, pairs=PAIRS):
+def run_speed():
     print_header(
         "rows/s", "one shard, one core", "two shards, two cores", "ratio", "from the first row"
     )
     ratios = []
-    for name in names:
+    for name in TIMED:
         rows = _Repeated(joined(read_blocks(path_of(name))))
-        passes = [(*_rates(rows, 1), *_rates(rows, 2)) for _ in range(pairs)]
+        passes = [(*_rates(rows, 1), *_rates(rows, 2)) for _ in range(PAIRS)]
         one, _, two, _ = map(median, zip(*passes, strict=True))
         ratio, of_all = (median(each[at + 2] / each[at] for each in passes) for at in (0, 1))
         print_row(name, one, two, f"{ratio:.2f}", f"{of_all:.2f}")
@@ -66,19 +66,17 @@ class _Repeated:
     target, share_read, warnings = "label", None, ()
 
     def __init__(self, whole):
-        self._whole, self._blocks = whole, []
+        self._whole = whole
 
-    def prepare(self, size):
+    def blocks(self, size):
+        """They are all made now, before the clock starts."""
         blocks, rows = [], 0
         for block in cycle(self._whole.batches(size)):
             ids = range(rows, rows := rows + block.rows)
             blocks.append(block._replace(ids=list(ids)))
             if rows >= ROWS:
                 break
-        self._blocks = blocks
-
-    def blocks(self, _):
-        return iter(self._blocks)
+        return iter(blocks)
 
     def unknown_names(self, _):
         return []
@@ -92,8 +90,7 @@ def _rates(rows, shards):
         if FIRST_TIMED <= scores.rows / shards <= LAST_TIMED:
             marks.append((scores.rows, time.perf_counter()))
 
-    evaluation = Evaluation(Reading(Path()), Settings.model_construct(shards=shards), warn=id)
-    rows.prepare(evaluation._rows_per_block)
+    evaluation = Evaluation(Reading(Path()), Settings.model_construct(shards=shards))
     with on_cores(shards):
         report, _ = evaluation.run(note, lambda _: rows)
     (first_row, began), (last_row, ended) = marks[0], marks[-1]

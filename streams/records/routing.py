@@ -79,7 +79,10 @@ class Router:
         features, cells = np.flatnonzero(is_field), np.flatnonzero(is_field[block.cell_feature])
         hashes, numbers = _values_of(picked(block.texts, features))
         places = features.searchsorted(block.cell_feature[cells])
-        hashes, numbers = hashes[places], block.cell_number[cells] + numbers[places]  # -0 becomes 0.
+        hashes, numbers = (
+            hashes[places],
+            block.cell_number[cells] + numbers[places],
+        )  # -0 becomes 0.
         has_value, keys = np.isfinite(numbers), keys.copy()
         of_cells = np.where(hashes, hashes, numbers.view(np.uint64))
         keys[block.rows_of(cells[has_value])] = of_cells[has_value]
@@ -106,7 +109,7 @@ def _values_of(texts: list[str | None]) -> tuple[UInt64s, Floats]:
     """For each a hash, or else 0 and its number.
 
     Whether a numeral keeps its spelling depends on its way here, so it counts as what it is on any
-    way: 01234 as 1234, NA as no value, and a 64-bit integer as its float. Longer ones come as text.
+    way: 01234 as 1234, NA as no value, and a 64-bit integer as its float. Longer ones are text.
     """
     hashes, numbers = hashes_of_texts(texts), np.zeros(len(texts))
     if "\0" + NUMERAL in "\0".join(["", *filter(None, texts)]):

@@ -127,7 +127,9 @@ def test_a_file_with_shards_goes_on_predicts_and_is_explained_and_served(riparia
         assert predicted[row] == learning[row] | {"id": row, "seq": 0}
         assert served[row] == learning[row] | {"id": ',"seq":0', "seq": row}
 
-    one, other = (json.loads(riparian("explain", "two.model", "--json", "--shard", at)) for at in (0, 1))
+    one, other = (
+        json.loads(riparian("explain", "two.model", "--json", "--shard", at)) for at in (0, 1)
+    )
     assert (other["learned_rows"], other["shards"], other["shard"]) == (600, 2, 1)
     assert one["importance"] == other["importance"] and one["tree"] != other["tree"]
     assert sum(one["importance"].values()) == pytest.approx(1)
@@ -152,7 +154,7 @@ def test_a_file_with_no_header_may_have_the_field_anywhere_and_its_ids_are_no_fi
     Path("rows.jsonl").write_text("\n".join(map(json.dumps, records)))
     options = "rows.jsonl", "--id", "key", "--shards", 2
     assert evaluate(*options, "--shard-by", "key")[0]["shard_by"] is None
-    with pytest.raises(RiparianError, match='No row of rows.jsonl has a value for "shop"'):
+    with pytest.raises(RiparianError, match=r'No row of rows.jsonl has a value for "shop"'):
         evaluate(*options, "--shard-by", "shop")
 
 

@@ -124,6 +124,7 @@ def test_the_trees_tell_their_warnings_and_how_much_they_have_learned(tmp_path):
         ({"members": 0}, 'Config "members" is not valid'),
         ({"header_line": -1}, 'Config "header_line" is not valid'),
         ({"start_from": "/etc/x"}, "has no config 'start_from'"),
+        ({"shards": 2}, "has no config 'shards'"),
     ],
 )
 def test_the_trees_config_is_checked_before_training(tmp_path, config, reason):

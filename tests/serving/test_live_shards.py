@@ -30,7 +30,9 @@ def test_evaluate_and_a_live_server_agree_with_the_workers_also_after_a_raise(mo
 
     def instances(day):
         features = {"time": f"2018-04-{day}T00:00:00Z", "amount": 5.0, "card": "c1"}
-        return [{"id": f"{day}-{at}", "features": features | {"shop": f"s{at}"}} for at in range(40)]
+        return [
+            {"id": f"{day}-{at}", "features": features | {"shop": f"s{at}"}} for at in range(40)
+        ]
 
     async def check_against_workers(day, shards):
         """A shard's first row is the one that no other has come before."""
@@ -42,7 +44,9 @@ def test_evaluate_and_a_live_server_agree_with_the_workers_also_after_a_raise(mo
         chosen = [(None, json.dumps(instances(day)[e["seq"]]).encode()) for e in said.values()]
         await asyncio.to_thread(model.produce, chosen)
         produced.extend(chosen)
-        found = await asyncio.to_thread(model.consume, 900 + len(produced), "predictions", shards, 0.2)
+        found = await asyncio.to_thread(
+            model.consume, 900 + len(produced), "predictions", shards, 0.2
+        )
         by_id = {each["id"]: each for each in (json.loads(record.value) for record in found)}
         for each in said.values():
             assert by_id[each["id"]] | {"seq": each["seq"]} == each

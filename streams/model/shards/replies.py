@@ -67,7 +67,9 @@ class Reply(NamedTuple):
         for labels, names, forms in of_votes:
             arrays: list[Any] = []
             for dtype, shape in forms:
-                arrays.append(np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape))
+                arrays.append(
+                    np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape)
+                )
                 offset += arrays[-1].nbytes
             votes.append(ShardVotes(labels, names, *arrays))
         return cls(

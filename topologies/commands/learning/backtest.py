@@ -21,7 +21,9 @@ from topologies.settings.security import variable
 
 
 class Backtest:
-    def __init__(self, model: Shard | ShardedModel, join: JoinSettings, expired: ExpiredLabel) -> None:
+    def __init__(
+        self, model: Shard | ShardedModel, join: JoinSettings, expired: ExpiredLabel
+    ) -> None:
         self._model, self._expired = model, expired
         self._wait_ms = 1_000 * join.label_wait_seconds
         self._truths: deque[RowBlock] = deque()  # whose times are those of their labels

@@ -167,7 +167,9 @@ class Evaluation(NamedTuple):
         with ProgressBar("Compiling kernels (first run only)") as progress, ExitStack() as failing:
             compile_kernels(learner.preset)
             model = self._model(starts, lines, failing)
-            merger = Merger(is_regression, self.start.first if self.start else None, self.join.positive)
+            merger = Merger(
+                is_regression, self.start.first if self.start else None, self.join.positive
+            )
             started, rows_before = time.perf_counter(), self._rows_before
             check_at, of_labels = _CLASSES_PER_CHECK, None
             first = next(blocks)

@@ -55,7 +55,9 @@ def predict_file(
     saved: SavedShards, reading: Reading, explain: int, output: Path | None, sorts: bool = False
 ) -> None:
     router, count = Router(saved.layout), saved.layout.count
-    shards = [_Shard(each, at if count > 1 else None, explain) for at, each in enumerate(saved.models)]
+    shards = [
+        _Shard(each, at if count > 1 else None, explain) for at, each in enumerate(saved.models)
+    ]
     predictors = [each.predictor for each in shards]
     known = dict.fromkeys(name for each in predictors for name in each.given_columns)
     unseen, settings = dict(known), saved.first.settings

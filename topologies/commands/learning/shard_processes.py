@@ -95,7 +95,7 @@ def _serve(connection: socket.socket, shard_of: Callable[[int], RemoteShard]) ->
     """It never returns into the code of the process that it is a copy of."""
     try:
         gc.freeze()  # A collection would copy every page that has an object.
-        sys.stderr = sys.__stderr__  # The progress bar's own may have been copied with its lock held.
+        sys.stderr = sys.__stderr__  # The progress bar's may have been copied while locked.
         while True:
             shard, request = _receive(connection)
             try:
