@@ -17,7 +17,7 @@ from topologies.settings.environment import Settings
 
 SHARDS, PAIRS, DAY_MS = (1, 2, 4, 16), 3, 86_400_000
 TIMED = ("sleep", "airlines", "elec")
-SETTLED, DRIFTING = ("adult", "sleep", "letter"), ("elec", "airlines", "weather")
+SETTLED, DRIFTING = ("adult", "sleep"), ("elec", "airlines")
 # A model grows most of its trees in its first 100,000 rows, and each shard is such a model.
 FIRST_TIMED, LAST_TIMED = 150_000, 450_000  # of a shard's own rows
 ROWS = 1_000_000  # A shard may be ahead of the scores, and must be so at both ends of a timing.
