@@ -1,7 +1,7 @@
 """The processes that run the shards of an evaluation.
 
-Threads would spend too long waiting for the GIL. These are forks, so they start with the kernels
-loaded, and they end when the process that made them does.
+A fifth of a model's time holds the GIL, so threads could keep only a few cores busy. These are
+forks, so they start with the kernels loaded, and they end when the process that made them does.
 """
 
 import gc
