@@ -5,6 +5,8 @@ import json
 import time
 from pathlib import Path
 
+import pytest
+
 from tests.support.cluster import WAIT_SECONDS
 from tests.support.payments import payments, write_table
 from topologies.commands.cli import cli
@@ -15,6 +17,7 @@ from topologies.settings.environment import load_settings
 ROWS = payments(900)
 
 
+@pytest.mark.long
 def test_evaluate_and_a_live_server_agree_with_the_workers_also_after_a_raise(model, monkeypatch):
     def riparian(*arguments):
         cli(list(map(str, arguments)), standalone_mode=False)
