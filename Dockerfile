@@ -11,5 +11,6 @@ USER riparian
 WORKDIR /home/riparian
 # Fills the kernel cache. A container on the same kind of CPU starts from it, also a read-only one.
 RUN python -c "from streams.model.warm_up import compile_worker_kernels; compile_worker_kernels()"
+RUN python -c "from streams.model import predictor; predictor.compile_single_row_kernels()"
 
 CMD ["faust", "-A", "topologies.boosted_vht", "worker", "-l", "info"]

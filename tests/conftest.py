@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from streams.model.predictor import compile_single_row_kernels
 from streams.model.warm_up import compile_worker_kernels
 from tests.support.broker import LocalBroker, real_broker
 from tests.support.browser import Browser
@@ -39,6 +40,7 @@ def _compiled_kernels():
         fcntl.flock(turn, fcntl.LOCK_EX)
         compile_worker_kernels()
         compile_kmeans_kernels()
+        compile_single_row_kernels()
 
 
 @pytest.fixture(autouse=True)

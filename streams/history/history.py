@@ -86,6 +86,15 @@ class History:
         """Of all that the learner has ever been given."""
         return self._layout.selected
 
+    @property
+    def until_review(self) -> tuple[float, float]:
+        """In new rows, and in labels."""
+        if self._settings.has_no_history:
+            return np.inf, np.inf
+        clock = self._layout.clock
+        labels = clock.review_at_label - clock.labels if self.is_in_use else np.inf
+        return clock.review_at_row - clock.rows, labels
+
     def parts(self, block: RowBlock) -> Iterator[RowBlock]:
         """Give it every row in order, and again with a label that comes late or is corrected.
 

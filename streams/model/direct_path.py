@@ -63,7 +63,7 @@ class DirectPath:
         self._plain.reset()
         self._learner.reset(self._most_rows)
         self._has_history = history.is_in_use
-        self._new_rows_left, labels_left = self._until_review_of_history()
+        self._new_rows_left, labels_left = history.until_review
         self._labels_left = min(labels_left, aggregator.vocabulary.labels_until_review)
 
     def hold(self, row: Features, label: Label | None, weight: float, is_checked: bool) -> bool:
@@ -155,11 +155,3 @@ class DirectPath:
     def _end_round(self) -> None:
         self._model.send(self._aggregator.end_round())
         list(self._model.run([Tick()]))  # It fetches the answers, if the aggregator awaits any.
-
-    def _until_review_of_history(self) -> tuple[float, float]:
-        """In new rows, and in labels."""
-        if self._aggregator.settings.has_no_history:
-            return math.inf, math.inf
-        clock = self._aggregator.history._layout.clock
-        labels = clock.review_at_label - clock.labels if self._has_history else math.inf
-        return clock.review_at_row - clock.rows, labels

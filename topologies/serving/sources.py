@@ -65,6 +65,8 @@ class FileSource(Source):
         self.name, self._router = name, Router(saved.layout)
         self._predictors = predictor, *_ = list(map(Predictor, saved.models))
         self._served = Served(predictor, Parser(fields, predictor.is_regression), explain)
+        for each in self._predictors:
+            each.expect_single_rows()
         self._zeros = [
             ImplicitZeros(model.settings, each.vocabulary, model.arrays)
             for model, each in zip(saved.models, self._predictors, strict=True)

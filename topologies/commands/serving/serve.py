@@ -39,8 +39,9 @@ async def _serve(
     found = await find_model(settings) if records else None
     source: Source
     if path and saved:
-        # What it records must be of the form that the model's topic has.
-        fields = fields_of(found, settings, None) if found else settings.fields
+        # What it records must be of the form that the model's topic has. The file may need a
+        # column that this model ignores.
+        fields = fields_of(found, settings, settings.ignore) if found else settings.fields
         name = settings.model if "model" in settings.model_fields_set else path.stem
         source = FileSource(name, saved, fields, settings.explain)
     else:
