@@ -5,12 +5,11 @@ Faust's own producer is not idempotent, and only logs a failed send.
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Awaitable, Sequence
 
+import numpy as np
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, KafkaTimeoutError, ProducerFenced
-from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.structs import RecordMetadata
 
 from streams.base.errors import RiparianError
@@ -18,6 +17,7 @@ from streams.base.limits import MAX_BLOCK_BYTES
 from topologies.kafka.connection import Connection, disconnect
 from topologies.kafka.errors import OUTAGE_SECONDS, StaleError, raise_if_denied
 from topologies.kafka.fencing import Owner
+from topologies.kafka.key_hashes import key_hashes
 
 Delivery = asyncio.Future[RecordMetadata]
 Headers = list[tuple[str, bytes | None]]
@@ -161,8 +161,7 @@ def rows_by_partition(keys: Sequence[bytes], partitions: int) -> dict[int, Seque
     """Where Kafka's usual partitioner would send each key."""
     if partitions == 1:
         return {0: range(len(keys))}
-    choose, choices = DefaultPartitioner(), list(range(partitions))
-    rows = defaultdict(list)
-    for row, key in enumerate(keys):
-        rows[choose(key, choices, choices)].append(row)
-    return dict(rows)
+    chosen = (key_hashes(keys) & 0x7FFFFFFF) % partitions
+    rows, counts = chosen.argsort(kind="stable").tolist(), np.bincount(chosen)
+    spans = enumerate(zip(counts.tolist(), counts.cumsum().tolist(), strict=True))
+    return {partition: rows[end - count : end] for partition, (count, end) in spans if count}
