@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from operator import attrgetter
 
 import pytest
 from aiokafka import TopicPartition
@@ -12,6 +13,7 @@ from tests.support.commands import output_of
 from tests.support.data import mixed_stream
 from tests.support.runs import prediction_lines
 from topologies.kafka.logs import log_reader
+from topologies.kafka.whole_batches import WholeBatches
 
 
 class RawName(bytes):
@@ -41,7 +43,7 @@ async def send_batch(producer, topic, values, headers):
 
 
 @pytest.mark.parametrize("compression", [None, "gzip", "snappy", "lz4", "zstd"])
-def test_each_committed_record_is_read_once_with_its_other_headers(model, compression):
+def test_each_committed_record_is_read_once_with_its_other_headers(model, compression, monkeypatch):
     model.create_topics(odd=1)
     partition = TopicPartition(f"{model.name}.odd", 0)
 
@@ -64,12 +66,26 @@ def test_each_committed_record_is_read_once_with_its_other_headers(model, compre
         async with log_reader(model.connection) as reader:
             return [each async for each in reader.read_what_is_there(partition)]
 
+    async def read_from(offset):
+        async with log_reader(model.connection) as reader:
+            return [each async for each in reader.read(partition, offset, records[-1].offset + 1)]
+
     records = asyncio.run(write_and_read())
     assert [each.value for each in records] == [b"%d" % at * 99 for at in range(9)]
     mended = [("??id?", b"x"), *ODD[1:]]
     assert [list(each.headers) for each in records] == [
         mended if at in (3, 6) else [] for at in range(9)
     ]
+
+    # As a worker reads them, from the start and from the middle of a batch.
+    monkeypatch.setattr("aiokafka.consumer.fetcher.FetchResult", WholeBatches)
+    fields = attrgetter("offset", "timestamp", "key", "value")
+    for first, offset in (0, 0), (3, records[3].offset):
+        taken = asyncio.run(read_from(offset))
+        assert not any(hasattr(each, "topic") for each in taken)
+        assert [(*fields(each), *each.headers) for each in taken] == [
+            (*fields(each), *each.headers) for each in records[first:]
+        ]
 
 
 def test_such_records_are_predicted_and_printed_as_any_other(model):

@@ -270,7 +270,7 @@ class MemoryConsumer:
         if not (records := self._broker.records(partition, start, start + count)):
             return None
         self.positions[partition] = records[-1].offset + 1
-        return Batch(partition, self._fetch_round, fetched_from, records, asyncio.Event())
+        return Batch(partition, self._fetch_round, fetched_from, records)
 
     # The rest is what the host asks of its consumer.
 

@@ -14,7 +14,7 @@ from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.record.util import calc_crc32c, decode_varint
 
 _LAYOUT = DefaultRecordBase
-_PARSE_ERRORS = (UnicodeDecodeError, CorruptRecordException)  # compiled, and in Python
+PARSE_ERRORS = (UnicodeDecodeError, CorruptRecordException)  # compiled, and in Python
 
 
 def tolerate_bad_header_names() -> None:
@@ -40,10 +40,13 @@ class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
     def _unpack_records(self) -> Iterator[Any]:
         try:
             yield from super()._unpack_records()
-        except _PARSE_ERRORS:
-            rest = _batches_from(self._records.content, self.next_fetch_offset)
-            self._records = _Fetched(b"".join(map(_readable, rest)))
+        except PARSE_ERRORS:
+            self.mend_the_rest()
             yield from super()._unpack_records()
+
+    def mend_the_rest(self) -> None:
+        rest = _batches_from(self._records.content, self.next_fetch_offset)
+        self._records = _Fetched(b"".join(map(_readable, rest)))
 
 
 def _batches_from(content: bytes, offset: int) -> Iterator[bytes]:
@@ -64,7 +67,7 @@ def _readable(batch: bytes) -> bytes:
     if parsed.validate_crc():  # Real damage must not get a new checksum.
         try:
             list(parsed)
-        except _PARSE_ERRORS:
+        except PARSE_ERRORS:
             return _mended(batch)
     return batch
 

@@ -1,4 +1,4 @@
-"""A Faust transport whose agents get one event for each fetched batch, not for each record.
+"""A Faust transport whose agents get events of fetched batches, not one for each record.
 
 That is some thirty times faster. It also lets the app choose where to read from after a
 rebalance. Every private hook of Faust and of aiokafka's fetcher that we rely on is in this file.
@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, cast
 
 import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import (
     GroupAuthorizationFailedError,
     KafkaConnectionError,
@@ -29,6 +28,7 @@ from streams.records.merging import SourceRecord
 from topologies.kafka.connection import Connection
 from topologies.kafka.errors import denial
 from topologies.kafka.failover import ANY_BROKER
+from topologies.kafka.whole_batches import take_whole_batches
 from topologies.runtime.membership import SESSION_SECONDS, Membership
 from topologies.runtime.offset_resets import OffsetResets
 
@@ -42,6 +42,12 @@ class Batch(NamedTuple):
     fetch_round: int  # goes up whenever all that has been fetched is to be fetched again
     fetched_from: int | None  # None if the app has not yet said where to read this partition
     records: list[SourceRecord]
+
+
+class Parcel(NamedTuple):
+    """What one Faust event carries: batches of one fetch, for one agent."""
+
+    batches: list[Batch]
     handled: asyncio.Event  # for its agent to set
 
 
@@ -65,8 +71,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         consumer = super()._create_worker_consumer(transport)
         consumer._fetch_max_wait_ms = _FETCH_WAIT_MS
         consumer._isolation_level = "read_committed"
-        # aiokafka would copy each parsed record into a dataclass, which takes as long as its JSON.
-        PartitionRecords._consumer_record = lambda _, partition, record: record
+        take_whole_batches()
         return cast(BatchApp, self.app).connection.adopt(consumer)
 
     async def _fetch_records(self, consumer: AIOKafkaConsumer, *args: Any, **kwargs: Any) -> Any:
@@ -111,7 +116,7 @@ class BatchConsumer(driver.Consumer):
         self._caught_up: set[TP] = set()
         self._assigned: set[TP] = set()
         self._lost: set[TP] = set()
-        self._newest_batches: list[asyncio.Event] = []
+        self._newest_parcels: list[Parcel] = []
         self._fetch_round = self._generation = 0
         self._stopped_at = 0.0
         self.is_reading = False
@@ -281,9 +286,10 @@ class BatchConsumer(driver.Consumer):
     async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
         await self._let_agents_finish()
         async with self._fetching:
-            self._newest_batches = []
+            self._newest_parcels = []
             try:
-                fetched = await super()._getmany(active_partitions, timeout)
+                fetching = self._thread._fetch_records(self._client, active_partitions, timeout)
+                fetched = await self._ask(fetching)
             except (TopicAuthorizationFailedError, GroupAuthorizationFailedError) as error:
                 cast(BatchApp, self.app).on_refusal(denial(error, "Read"))
                 return {}
@@ -291,9 +297,10 @@ class BatchConsumer(driver.Consumer):
             self._caught_up = {
                 each for each in self._fetch_from if _is_caught_up(self._client, each)
             }
+            self._newest_parcels = self._parcels_of([self._batch(*e) for e in fetched.items()])
             return {
-                partition: [self._as_one_record(partition, records)]
-                for partition, records in fetched.items()
+                each.batches[0].partition: [self._as_one_record(each)]
+                for each in self._newest_parcels
             }
 
     async def _let_agents_finish(self) -> None:
@@ -301,21 +308,39 @@ class BatchConsumer(driver.Consumer):
         if self._caught_up >= self._fetch_from.keys() - self._held:
             with suppress(TimeoutError):  # Long work of one agent must not hold up the others.
                 async with asyncio.timeout(_POLL_SECONDS):
-                    for handled in self._newest_batches:
-                        await handled.wait()
+                    for parcel in self._newest_parcels:
+                        await parcel.handled.wait()
 
-    def _as_one_record(self, partition: TP, records: list[SourceRecord]) -> ConsumerRecord:
-        self._newest_batches.append(handled := asyncio.Event())
+    def _batch(self, partition: TP, records: list[SourceRecord]) -> Batch:
         fetched_from = self._fetch_from.get(partition)
-        batch = Batch(TP(*partition), self._fetch_round, fetched_from, records, handled)
-        if batch.fetched_from is not None:
+        if fetched_from is not None:
             self._fetch_from[partition] = records[-1].offset + 1
+        return Batch(TP(*partition), self._fetch_round, fetched_from, records)
+
+    def _parcels_of(self, batches: list[Batch]) -> list[Parcel]:
+        """An agent's batches go together, and so do their outputs.
+
+        Those of a backlog go alone, so that the length of an agent's queue bounds its memory.
+        """
+        agent_of, grouped = cast(BatchApp, self.app).agent_of, dict[str | TP, list[Batch]]()
+        for batch in batches:
+            is_small = batch.partition in self._caught_up
+            key = agent_of(batch.partition.topic) if is_small else batch.partition
+            grouped.setdefault(key, []).append(batch)
+        return [Parcel(each, asyncio.Event()) for each in grouped.values()]
+
+    def _as_one_record(self, parcel: Parcel) -> ConsumerRecord:
+        partition, _, _, records = parcel.batches[0]
         # Faust would drop a batch whose offsets go back, as those of a re-created topic do.
         self._read_offset[partition] = None
         # Faust wants bytes for a value, but passes headers through untouched.
         return ConsumerRecord(
-            *partition, records[-1].offset, 0, 0, None, b"", None, 0, 0, headers={"batch": batch}
+            *partition, records[-1].offset, 0, 0, None, b"", None, 0, 0, headers={"parcel": parcel}
         )
+
+    async def sleep(self, n: Any) -> None:
+        """Faust sleeps for no time before each fetch, which takes it a task and a timer."""
+        await (super().sleep(n) if n else asyncio.sleep(0))
 
     def on_buffer_full(self, tp: TP) -> None:
         """A full queue already blocks the fetcher. Faust would also sleep for a second."""
@@ -348,6 +373,9 @@ class BatchApp(faust.App):
     def batch_consumer(self) -> BatchConsumer:
         return cast(BatchConsumer, self.consumer)
 
+    def agent_of(self, topic: str) -> str:
+        raise NotImplementedError
+
     async def on_revoked(self) -> None:
         """A rebalance has begun, and no more batches will be current until it ends."""
         raise NotImplementedError
@@ -367,5 +395,5 @@ class BatchApp(faust.App):
         """There are no tables, so a worker needs no disk."""
 
 
-def batch_of(event: faust.EventT[Any]) -> Batch:
-    return cast(dict[str, Batch], event.message.headers)["batch"]
+def parcel_of(event: faust.EventT[Any]) -> Parcel:
+    return cast(dict[str, Parcel], event.message.headers)["parcel"]

@@ -21,7 +21,7 @@ from topologies.kafka.cluster import Cluster
 from topologies.kafka.connection import Connection
 from topologies.kafka.errors import patiently
 from topologies.kafka.schema_registry import checked_registry
-from topologies.runtime.batch_transport import BatchApp, batch_of
+from topologies.runtime.batch_transport import BatchApp, parcel_of
 from topologies.runtime.health import Watchdog, serve_health
 from topologies.runtime.host import ANSWER_SECONDS, WorkerHost
 from topologies.runtime.membership import HEARTBEAT_SECONDS, SESSION_SECONDS
@@ -97,10 +97,11 @@ class FaustApp(BatchApp):
     def _add_agent(self, agent: Agent) -> None:
         async def carry(stream: faust.StreamT[Any]) -> None:
             async for event in stream.events():
-                batch = batch_of(event)
-                await self._or_stop(self.host.deliver(batch))
-                self._metrics.records_read[batch.partition.topic] += len(batch.records)
-                batch.handled.set()
+                batches, handled = parcel_of(event)
+                for batch in batches:
+                    await self._or_stop(self.host.deliver(batch))
+                    self._metrics.records_read[batch.partition.topic] += len(batch.records)
+                handled.set()
 
         names = [topic.name for topic in agent.reads]
         if agent.is_in_the_group:
@@ -112,6 +113,9 @@ class FaustApp(BatchApp):
             [channel.topic] = names
         carry.__doc__ = agent.about
         self.agent(channel, name=agent.name)(carry)
+
+    def agent_of(self, topic: str) -> str:
+        return self._topology.reader_of(topic).name
 
     async def on_first_start(self) -> None:
         self.host.consumer, patience_seconds = self.batch_consumer, self._settings.patience_seconds
