@@ -117,8 +117,11 @@ async def write_snapshot(
 
 
 async def _write_part(owner: Owner, place: TP, content: memoryview) -> Part:
-    offsets = [await owner.append(place, bytes(piece)) for piece in in_pieces(content)]
-    return Part(offsets, zlib.crc32(content))
+    offsets, crc32 = [], 0
+    for piece in map(bytes, in_pieces(content)):
+        offsets.append(await owner.append(place, piece))
+        crc32 = zlib.crc32(piece, crc32)  # All at once, it would hold up the agents.
+    return Part(offsets, crc32)
 
 
 async def find_start(

@@ -9,6 +9,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+import orjson
+
+from streams.base.arrays import as_opaque
 from streams.base.errors import RiparianError
 from streams.base.state import State, Versions
 from streams.store.settled import Settled
@@ -31,6 +34,8 @@ _IDLE_SECONDS = 24 * 3_600
 _TRIM_DELAY_SECONDS, _PIECES_PER_DELAY = 30, 200
 # A settled part is written anew once it keeps so many dead pieces from being trimmed.
 _SPARE_PIECES, _PIECES_PER_LIVE_PIECE = 256, 3
+# Copying holds up the processor less than packing does, but takes memory.
+_MOST_BYTES_COPIED = 64_000_000
 
 Flush = Callable[[], Awaitable[None]]  # It waits until the broker has all outputs so far.
 
@@ -128,7 +133,7 @@ class Snapshotter:
         edition: int = 0,
         purges: float = 0,
     ) -> None:
-        """Packs the state now, and stores it in the background."""
+        """Copies or packs the state now, and stores it in the background."""
         newest = self._newest and self._newest.manifest
         if newest and any(map(int.__lt__, next_offsets, newest.next_offsets)):
             return  # A standby has yet to catch up, and what lies between may be trimmed.
@@ -138,23 +143,17 @@ class Snapshotter:
         stored, doubtful = (earlier, {}) if edition == self._edition else ({}, earlier)
         if is_purge and self._local.cache:
             self._local.cache.start_a_file()
-        started, self._versions, self._edition = time.thread_time(), state.versions, edition
-        content = state.packed()
-        self._packing_seconds = time.thread_time() - started
+        self._versions, self._edition = state.versions, edition
+        is_small = sum(each.nbytes for each in state.arrays.values()) <= _MOST_BYTES_COPIED
+        content = _copy_of(state) if is_small else self._packed(state)
         # A part that is not in a store yet may be a view of an array that goes on changing.
         settle = self._local.store.settled
         settled = {name: stored.get(name) or settle(part) for name, part in state.settled.items()}
         self._worked_seconds, self._saved_at = 0.0, time.monotonic()
         write = partial(
-            write_snapshot,
-            self.owner,
-            self._storage,
-            next_offsets,
-            content,
-            edition=edition,
-            purges=purges,
+            write_snapshot, self.owner, self._storage, next_offsets, edition=edition, purges=purges
         )
-        self._task = asyncio.create_task(self._commit(write, settled, doubtful, flush))
+        self._task = asyncio.create_task(self._commit(write, content, settled, doubtful, flush))
 
     async def wait(self) -> None:
         if self._task:
@@ -171,20 +170,29 @@ class Snapshotter:
             await asyncio.gather(self._task, return_exceptions=True)
         await self.owner.close()
 
+    def _packed(self, state: State) -> memoryview:
+        started = time.thread_time()
+        content = state.packed()
+        self._packing_seconds = time.thread_time() - started
+        return content
+
     async def _commit(
         self,
         write: Callable[..., Awaitable[Stored]],
+        content: State | memoryview,
         settled: dict[str, Part | Settled],
         doubtful: dict[str, Part],
         flush: Flush,
     ) -> None:
         # 1. Wait until the broker has every output that a replay from here would not make again.
         await flush()
+        if isinstance(content, State):
+            content = await asyncio.to_thread(self._packed, content)
         if doubtful:
             settled |= await asyncio.to_thread(_unchanged, doubtful, settled)
         # 2. Store the state with the offsets of its inputs, whole or not at all.
         try:
-            stored = await write(settled, self._local.cache)
+            stored = await write(content, settled, self._local.cache)
         except TimeoutError:
             raise RiparianError(
                 f"Kafka does not accept a snapshot of {self._storage.name}."
@@ -228,6 +236,15 @@ class Snapshotter:
         reach = _SPARE_PIECES + _PIECES_PER_LIVE_PIECE * len(_settled_offsets(self._newest))
         parts = self._newest.settled.items()
         return {name: part for name, part in parts if part.offsets[0] >= self._settled_end - reach}
+
+
+def _copy_of(state: State) -> State:
+    """Of all that is packed."""
+    facts = {name: orjson.Fragment(orjson.dumps(each)) for name, each in state.facts.items()}
+    arrays = {
+        name: as_opaque(each).copy("A").view(each.dtype) for name, each in state.arrays.items()
+    }
+    return State(facts, arrays, {}, state.versions)
 
 
 def _unchanged(stored: dict[str, Part], settled: dict[str, Part | Settled]) -> dict[str, Part]:
