@@ -22,10 +22,12 @@ from topologies.kafka.cluster import Cluster
 from topologies.kafka.errors import StaleError, patiently
 from topologies.kafka.outbox import Delivery, stored_offset
 from topologies.runtime.batch_transport import Batch, BatchConsumer
+from topologies.runtime.deferring import Deferring, Dispatch
 from topologies.runtime.source_task import SourceTask
 from topologies.runtime.stateful_task import StatefulTask
 from topologies.runtime.task import Bookmarks, ListenerTask, WorkerTask
 from topologies.runtime.topology import Agent, OutputTopic, Topic, Topology
+from topologies.runtime.turns import give_way
 from topologies.settings.environment import Settings
 
 ANSWER_SECONDS = 5
@@ -63,6 +65,8 @@ class WorkerHost(Host):
                 self._add_task(agent, number)
         # For each sender and partition: both tasks' `starts`, and the last event not handed over.
         self._last_by_kafka: dict[tuple[Any, ...], tuple[tuple[int, int], Delivery | None]] = {}
+        # For each task that a local one hands events to: that one, if it can say when it waits.
+        self._askers: dict[WorkerTask, WorkerTask | None] = {}
         self._newest: dict[TP, Delivery] = {}
         self._committed: Bookmarks = {}
         self._fresh_starts: deque[float] = deque(maxlen=_MOST_FRESH_STARTS)
@@ -95,6 +99,32 @@ class WorkerHost(Host):
             await self._send(task, chain.from_iterable(outputs))
 
     async def _send(self, task: WorkerTask, outputs: Iterable[Any] = ()) -> None:
+        """Also those that it and its local readers have left for later, once they are needed."""
+        await self._carry(task, outputs)
+        if task.lock is self._shared_lock:
+            await self._finish([task, *self._askers], self._is_awaited)
+
+    async def _finish(
+        self, tasks: list[WorkerTask], is_due: Callable[[WorkerTask], bool] = lambda _: True
+    ) -> None:
+        """Until none has more, since each answer may bring the next question."""
+        has_sent = True
+        while has_sent:
+            has_sent = False
+            for task in tasks:
+                while task.is_active and is_due(task) and (outputs := task.finish()):
+                    # The work that it did on other threads took about as long as this does.
+                    with task.working():
+                        await self._carry(task, outputs)
+                    has_sent = True
+
+    def _is_awaited(self, task: WorkerTask) -> bool:
+        """An asker in another worker may always be waiting. A task that waits keeps its outputs."""
+        asker = self._askers.get(task)
+        is_busy = asker and asker.is_active and not asker.is_waiting
+        return not (is_busy or task.is_waiting)
+
+    async def _carry(self, task: WorkerTask, outputs: Iterable[Any]) -> None:
         sent: list[tuple[Topic, int, bytes, Delivery]] = []
         for sender, channel, output in self.run(task, outputs):
             if isinstance(channel, Topic):
@@ -108,6 +138,9 @@ class WorkerHost(Host):
                 await sender.publish(channel, output)
             elif isinstance(output, Snapshot):
                 sender.store(output)
+            elif isinstance(output, Dispatch):
+                if sender not in self._askers.values():  # Or else its readers have them already.
+                    await give_way()
             elif isinstance(output, Confine):
                 await sender.confine()
             elif isinstance(output, LongWork):
@@ -130,6 +163,8 @@ class WorkerHost(Host):
             is_in_step = offset is not None and offset < reader.taken_to[partition]
         newest = None if is_in_step else self._newest[partition]
         self._last_by_kafka[sender, partition] = starts, newest
+        can_tell = is_in_step and isinstance(sender.processor, Deferring)
+        self._askers[reader] = sender if can_tell else None
         return is_in_step
 
     async def _hand_over_once_stored(
@@ -166,6 +201,7 @@ class WorkerHost(Host):
 
         async def pass_time(task: WorkerTask) -> None:
             if self.consumer.is_reading:
+                await self._finish([task])
                 await task.on_time()
 
         for task in self._group_tasks:
@@ -217,6 +253,8 @@ class WorkerHost(Host):
             # A broker that stalls is a common cause of a rebalance, and may not be well yet.
             work = partial(task.take_over, set(filter(task.is_for, partitions)), self.consumer)
             await self._in_turn(task, partial(patiently, work, self._settings.patience_seconds))
+            if isinstance(task.processor, Deferring):
+                task.processor.defer()
         return self.next_offsets
 
     async def stop(self) -> None:
@@ -227,8 +265,9 @@ class WorkerHost(Host):
                 async with asyncio.timeout(_STOP_SECONDS / len(self._topology.agents)):
                     for task in (each for each in self.tasks if each.agent is agent):
                         async with task.lock:
+                            await self._finish([task])
                             async for outputs in task.stop():
-                                await self._send(task, outputs)
+                                await self._carry(task, outputs)
             except (RiparianError, TimeoutError) as error:
                 log.warning("Stopping with work that the next owner will do again: %r", error)
 

@@ -17,6 +17,7 @@ from topologies.kafka.admin import TP
 from topologies.kafka.cluster import Cluster
 from topologies.kafka.connection import disconnect
 from topologies.kafka.errors import StaleError, raise_if_denied
+from topologies.runtime.deferring import Deferring
 from topologies.runtime.topology import Agent, Supervisor, Topic
 
 Bookmarks = dict[TP, tuple[int, str]]  # offsets to commit, each with its metadata: a "note"
@@ -42,6 +43,18 @@ class WorkerTask(Task):
     @property
     def problem(self) -> str | None:
         return self.supervisor.problem if self.supervisor else None
+
+    @property
+    def is_active(self) -> bool:
+        return bool(self.next_offsets)
+
+    @property
+    def is_waiting(self) -> bool:
+        return isinstance(self.processor, Deferring) and self.processor.is_waiting
+
+    def finish(self) -> list[Any]:
+        """The outputs that its processor has left for later."""
+        return self.processor.finish() if isinstance(self.processor, Deferring) else []
 
     def is_for(self, partition: TP) -> bool:
         return False

@@ -2,8 +2,8 @@
 
 import asyncio
 
-# aiohttp takes so many passes of the loop from a request's first byte to its handler. After only
-# one, a request would wait for that many turns of the long work.
+# aiohttp takes so many passes of the loop from a request's first byte to its handler, and aiokafka
+# from a queued record to its socket. After only one, they would wait for that many turns.
 _PASSES = 4
 
 
