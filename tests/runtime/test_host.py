@@ -5,8 +5,10 @@ import hashlib
 import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 from streams.base.limits import MAX_QUEUED_BLOCKS
+from streams.events.predictions import PredictionBlock
 from streams.kmeans.partition import PartitionWorker
 from streams.model.embedded import EmbeddedModel
 from streams.model.model_file import write_model
@@ -81,6 +83,50 @@ def test_rows_are_not_handed_to_an_aggregator_that_is_full():
 
     with simulated(world) as run:
         assert run(story()) == MAX_QUEUED_BLOCKS
+
+
+def test_predictions_that_are_held_for_answers_go_out_when_none_come():
+    world = World(topology, Settings(model="m", members=1, slices=1))
+
+    async def story():
+        worker = world.start(["ingest", "aggregator"])
+        await world.settle()
+        for event in EVENTS:
+            world.broker.append(INSTANCES, event.value)
+        with patch.object(world, "do_chores"):
+            await world.settle()
+        held = world.broker.values("m.predictions")
+        await worker.host.on_time()
+        worker.cluster.land()
+        return held, worker.host.tasks[1].processor.learner.count("learned_rows")
+
+    with simulated(world) as run:
+        held, learned_rows = run(story())
+    assert held == [] and 0 < learned_rows < len(EVENTS)
+    assert len(world.broker.values("m.predictions")) == learned_rows
+
+
+def test_a_backlog_goes_out_in_one_block_and_its_last_answers_before_a_snapshot(monkeypatch):
+    world, blocks = World(topology, Settings(model="m", members=3, slices=2)), []
+    to_json = PredictionBlock.to_json
+    monkeypatch.setattr(PredictionBlock, "to_json", lambda b: blocks.append(b) or to_json(b))
+
+    async def story():
+        worker = world.start()
+        await world.settle()
+        for event in EVENTS:
+            world.broker.append(INSTANCES, event.value)
+        with patch.object(world, "do_chores"):  # No round may have to wait for the clock.
+            await world.settle(fetch_sizes=[len(EVENTS)])
+            answers = len(world.broker.values("m.results"))
+            worker.begin("stop", worker.stop)
+            await world.settle()
+        return answers
+
+    with simulated(world) as run:
+        answers = run(story())
+    assert [len(each.ids) for each in blocks] == [len(EVENTS)]
+    assert len(world.broker.values("m.results")) > answers
 
 
 def test_long_work_pauses_every_partition_of_its_agent_until_it_is_done(monkeypatch):

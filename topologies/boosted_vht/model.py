@@ -22,6 +22,7 @@ from streams.records.settings import FieldSettings
 from streams.store.store import Store
 from streams.trees.settings import LearnerSettings
 from streams.trees.statistics import LocalStatistics
+from topologies.boosted_vht.deferring import DeferringAggregator, DeferringStatistics
 from topologies.boosted_vht.stored_settings import (
     FoundModel,
     StoredSettings,
@@ -119,12 +120,14 @@ class Model:
         """Owns the trees: predicts each instance, and learns from each label."""
         settings, stored = self._settings, self._stored
         store, place = Store(settings.state_dir), Place(shard, self.first_layout)
-        return Aggregator(stored.learner, self._slices, settings.explain, stored.join, store, place)
+        return DeferringAggregator(
+            stored.learner, self._slices, settings.explain, stored.join, store, place
+        )
 
     def statistics(self, number: int) -> LocalStatistics:
         """Finds the best splits among one slice of the columns."""
-        has_shards = self.first_layout.count > 1
-        return LocalStatistics(0, 1) if has_shards else LocalStatistics(number, self._slices)
+        place = (0, 1) if self.first_layout.count > 1 else (number, self._slices)
+        return DeferringStatistics(*place, answers_later=self._settings.runs("aggregator"))
 
     def aggregator_supervisor(self, aggregator: Aggregator) -> AggregatorSupervisor:
         return AggregatorSupervisor(aggregator, self._settings, self.topics, self._stored.start)
