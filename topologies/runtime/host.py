@@ -57,6 +57,7 @@ class WorkerHost(Host):
         super().__init__(())
         self.tasks: list[WorkerTask] = []
         self._group_tasks: list[WorkerTask] = []
+        self._siblings: dict[str, list[StatefulTask]] = {}  # by agent
         self.has_ended = False
         # A task that is handed events runs during its sender's turn, so they share a lock.
         self._shared_lock = asyncio.Lock()
@@ -331,7 +332,8 @@ class WorkerHost(Host):
         if agent.is_source:
             task = SourceTask(agent, cluster, settings.patience_seconds)
         elif agent.is_in_the_group:
-            task = StatefulTask(agent, cluster, number, self._topology.topics, settings)
+            siblings = self._siblings.setdefault(agent.name, [])
+            task = StatefulTask(agent, cluster, number, self._topology.topics, settings, siblings)
             self.add_reader(task)
         else:
             task = ListenerTask(agent, cluster)

@@ -28,7 +28,9 @@ class StatefulTask(WorkerTask):
         partition: int,
         topics: AppTopics,
         settings: Settings,
+        siblings: list["StatefulTask"],
     ) -> None:
+        """It joins the `siblings`, which are its agent's other tasks in this worker."""
         super().__init__(agent, cluster, partition)
         assert agent.storage
         self.inputs = [TP(topic.name, partition) for topic in agent.reads]
@@ -36,6 +38,10 @@ class StatefulTask(WorkerTask):
         self._storage, self._settings = agent.storage(partition), settings
         written = {topic.name for topic in agent.writes}
         specs: list[TopicSpec] = [each for each in topics.output_specs() if each.name in written]
+        # With no output to fence they share a producer, so one request takes all their answers.
+        siblings.append(self)
+        self._sharing_outbox = [self] if specs else siblings
+        self.outbox = self._sharing_outbox[0].outbox
         self._outputs = Outputs(cluster, self.outbox, self._storage, specs, topics.writer)
         self._snapshotter: Snapshotter | None = None
         self.standby: Standby | None = None
@@ -204,6 +210,7 @@ class StatefulTask(WorkerTask):
         self._drop_processor()
         if self._snapshotter:
             await self._snapshotter.close()
-            await self.outbox.stop()
+            if not any(each._snapshotter for each in self._sharing_outbox if each is not self):
+                await self.outbox.stop()
             await self._outputs.stop()
             self._snapshotter = None
