@@ -9,12 +9,12 @@ import numpy as np
 from aiokafka import AIOKafkaProducer, TopicPartition
 
 from benchmarks.learners import river_ada_boost, run_river
-from benchmarks.tables import Result, at_least, print_header, print_row
+from benchmarks.tables import Result, at_least, at_most, print_header, print_row
 from benchmarks.workers import (
     AGENTS_APART,
     AGENTS_TOGETHER,
+    cost_of,
     repeated_elec,
-    rows_per_second,
     running,
 )
 from tests.support.broker import real_broker
@@ -24,10 +24,11 @@ from tests.support.data import STREAMS, read_stream
 ROUNDS = 3
 EVENTS_PER_SECOND, DELAY_SECONDS = 100, 60
 BARE, DEFAULT, OZA = "bare aiokafka loop", "`stacked`, one worker", "`oza`, one worker"
+APART = "`stacked`, three workers"
 LAYOUTS = {
     DEFAULT: ("stacked", AGENTS_TOGETHER),
     "`stacked`, two workers": ("stacked", ["ingest", "aggregator,statistics"]),
-    "`stacked`, three workers": ("stacked", AGENTS_APART),
+    APART: ("stacked", AGENTS_APART),
     OZA: ("oza", AGENTS_TOGETHER),
     "`oza`, three workers": ("oza", AGENTS_APART),
 }
@@ -36,21 +37,28 @@ LAYOUTS = {
 def run_throughput():
     stream = repeated_elec()
     records = instance_records(stream)
-    speeds = {layout: [] for layout in (BARE, *LAYOUTS)}
+    costs = {layout: [] for layout in (BARE, *LAYOUTS)}
     with real_broker() as broker:
         # The first round warms the broker up.
         for _ in range(1 + ROUNDS):
-            for layout, rounds in speeds.items():
+            for layout, rounds in costs.items():
                 with _running(broker, layout) as model:
-                    rounds.append(asyncio.run(rows_per_second(model, records)))
-    print_header("elec, 500,000 rows", "rows/s", "slowest round", "fastest round")
-    for layout, (_, *rounds) in speeds.items():
-        print_row(layout, median(rounds), min(rounds), max(rounds))
+                    rounds.append(asyncio.run(cost_of(model, records)))
+    figures = ("rows/s", "slowest round", "fastest round", "CPU µs for a row", "by worker")
+    print_header("elec, 500,000 rows", *figures)
+    speed, cpu = {}, {}
+    for layout, (_, *rounds) in costs.items():
+        rates, times = zip(*rounds, strict=True)
+        speed[layout], cpu[layout] = median(rates), median(map(sum, times))
+        by_worker = " + ".join(f"{each:.1f}" for each in np.median(times, axis=0))
+        print_row(layout, speed[layout], min(rates), max(rates), f"{cpu[layout]:.1f}", by_worker)
     river = run_river(stream, river_ada_boost).rows_per_second
-    print_row("river, in process", river, "", "")
-    bare, default, oza = (median(speeds[layout][1:]) for layout in (BARE, DEFAULT, OZA))
+    print_row("river, in process", river, "", "", "", "")
+    bare, default, oza = speed[BARE], speed[DEFAULT], speed[OZA]
     return [
         at_least("Kafka speed, against a bare aiokafka loop", default / bare, 0.7),
+        at_most("three workers against one: CPU time for a row", cpu[APART] / cpu[DEFAULT], 1.25),
+        at_least("three workers against one: rate", speed[APART] / default, 0.85),
         at_least("`oza`: Kafka speed, against river in process", oza / river, 3),
         at_least("`oza`: Kafka speed, against a bare aiokafka loop", oza / bare, 0.5),
     ]

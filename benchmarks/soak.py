@@ -1,4 +1,4 @@
-"""Half an hour at half of one worker's top rate: delay, lag, memory and internal topics."""
+"""Half of one worker's top rate: its delay, and over half an hour its lag, memory and topics."""
 
 import asyncio
 import gc
@@ -15,12 +15,13 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from benchmarks.tables import Result, at_most, print_header, print_row
 from benchmarks.workers import AGENTS_TOGETHER, repeated_elec, rows_per_second, running
 from streams.base.limits import MAX_BLOCK_BYTES
-from tests.support.broker import LocalBroker
+from tests.support.broker import LocalBroker, real_broker
 from tests.support.cluster import instance_records
 from topologies.kafka.logs import trim
 from topologies.topics.model import ModelTopics
 
 MINUTES, PARTS, ROUNDS = 30, 6, 3
+BARE_MINUTES, SHORT_SECONDS = 5, 20
 SEND_SECONDS, SAMPLE_SECONDS = 0.005, 1.0
 LONGEST_COUNTED_MS = 60_000
 MOST_GROWTH = 1.1
@@ -34,15 +35,57 @@ class Sample(NamedTuple):
 
 def run():
     stream = repeated_elec()
-    records, rates = instance_records(stream), []
     with LocalBroker() as broker:
-        for _ in range(1 + ROUNDS):
-            with running(broker.address, AGENTS_TOGETHER) as model:
-                rates.append(asyncio.run(rows_per_second(model, records)))
+        rate = _top_rate(broker.address, stream) / 2
+        bare = _under_load(broker.address, [], stream, rate, 60 * BARE_MINUTES)
         with running(broker.address, AGENTS_TOGETHER) as model:
-            load = SteadyLoad(model, broker, stream, median(rates[1:]) / 2, 60 * MINUTES)
+            load = SteadyLoad(model, stream, rate, 60 * MINUTES, broker)
             asyncio.run(load.run())
-    return report(load)
+    results = report(load)
+    return [_against_the_bare_loop([load], [bare]), *results]
+
+
+def run_short():
+    stream, loads, bare = repeated_elec(), [], []
+    with real_broker() as broker:
+        rate = _top_rate(broker, stream) / 2
+        for _ in range(ROUNDS):
+            bare.append(_under_load(broker, [], stream, rate, SHORT_SECONDS))
+            loads.append(_under_load(broker, AGENTS_TOGETHER, stream, rate, SHORT_SECONDS))
+    return [_against_the_bare_loop(loads, bare)]
+
+
+def _top_rate(broker, stream):
+    records, rates = instance_records(stream), []
+    for _ in range(1 + ROUNDS):
+        with running(broker, AGENTS_TOGETHER) as model:
+            rates.append(asyncio.run(rows_per_second(model, records)))
+    return median(rates[1:])
+
+
+def _under_load(broker, workers, stream, rate, seconds):
+    with running(broker, workers) as model:
+        asyncio.run((load := SteadyLoad(model, stream, rate, seconds)).run())
+    return load
+
+
+def _against_the_bare_loop(loads, bare):
+    """Every row of every run counts, from a new model's first."""
+    figures = ("p50, ms", "p99, ms", "longest, ms", "CPU µs for a row")
+    print_header(f"at {loads[0].rate:,.0f} rows/s", *figures)
+    p99s = []
+    for name, runs in ("one worker", loads), ("bare aiokafka loop", bare):
+        counts = sum(each.rows_by_ms.sum(axis=0) for each in runs)
+        p50, p99, longest = (_percentile(counts, share) for share in (0.5, 0.99, 1))
+        print_row(name, p50, p99, longest, f"{median(e.cpu_microseconds for e in runs):.1f}")
+        p99s.append(p99)
+    own, peer = p99s
+    return Result(
+        "p99 delay at half of the top rate",
+        f"{own} ms, {own / peer:.2f}x the bare loop's",
+        "at most 50 ms, or 1.2x",
+        own <= max(50, 1.2 * peer),
+    )
 
 
 def report(load):
@@ -52,13 +95,12 @@ def report(load):
     for part, (counts, means) in enumerate(zip(load.rows_by_ms, parts, strict=True)):
         span = f"{MINUTES * part / PARTS:g} to {MINUTES * (part + 1) / PARTS:g}"
         print_row(span, *(_percentile(counts, share) for share in (0.5, 0.99, 1)), *means)
-    p99 = _percentile(load.rows_by_ms.sum(axis=0), 0.99)
-    results = [Result("p99 delay at half of the top rate", f"{p99} ms", "under 100 ms", p99 < 100)]
     # In the first part the bounded tables fill.
     growths = np.mean(parts[-2:], axis=0) / np.mean(parts[1:3], axis=0)
-    for name, growth in zip(("lag", "memory", "internal topics"), growths, strict=True):
-        results.append(at_most(f"soak: {name}, late against early", growth, MOST_GROWTH))
-    return results
+    return [
+        at_most(f"soak: {name}, late against early", growth, MOST_GROWTH)
+        for name, growth in zip(("lag", "memory", "internal topics"), growths, strict=True)
+    ]
 
 
 def _percentile(rows_by_ms, share):
@@ -69,7 +111,8 @@ def _percentile(rows_by_ms, share):
 class SteadyLoad:
     """A row's delay runs from when it is due, so a sender that is held up hides nothing."""
 
-    def __init__(self, model, broker, stream, rate, seconds):
+    def __init__(self, model, stream, rate, seconds, broker=None):
+        """Given the local broker, it takes samples too."""
         self.rate, self.samples = rate, []
         self.rows_by_ms = np.zeros((PARTS, LONGEST_COUNTED_MS + 1), np.int64)
         self._model, self._broker, self._rows = model, broker, int(rate * seconds)
@@ -89,8 +132,11 @@ class SteadyLoad:
         ):
             consumer.assign([TopicPartition(self._topics.predictions, 0)])
             await consumer.getmany(timeout_ms=500)
-            self._started = time.perf_counter()
-            await asyncio.gather(self._send(producer), self._receive(consumer), self._sample())
+            worker = psutil.Process(self._model.workers[0].process.pid)
+            self._started, before = time.perf_counter(), sum(worker.cpu_times()[:2])
+            sampling = [self._sample(worker)] if self._broker else []
+            await asyncio.gather(self._send(producer), self._receive(consumer), *sampling)
+            self.cpu_microseconds = 1e6 * (sum(worker.cpu_times()[:2]) - before) / self._rows
 
     def _rows_due(self):
         return min(self._rows, int(self.rate * (time.perf_counter() - self._started)))
@@ -118,8 +164,8 @@ class SteadyLoad:
                 np.add.at(self.rows_by_ms, (rows * PARTS // self._rows, ms), 1)
                 self._received += len(records)
 
-    async def _sample(self):
-        worker, topics = psutil.Process(self._model.workers[0].process.pid), self._topics
+    async def _sample(self, worker):
+        topics = self._topics
         internal = [spec.name for spec in topics.internal_specs()]
         users = [TopicPartition(name, 0) for name in (topics.instances, topics.predictions)]
         read_a_minute_ago = 0

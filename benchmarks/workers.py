@@ -7,7 +7,9 @@ import time
 from contextlib import contextmanager
 from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
+import psutil
 from aiokafka import AIOKafkaProducer, TopicPartition
 
 from streams.events.shards import Layout
@@ -21,6 +23,11 @@ AGENTS_TOGETHER, AGENTS_APART = (
     ["ingest,aggregator,statistics"],
     ["ingest", "aggregator", "statistics"],
 )
+
+
+class Cost(NamedTuple):
+    rows_per_second: float
+    cpu_microseconds: list[float]  # for a row, of each worker's whole process
 
 
 def repeated_elec():
@@ -44,6 +51,10 @@ def running(broker, workers, **settings):
 
 
 async def rows_per_second(model, records):
+    return (await cost_of(model, records)).rows_per_second
+
+
+async def cost_of(model, records):
     """The input is one transaction, so it appears at once and producing it is not timed."""
     output = TopicPartition(f"{model.name}.predictions", 0)
     producer = AIOKafkaProducer(
@@ -54,9 +65,15 @@ async def rows_per_second(model, records):
             for _, value in records:
                 await producer.send(f"{model.name}.instances", value)
             await producer.flush()
-            started = time.perf_counter()
+            started, before = time.perf_counter(), _cpu_seconds(model)
         while (written := (await watcher.end_offsets([output]))[output]) < len(records):
             assert time.perf_counter() < started + 300, [each.log for each in model.workers]
             await asyncio.sleep(0.02)
         assert written == len(records)
-        return len(records) / (time.perf_counter() - started)
+        rate, after = len(records) / (time.perf_counter() - started), _cpu_seconds(model)
+    spent = [end - start for start, end in zip(before, after, strict=True)]
+    return Cost(rate, [1e6 * each / len(records) for each in spent])
+
+
+def _cpu_seconds(model):
+    return [sum(psutil.Process(each.process.pid).cpu_times()[:2]) for each in model.workers]
