@@ -58,7 +58,10 @@ async def cost_of(model, records):
     """The input is one transaction, so it appears at once and producing it is not timed."""
     output = TopicPartition(f"{model.name}.predictions", 0)
     producer = AIOKafkaProducer(
-        bootstrap_servers=model.broker, transactional_id=model.name, max_batch_size=1 << 18
+        bootstrap_servers=model.broker,
+        transactional_id=model.name,
+        transaction_timeout_ms=600_000,  # A busy machine takes over a minute to send it.
+        max_batch_size=1 << 18,
     )
     async with producer, model.consumer() as watcher:
         async with producer.transaction():
