@@ -74,6 +74,7 @@ BENCHMARKS = {
     "delay": over_kafka.run_delay,
     "serving": serving.run,
     "soak": soak.run,
+    "soak-short": soak.run_short,
     "roles": roles.run,
     "shards": shards.run_speed,
     "shards-accuracy": shards.run_accuracy,

@@ -178,7 +178,7 @@ def _simulate(seed, state_dir):
         with simulated(world) as run:
             actions = [ask_for_a_report, damage_the_cache, *[give_a_command] * has_commands]
             run(world.storm(is_done, actions))
-            for _ in range(4 * has_commands):  # A purge takes two snapshots.
+            for _ in range(12 * has_commands):  # A purge takes two snapshots.
                 run(do_chores())
         predictions = broker.values("m.predictions")
         ids = [json.loads(line)["id"] for line in predictions]
