@@ -1,10 +1,12 @@
 """JSON Lines files: flat records or instance events, read as they would be from a topic."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from copy import deepcopy
 from itertools import chain, islice
 from typing import Any
+
+import numpy as np
 
 from streams.base.errors import RiparianError, UnusableRecordError
 from streams.base.limits import MAX_NESTING
@@ -16,10 +18,11 @@ from streams.files.roles import default_target
 from streams.files.text_chunks import ARRAY_ADVICE, Chunk, TextChunks
 from streams.records.envelopes import payload_of, unwrapped
 from streams.records.instances import parse_object
+from streams.records.json_batches import BatchReader, block_of_rows
+from streams.records.json_tokens import PADDING
 from streams.records.reader import RecordReader, Row
 from streams.records.settings import FieldSettings
 from streams.values.flattening import pop_field
-from streams.values.packing import pack_rows
 from streams.values.wrapped_values import plain_value
 
 Record = dict[str, Any]
@@ -51,10 +54,8 @@ class JsonLinesFile(Reader):
             self.target = self._usual_last_field(chain([first], records)) or "label"
 
         target = self.target if reading.labelled else reading.target
-        self._named = {"label": target, "weight": reading.weight, "id": reading.id}
-        named = {"target": target, "weight_field": reading.weight, "id_field": reading.id}
-        fields = FieldSettings(ignore=reading.ignore, **({} if self._holds_events else named))
-        self._records = RecordReader(fields, not self._holds_events, reading.is_regression)
+        self._records = _LineReader(reading, target, self._holds_events)
+        self._batches = BatchReader(self._records)
         # Until each name has been seen, the fields of every record are noted.
         self._sought = set(filter(None, (target and reading.target, reading.weight, reading.id)))
         self._sought.update(() if reading.may_lack_ignored else reading.ignore)
@@ -64,21 +65,19 @@ class JsonLinesFile(Reader):
     def blocks(self) -> Iterator[RowBlock]:
         first_row = 0
         for chunk in self._chunks:
-            rows = {line[0]: row for line in numbered_lines(chunk) if (row := self._row(*line))}
-            if not rows:
+            if (block := self._block_of(chunk)) is None:
                 continue
-            self.lines = list(rows)
+            self.lines = chunk.first_line + block.offsets
             if self._records.warnings.take():  # Otherwise labels may start anywhere.
                 self._check_seen("target", "weight")
-            _, own_ids, features, labels, weights = zip(*rows.values(), strict=True)
-            numbers = range(first_row, first_row + len(rows))
-            ids = [row if own is None else own for row, own in zip(numbers, own_ids, strict=True)]
-            block = pack_rows(numbers, ids, features, labels, weights, self._reading.may_be_code)
+            numbers = np.arange(first_row, first_row + block.rows)
+            ids = numbers.tolist()
+            if block.ids.count(None) < block.rows:  # type: ignore[arg-type]
+                ids = [row if own is None else own for row, own in zip(ids, block.ids, strict=True)]
             if len(self.columns) < MAX_NAMES_KEPT:
                 self.columns.update(dict.fromkeys(block.names))
-            self.features = self.features or list(features[0])
-            yield block
-            first_row += len(rows)
+            yield block._replace(offsets=numbers, ids=ids)
+            first_row += block.rows
         if first_row:
             self._check_seen("target", "weight")
         self.nested_columns = list(self._arrays)
@@ -89,6 +88,31 @@ class JsonLinesFile(Reader):
                 f"the first on line {self._first_passed_over:,}. They are passed over: only a "
                 "worker takes the label of an update.",
             ]
+
+    def _block_of(self, chunk: Chunk) -> RowBlock | None:
+        """Its offsets count the chunk's lines, and an id may be None."""
+        rows: dict[int, Row] = {}
+        ends = np.flatnonzero(np.frombuffer(chunk.data, np.uint8) == ord("\n"))
+
+        def read(place: int) -> None:
+            line = chunk.data[ends[place - 1] + 1 if place else 0 : ends[place]]
+            if line.strip() and (row := self._row(chunk.first_line + place, line)):
+                rows[place], self.features = row, self.features or list(row[2])
+
+        head = 0  # Until the features and the named columns are known, each record needs a look.
+        while head < len(ends) and (self._sought or not self.features):
+            read(head)
+            head += 1
+        if head < len(ends):
+            batch = self._batches.scan(chunk.data + PADDING, ends, np.zeros(len(ends), np.bool_))
+            batch.is_odd[:head] = True
+            if self._reading.id is not None:
+                batch.is_odd |= batch.lacks_id
+            for place in (head + batch.is_odd[head:].nonzero()[0]).tolist():
+                read(place)
+            if not batch.is_odd.all():
+                return batch.block(rows, self._reading.may_be_code)
+        return block_of_rows(rows, self._reading.may_be_code) if rows else None
 
     def _usual_last_field(self, records: Iterator[Record]) -> str:
         """A record may lack its label, or have a remark after it."""
@@ -111,10 +135,8 @@ class JsonLinesFile(Reader):
     def _row(self, number: int, line: bytes) -> Row | None:
         if self._sought:
             self._note_columns(self._inner_record(number, line))
-        record = self._parsed(number, line)
+        record = record_at(self._reading, number, line)
         try:
-            if self._holds_events:
-                record = self._with_usual_names(record)
             row = self._records.row_of(record, len(line))
         except UnusableRecordError as error:
             raise self._reading.error_at(number, f"{error}.") from None
@@ -127,32 +149,8 @@ class JsonLinesFile(Reader):
             raise self._reading.error_at(number, f'column "{self._reading.id}" has no id.')
         return row
 
-    def _with_usual_names(self, event: Record) -> Record:
-        """An option may name a field of the event, or one of its features."""
-        if "features" not in event:
-            if (payload := payload_of(event)) is None:
-                return event
-            event = payload if type(payload) is dict else event
-        if type(features := event.get("features")) is not dict:
-            raise UnusableRecordError('no "features" object, although the first record has one')
-        for usual, name in self._named.items():
-            if name is not None and name != usual:
-                event[usual] = pop_field(event if name in event else features, name)
-        if not self._reading.labelled:
-            event.pop("label", None)
-        if not self._reading.keep_ids and self._reading.id is None:
-            event.pop("id", None)
-        return event
-
-    def _parsed(self, number: int, line: bytes) -> Record:
-        record = record_at(self._reading, number, line)
-        if self._reading.as_points and type(values := record.get("features")) is list:
-            # An event, as on a topic, so that its id and label are no coordinates.
-            record["features"] = dict(zip(map(str, range(len(values))), values, strict=True))
-        return record
-
     def _inner_record(self, number: int, line: bytes) -> Record:
-        record = self._parsed(number, line)
+        record = _with_named_items(self._reading, record_at(self._reading, number, line))
         try:
             own_fields = (self._reading.id, self._reading.target)
             return record if "features" in record else unwrapped(record, own_fields)[1]
@@ -179,6 +177,51 @@ class JsonLinesFile(Reader):
         for role in roles:
             if (name := getattr(self._reading, role)) in self._sought:
                 raise self._reading.no_such_column(role, name, self.columns)
+
+
+class _LineReader(RecordReader):
+    """The rules of a topic, with a command's options in place of the settings."""
+
+    def __init__(self, reading: Reading, target: str | None, holds_events: bool) -> None:
+        named = {"target": target, "weight_field": reading.weight, "id_field": reading.id}
+        fields = FieldSettings(ignore=reading.ignore, **({} if holds_events else named))
+        super().__init__(fields, not holds_events, reading.is_regression)
+        self._reading, self.named_fields = reading, list(filter(None, named.values()))
+        self._named = {"label": target, "weight": reading.weight, "id": reading.id}
+
+    def may_be_envelope(self, names: Set[str]) -> bool:
+        # A target that is left out hides a feature of its name, and nothing shows that it has.
+        target = self._named["label"]
+        hides = not (self.is_flat or self._reading.labelled) and target != "label" and target in names
+        return hides or _PLACE_FIELDS <= names or super().may_be_envelope(names)
+
+    def row_of(self, event: Record, json_bytes: int, is_label: bool = False) -> Row:
+        event = _with_named_items(self._reading, event)
+        return super().row_of(event if self.is_flat else self._with_usual_names(event), json_bytes)
+
+    def _with_usual_names(self, event: Record) -> Record:
+        """An option may name a field of the event, or one of its features."""
+        if "features" not in event:
+            if (payload := payload_of(event)) is None:
+                return event
+            event = payload if type(payload) is dict else event
+        if type(features := event.get("features")) is not dict:
+            raise UnusableRecordError('no "features" object, although the first record has one')
+        for usual, name in self._named.items():
+            if name is not None and name != usual:
+                event[usual] = pop_field(event if name in event else features, name)
+        if not self._reading.labelled:
+            event.pop("label", None)
+        if not self._reading.keep_ids and self._reading.id is None:
+            event.pop("id", None)
+        return event
+
+
+def _with_named_items(reading: Reading, record: Record) -> Record:
+    if reading.as_points and type(values := record.get("features")) is list:
+        # An event, as on a topic, so that its id and label are no coordinates.
+        record["features"] = dict(zip(map(str, range(len(values))), values, strict=True))
+    return record
 
 
 def record_at(reading: Reading, number: int, line: bytes) -> Record:

@@ -1,7 +1,7 @@
 """What Kafka Connect and Debezium wrap around a record."""
 
 import base64
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from typing import Any
 
 from streams.base.errors import UnusableRecordError, quoted
@@ -11,10 +11,10 @@ from streams.values.wrapped_values import decimal_of, with_own_scale
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 # Debezium's transforms can add any field of a change event to the row that they take out of it.
-_ADDED = "__"
+ADDED = "__"
 _ADDED_FROM_STRUCTS = ("__source_", "__transaction_", "__updateDescription_")
 _ADDED_FIELDS = frozenset(
-    _ADDED + name
+    ADDED + name
     for names in (
         "op deleted ts_ms ts_us ts_ns before after source transaction updateDescription",
         "version connector name snapshot db sequence schema table",  # of any source
@@ -24,7 +24,10 @@ _ADDED_FIELDS = frozenset(
     )
     for name in names.split()
 )
-ENVELOPE_FIELDS = frozenset({"payload", "op", "__op", "__deleted"})
+_IMAGES = ("before", "after", "updateDescription")
+# No record is an envelope unless it has all the fields of one of these.
+_ENVELOPES = [{"schema", "payload"}, {"op", "source", "ts_ms"}, {"__op"}, {"__deleted"}]
+_ENVELOPES += [{"op", name} for name in _IMAGES]
 
 
 # What a record tells of a row. GONE is a delete, a truncate, or a message of the connector's own.
@@ -48,15 +51,14 @@ def unwrapped(
             return _row_after(_CHANGES[operation], record)
         if operation in _NO_ROW_OPERATIONS and is_from_debezium(record):
             return GONE, {}
-    if _ADDED in "".join(record):
+    if ADDED in "".join(record):
         return _without_added_fields(record, own_fields)
     return PLAIN, record
 
 
-def may_be_envelope(names: Collection[str]) -> bool:
-    """Whether records that each have some of these fields may differ in which are features."""
-    are_known = {_is_added(name) for name in names if name.startswith(_ADDED)}
-    return len(are_known) > 1 or not ENVELOPE_FIELDS.isdisjoint(names)
+def may_be_envelope(names: Set[str]) -> bool:
+    """Whether a record that has some of these fields could be one."""
+    return any(each <= names for each in _ENVELOPES)
 
 
 def is_connect_envelope(event: dict[str, Any]) -> bool:
@@ -80,7 +82,7 @@ def is_from_debezium(record: dict[str, Any]) -> bool:
 
 def _has_row_images(record: dict[str, Any], own_fields: Collection[str | None]) -> bool:
     """A flat record may well have fields named op, before and after."""
-    images = [record[name] for name in ("before", "after", "updateDescription") if name in record]
+    images = [record[name] for name in _IMAGES if name in record]
     if is_from_debezium(record):
         return bool(images)
     return dict in map(type, images) and record.keys().isdisjoint(own_fields)
@@ -110,8 +112,8 @@ def _without_added_fields(
     row: dict[str, Any], own_fields: Collection[str | None]
 ) -> tuple[int, dict[str, Any]]:
     """They can be renamed, so beside one that is known, all with their prefix count as added."""
-    added = {name: row[name] for name in row if name.startswith(_ADDED)}
-    if not any(map(_is_added, added)):
+    added = {name: row[name] for name in row if name.startswith(ADDED)}
+    if not any(map(is_added, added)):
         return PLAIN, row
     for name in added.keys() - own_fields:
         del row[name]
@@ -126,7 +128,7 @@ def _without_added_fields(
     return _CHANGES[operation], _with_own_scales(row)
 
 
-def _is_added(name: str) -> bool:
+def is_added(name: str) -> bool:
     return name in _ADDED_FIELDS or name.startswith(_ADDED_FROM_STRUCTS)
 
 

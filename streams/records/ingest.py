@@ -2,19 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import compress
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streams.base.arrays import Int32s, Records
+from streams.base.arrays import Int32s, Int64s
 from streams.base.errors import UnusableRecordError
 from streams.base.limits import MAX_BLOCK_BYTES, MAX_RECORD_BYTES
 from streams.base.processor import Addressed, Processor, long_work
 from streams.events.codec import encode
 from streams.events.public import Id
-from streams.events.reordering import joined
+from streams.events.reordering import picked
 from streams.events.rows import (
     ARRIVAL,
     EXAMPLE,
@@ -32,20 +31,24 @@ from streams.events.shards import Layout
 from streams.kernels.hashing import hashes_of
 from streams.records.carrying import Carrier
 from streams.records.instances import checked_id, parse_object
+from streams.records.json_batches import Batch, BatchReader, block_of_rows, joined_records
 from streams.records.keys import as_in_a_row, json_in, keys_to_join_by, plain_id, primary_key_in
 from streams.records.merging import SourceRecord, times_in_order
 from streams.records.reader import NO_ROW, REPLACES, RecordReader, Row
+from streams.records.record_times import times_of_records
 from streams.records.redaction import redacted
 from streams.records.routing import Router
 from streams.records.settings import FieldSettings
-from streams.records.shapes import FEWEST_RECORDS, ShapeReader
 from streams.records.wire_format import VALUE_HEADER, Schemas, header_of
 from streams.values.event_times import TimeColumn
 from streams.values.packing import pack_rows
 from streams.values.settings import ValueSettings
 
-# Arrow's parser needs no lock, so a worker's other agents can go on beside it.
+# With fewer, setting the kernel up takes longer than reading them one by one.
+FEWEST_RECORDS = 24
+# The kernel needs no lock, so a worker's other agents can go on beside it.
 _RECORDS_WORTH_A_THREAD = 1_000
+_FULLEST_SHARE = 0.9  # Rows differ, and each piece of a block repeats its names.
 
 
 class RecordBatch(NamedTuple):
@@ -56,6 +59,15 @@ class RecordBatch(NamedTuple):
     read_at_ms: int
     topic_ids: list[str]
     schemas: Schemas | None = None  # with all that these records name
+
+
+class _Found(NamedTuple):
+    """By a record's place in its batch."""
+
+    rows: dict[int, Row]  # of those that were read one by one
+    examples: dict[int, bytes]  # what a repeat would share with it
+    with_no_id: list[int]
+    passed: list[bytes]
 
 
 class Ingest(Processor):
@@ -97,10 +109,7 @@ class Ingest(Processor):
         )
         carrier = Carrier(fields, self.reader.warnings) if self.reader.is_for_predictions else None
         self._carrier = carrier
-        self._shapes = {
-            INSTANCE: ShapeReader(self.reader, False, carrier),
-            LABEL: ShapeReader(self.reader, True),
-        }
+        self._batches = BatchReader(self.reader, carrier)
 
     def process(self, event: RecordBatch | ExpiredInput) -> Iterable[Any]:
         if isinstance(event, ExpiredInput):
@@ -129,49 +138,45 @@ class Ingest(Processor):
 
     def read(
         self, sources: Int32s, records: Sequence[SourceRecord]
-    ) -> Iterable[RowBlock | RejectedRecord]:
-        block = self._read_at_once(sources, records) if len(records) >= FEWEST_RECORDS else None
-        return [block] if block else self._read_one_by_one(sources, records)
+    ) -> Iterator[RowBlock | RejectedRecord]:
+        """The rejected records, and then one block."""
+        found = _Found({}, {}, [], [b""] * len(records))
+        batch = self._scanned(sources, records, found) if len(records) >= FEWEST_RECORDS else None
+        odd = batch.is_odd.nonzero()[0].tolist() if batch else list(range(len(records)))
+        if odd:
+            yield from self._read_one_by_one(sources, records, odd, found)
+        if batch and len(odd) < len(records):
+            yield self._completed(batch.block(found.rows), sources, records, found)
+        elif found.rows:
+            yield self._completed(block_of_rows(found.rows), sources, records, found)
 
-    def _read_at_once(self, sources: Int32s, records: Sequence[SourceRecord]) -> RowBlock | None:
-        has_no_id = np.zeros(len(records), np.bool_)
-        values, parts = list(map(attrgetter("value"), records)), []
-        kinds, carrier = np.where(sources % 2, LABEL, INSTANCE), self._carrier
-        passed: list[bytes] = []
-        for kind in np.flatnonzero(np.bincount(kinds)).tolist():
-            own = (kinds == kind).tolist()
-            block = self._shapes[kind].block_of(list(compress(values, own)))
-            if block is None:
-                return None
+    def _scanned(self, sources: Int32s, records: Sequence[SourceRecord], out: _Found) -> Batch:
+        values = list(map(attrgetter("value"), records))
+        batch = self._batches.scan(*joined_records(values), (sources & 1).astype(np.bool_))
+        if self._schemas and any(map(attrgetter("headers"), records)):
+            batch.is_odd |= [bool(header_of(record, VALUE_HEADER)) for record in records]
+        if self._carrier and self._carrier.is_asked:
+            out.passed[: len(batch.passed)] = batch.passed
+            batch.is_odd[self._carrier.too_large(batch.passed, records)] = True
+        [places] = (batch.lacks_id & ~batch.is_odd).nonzero()
+        for place, source in zip(places.tolist(), sources[places].tolist(), strict=True):
+            record, kind = records[place], LABEL if source & 1 else INSTANCE
             try:
-                if not block.ids:
-                    pairs = compress(zip(sources.tolist(), records, strict=True), own)
-                    block.ids.extend(self._id_without_field(kind, *pair) for pair in pairs)
-                    has_no_id[own] = [not record.key for record in compress(records, own)]
-                if carrier and kind == INSTANCE:
-                    carrier.check(passed := self._shapes[kind].passed, compress(records, own))
+                batch.ids[place] = self._id_without_field(kind, source, record)
             except UnusableRecordError:
-                return None
-            parts.append(block)
-        if len(parts) > 1:
-            parts = [joined(parts).take(kinds.argsort(kind="stable").argsort())]
-        arrivals = _arrivals(sources, records, parts[0].ids, kinds.tolist(), {})
-        arrivals["content_key"][has_no_id] = MADE_UP_ID
-        offsets = np.fromiter(map(attrgetter("offset"), records), np.int64, len(records))
-        block = parts[0]._replace(offsets=offsets, arrivals=arrivals)
-        return carrier.added_to(block, records, passed) if carrier else block
+                batch.is_odd[place] = True
+                continue
+            if not record.key:
+                out.with_no_id.append(place)
+        return batch
 
     def _read_one_by_one(
-        self, sources: Int32s, records: Sequence[SourceRecord]
-    ) -> Iterator[RowBlock | RejectedRecord]:
-        places: list[int] = []
-        rows: list[Row] = []
-        examples: dict[int, bytes] = {}  # by row: what a repeat would share with it
-        with_no_id: list[int] = []
-        passed: list[bytes] = []
+        self, sources: Int32s, records: Sequence[SourceRecord], places: Sequence[int], out: _Found
+    ) -> Iterator[RejectedRecord]:
         row_of, schemas, carrier = self.reader.row_of, self._schemas, self._carrier
         asked = carrier if carrier and carrier.is_asked else None
-        for place, (source, record) in enumerate(zip(sources.tolist(), records, strict=True)):
+        for place, source in zip(places, sources[places].tolist(), strict=True):
+            record = records[place]
             try:
                 if (value := record.value) is None:
                     self.tombstones += 1
@@ -185,33 +190,52 @@ class Ingest(Processor):
                     else:
                         event, size = parse_object(value), len(value)
                     if asked and not source & 1:
-                        own = [asked.passed_in(event)] if asked.names else []
+                        out.passed[place] = asked.passed_in(event) if asked.names else b""
                     row = row_of(event, size, source & 1)
                 if not (has_id := row[1] is not None):
                     row = (row[0], self._id_without_field(row[0], source, record), *row[2:])
                 if asked and row[0] == INSTANCE:
-                    asked.check(own, [record])
-                    passed += own
+                    asked.check(out.passed[place], record)
             except UnusableRecordError as error:
                 yield self._rejected(source, record, error)
                 continue
             if row[0] & ~REPLACES == EXAMPLE:
-                examples[len(rows)] = _content_of(record, has_id)
+                out.examples[place] = _content_of(record, has_id)
             elif not (has_id or record.key):
-                with_no_id.append(len(rows))
-            places.append(place)
-            rows.append(row)
-        if rows:
-            used = records if len(places) == len(records) else [records[at] for at in places]
-            kinds, ids, features, labels, weights = zip(*rows, strict=True)
-            offsets = [record.offset for record in used]
-            block = pack_rows(offsets, list(ids), features, labels, weights)
-            arrivals = _arrivals(sources[places], used, block.ids, kinds, examples)
-            arrivals["content_key"][with_no_id] = MADE_UP_ID
-            replaces = arrivals["kind"] >= REPLACES
-            arrivals["kind"] &= ~REPLACES
-            block = block._replace(arrivals=arrivals, replaces=replaces if replaces.any() else None)
-            yield carrier.added_to(block, used, passed) if carrier else block
+                out.with_no_id.append(place)
+            out.rows[place] = row
+
+    def _completed(
+        self, block: RowBlock, sources: Int32s, records: Sequence[SourceRecord], found: _Found
+    ) -> RowBlock:
+        """With what Kafka tells of its rows. So far its offsets are the records' places."""
+        places = block.offsets
+        if block.rows < len(records):
+            sources, records = sources[places], picked(records, places)
+        arrivals, replaces = np.zeros(block.rows, ARRIVAL), block.replaces
+        arrivals["source"], arrivals["key"] = sources, keys_to_join_by(block.ids)
+        arrivals["kind"] = np.where(sources & 1, LABEL, INSTANCE)
+        arrivals["time_ms"] = _column_of(records, "timestamp")
+        if found.rows:
+            rows = places.searchsorted(list(found.rows))
+            kinds = np.frombuffer(bytes(map(itemgetter(0), found.rows.values())), np.uint8)
+            arrivals["kind"][rows] = kinds % REPLACES
+            if kinds.max() >= REPLACES:
+                replaces = np.zeros(block.rows, np.bool_) if replaces is None else replaces
+                replaces[rows] = kinds >= REPLACES
+        if found.with_no_id:
+            arrivals["content_key"][places.searchsorted(found.with_no_id)] = MADE_UP_ID
+        if found.examples:
+            rows, contents = places.searchsorted(list(found.examples)), [*found.examples.values()]
+            has_id = np.array(list(map(bool, contents)))
+            arrivals["key"][rows] *= has_id
+            arrivals["content_key"][rows] = hashes_of(contents) * has_id
+        offsets = _column_of(records, "offset")
+        block = block._replace(offsets=offsets, arrivals=arrivals, replaces=replaces)
+        if not self._carrier:
+            return block
+        passed = picked(found.passed, places[arrivals["kind"] == INSTANCE]) if self._carrier.names else []
+        return self._carrier.added_to(block, records, passed)
 
     def _rejected(
         self, source: int, record: SourceRecord, error: UnusableRecordError
@@ -268,32 +292,19 @@ def _content_of(record: SourceRecord, has_id: bool) -> bytes:
     return b""
 
 
-def _arrivals(
-    sources: Int32s,
-    records: Sequence[SourceRecord],
-    ids: list[Id],
-    kinds: Sequence[int],
-    examples: dict[int, bytes],
-) -> Records:
-    arrivals = np.zeros(len(records), ARRIVAL)
-    arrivals["source"], arrivals["key"] = sources, keys_to_join_by(ids)
-    arrivals["kind"] = np.frombuffer(bytes(kinds), np.uint8)
-    arrivals["time_ms"] = np.fromiter(map(attrgetter("timestamp"), records), np.int64, len(records))
-    if examples:
-        rows, contents = list(examples), list(examples.values())
-        has_id = np.array(list(map(bool, contents)))
-        arrivals["key"][rows] *= has_id
-        arrivals["content_key"][rows] = hashes_of(contents) * has_id
-    return arrivals
+def _column_of(records: Sequence[SourceRecord], name: str) -> Int64s:
+    return np.fromiter(map(attrgetter(name), records), np.int64, len(records))
 
 
 def _encode_to_fit(block: RowBlock) -> Iterator[bytes]:
     """The limits on a record's size and columns make sure that one row always fits."""
-    encoded = encode(block)
-    if len(encoded) <= MAX_BLOCK_BYTES or block.rows == 1:
-        yield encoded
-        return
-    parts = min(block.rows, len(encoded) // MAX_BLOCK_BYTES + 1)
+    size = block.cell_feature.nbytes + block.cell_number.nbytes + ARRIVAL.itemsize * block.rows
+    if size <= MAX_BLOCK_BYTES or block.rows == 1:
+        size = len(encoded := encode(block))
+        if size <= MAX_BLOCK_BYTES or block.rows == 1:
+            yield encoded
+            return
+    parts = min(block.rows, int(size / (_FULLEST_SHARE * MAX_BLOCK_BYTES)) + 1)
     for part in range(parts):
         start, stop = block.rows * part // parts, block.rows * (part + 1) // parts
         yield from _encode_to_fit(block.cut(start, stop))
@@ -302,5 +313,8 @@ def _encode_to_fit(block: RowBlock) -> Iterator[bytes]:
 def compile_ingest_kernels() -> None:
     times_in_order(np.zeros(1, np.int64))
     hashes_of([b"id"])
+    times_of_records(TimeColumn("time", None), [], None)
+    batches = BatchReader(RecordReader(FieldSettings(), False, False))
+    batches.scan(*joined_records([b'{"features":[0]}']), np.zeros(1, np.bool_)).block({})
     Router(Layout()).owners(pack_rows([0], [0], [{}], [None]))
     pack_rows(range(300), [0] * 300, [{"number": 0.0}] * 300, [None] * 300)

@@ -13,6 +13,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from streams.base.arrays import Floats, Int32s, Int64s
+from streams.events.reordering import picked
 from streams.events.rows import holds_labels
 from streams.kernels.compiled import kernel
 from streams.records.wire_format import Message
@@ -33,6 +34,7 @@ _LIVE_MS = 5_000
 _FRESH_MS = 2_000
 _REPLAY_MS = 3_600_000
 _LATEST_MS = 1 << 60
+_NO_SOURCES = np.zeros(0, np.int32)
 
 
 class SourceRecord(Message, Protocol):
@@ -86,10 +88,13 @@ class _Clock:
     def add(self, new: Int64s) -> None:
         """One that is UNKNOWN_TIME takes its neighbour's time."""
         held = len(self.times) + len(new)
-        self._stamps = np.append(self._stamps[-len(self.times) - _STAMPS_REMEMBERED :], new)
+        self._stamps = np.concatenate([self._stamps[-len(self.times) - _STAMPS_REMEMBERED :], new])
         times, is_known = self._stamps, self._stamps != UNKNOWN_TIME
-        self.is_blank = not is_known.any()
-        if not self.is_blank:
+        known = np.count_nonzero(is_known)
+        self.is_blank = not known
+        if known == len(times):  # Mostly they are in order as they are.
+            times = self._in_order(times) if np.count_nonzero(times[1:] < times[:-1]) else times
+        elif known:
             times = self._in_order(times[is_known])[np.maximum(is_known.cumsum() - 1, 0)]
         self.times, self.latest_ms = times[-held:], int(times[-1])
         self.watermark_ms = int(times[-_LAST_FEW:][0])
@@ -102,10 +107,12 @@ class _Queue:
         self.by_kafka, self.by_field = _Clock(times_in_order), _Clock(_watermarks_of)
 
     def add(self, records: Sequence[SourceRecord], times: Floats | None) -> None:
-        stamps = np.fromiter(map(attrgetter("timestamp"), records), np.int64)
-        self.by_kafka.add(stamps.clip(0, _LATEST_MS))
-        times = np.full(len(records), np.nan) if times is None else np.floor(times) + ORIGIN_MS
-        self.by_field.add(np.nan_to_num(times, nan=UNKNOWN_TIME).astype(np.int64))
+        stamps = np.fromiter(map(attrgetter("timestamp"), records), np.int64, len(records))
+        self.by_kafka.add(np.minimum(np.maximum(stamps, 0), _LATEST_MS))
+        by_field = np.full(len(records), UNKNOWN_TIME)
+        if times is not None:
+            np.copyto(by_field, np.floor(times) + ORIGIN_MS, "unsafe", ~np.isnan(times))
+        self.by_field.add(by_field)
         self.records += records
         self.batch_ends.append(len(self.records))
 
@@ -238,17 +245,21 @@ class TimeMerger:
         return int(is_held.argmax()) if is_held.any() else len(is_held)
 
     def _take_lowest(self, ranks: dict[int, Int64s]) -> tuple[Int32s, list[SourceRecord]]:
-        sources = np.array(list(ranks), np.int32).repeat([len(each) for each in ranks.values()])
-        if len(sources) == 0:
-            return sources, []
-        order = np.concatenate(list(ranks.values())).argsort(kind="stable")[:_ROWS_PER_RELEASE]
-        sources = sources[order]
+        if not (counts := {source: len(own) for source, own in ranks.items() if len(own)}):
+            return _NO_SOURCES, []
+        sources = np.array(list(counts), np.int32).repeat(list(counts.values()))
+        if len(counts) > 1:
+            order = np.concatenate(list(ranks.values())).argsort(kind="stable")
+            sources = sources[order := order[:_ROWS_PER_RELEASE]]
+        if len(sources) < sum(counts.values()):
+            counts = {source: int(np.count_nonzero(sources == source)) for source in counts}
+            order = order.argsort(kind="stable").argsort(kind="stable")  # among those taken
         records = []
-        for source in ranks:
-            records += self._queues[source].take(int(np.count_nonzero(sources == source)))
-        if len(ranks) > 1:
-            records = list(map(records.__getitem__, order.argsort().argsort().tolist()))
-        instances = np.flatnonzero(sources % 2 == 0)
+        for source, count in counts.items():
+            records += self._queues[source].take(count)
+        if len(counts) > 1:
+            records = picked(records, order)
+        [instances] = (~sources & 1).nonzero()
         self._labels_in_a_row = (
             len(sources) - 1 - int(instances[-1])
             if len(instances)

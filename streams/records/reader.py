@@ -1,8 +1,10 @@
 """From a JSON object to a row, by one rule for topics and files."""
 
 import difflib
+from collections.abc import Collection, Set
+from copy import copy
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import orjson
 
@@ -11,7 +13,7 @@ from streams.base.limits import MAX_FEATURES, MAX_ROW_BYTES
 from streams.base.names import matcher_of
 from streams.events.public import Id, Label
 from streams.events.rows import EXAMPLE, INSTANCE, LABEL, SKIPPED
-from streams.records.envelopes import GONE, PATCH, PLAIN, UPDATE, unwrapped
+from streams.records.envelopes import GONE, PATCH, PLAIN, UPDATE, may_be_envelope, unwrapped
 from streams.records.instances import checked_features, checked_id, checked_replaces, checked_weight
 from streams.records.settings import FieldSettings
 from streams.values.flattening import Features, pop_field, too_large_a_row
@@ -33,20 +35,35 @@ _UPDATES, _NESTED = (UPDATE, PATCH), (dict, list)
 
 class RecordReader:
     _reads_labels, _keeps_nulls = True, False
+    columns: tuple[str, ...] = ()  # If there are any, they are the features that every row has.
 
     def __init__(self, fields: FieldSettings, is_flat: bool, is_regression: bool) -> None:
         """A flat record's features are all the fields that `fields` does not name."""
-        self._fields, self._is_flat, self.is_regression = fields, is_flat, is_regression
+        self._fields, self.is_flat, self.is_regression = fields, is_flat, is_regression
         self._is_ignored = lru_cache(65_536)(matcher_of(fields.ignore)) if fields.ignore else None
         self._weight_field = fields.weight_field or "weight"
         self._own_fields = (fields.id_field, fields.target)
-        self._checked_records = 0
+        self.named_fields = list(filter(None, (*self._own_fields, fields.weight_field)))
+        self.records_to_check = _RECORDS_CHECKED_FOR_NAMES if is_flat else 0
         self.warnings = Warnings()  # The subject of each is a setting.
 
     @property
     def is_for_predictions(self) -> bool:
         """Otherwise its rows are points to cluster."""
         return self._reads_labels
+
+    def for_probes(self) -> Self:
+        """One with the same rules, which warns of nothing."""
+        other = copy(self)
+        other.records_to_check = 0
+        return other
+
+    def may_be_envelope(self, names: Set[str]) -> bool:
+        """Whether a record with some of these fields has to be seen whole to be understood."""
+        return may_be_envelope(names)
+
+    def has_columns(self, names: Collection[str]) -> bool:
+        return all(any(map(matcher_of((each,)), names)) for each in self.columns)
 
     def row_of(self, event: dict[str, Any], json_bytes: int, is_label: bool = False) -> Row:
         """It takes `event` apart. `is_label` says that it comes from a topic of labels.
@@ -55,13 +72,13 @@ class RecordReader:
         one that has nothing to teach is SKIPPED. The kind of a correction also has REPLACES.
         """
         change = PLAIN
-        if self._is_flat or "features" not in event:
+        if self.is_flat or "features" not in event:
             change, event = unwrapped(event, self._own_fields)
             if change == GONE:
                 return NO_ROW
         is_update = change in _UPDATES
         is_late = is_label or is_update
-        if self._is_flat:
+        if self.is_flat:
             id_, label, weight = self._pop_named_fields(event, is_label)
             given = None if is_late else event
         else:
@@ -105,8 +122,8 @@ class RecordReader:
 
     def _pop_named_fields(self, record: dict[str, Any], is_label: bool) -> tuple[Any, Any, Any]:
         (id_field, target), weight_field = self._own_fields, self._fields.weight_field
-        if self._checked_records < _RECORDS_CHECKED_FOR_NAMES and not is_label:
-            self._checked_records += 1
+        if self.records_to_check and not is_label:
+            self.records_to_check -= 1
             self._check_names(record)
         id_ = None if id_field is None else pop_field(record, id_field)
         label = None if target is None else pop_field(record, target)

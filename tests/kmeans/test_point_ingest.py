@@ -6,7 +6,7 @@ import pytest
 from streams.events.codec import decode
 from streams.events.rows import RowBlock
 from streams.kmeans.ingest import PointIngest
-from streams.records.shapes import FEWEST_RECORDS
+from streams.records.ingest import FEWEST_RECORDS
 from tests.support.runs import Record
 
 

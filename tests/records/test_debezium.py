@@ -7,7 +7,7 @@ import random
 import pytest
 
 from streams.events.codec import decode
-from streams.records.shapes import FEWEST_RECORDS
+from streams.records.ingest import FEWEST_RECORDS
 from tests.records.test_records import ingested, report_of, understood_as
 from tests.support.runs import Record, ingest_all
 from tests.support.shapes import as_debezium, as_flat, outputs_of

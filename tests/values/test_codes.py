@@ -28,7 +28,6 @@ from streams.profiling.profile import profile_file
 from streams.records.ingest import Ingest
 from streams.records.python_rows import block_of, features_of, frame_of
 from streams.records.settings import FieldSettings
-from streams.records.shapes import ShapeReader
 from streams.trees.settings import LearnerSettings
 from streams.values.labels import class_name
 from streams.values.numerals import any_column
@@ -178,14 +177,7 @@ def test_a_rule_on_neighbouring_accounts_is_learned(kind, settings, preset):
     assert accuracy(stream, last=500, **settings, **preset) > 0.98
 
 
-def test_long_integers_are_read_at_once_and_never_rounded_by_a_shape_learned_before():
-    shapes = ShapeReader(Ingest("a", "b").reader, is_label=False)
-    assert shapes.block_of(events_of([1, 2]))
-    assert shapes.block_of(events_of([1, ACCOUNT])) is None
-    assert taken([shapes.block_of(events_of([1, ACCOUNT]))], categorical="c")[1]["c"] == {
-        str(ACCOUNT)
-    }
-    assert ShapeReader(Ingest("a", "b").reader, False).block_of(events_of([0.5, 3e38]))
+def test_long_integers_among_floats_are_never_rounded():
     rows = taken(from_topic(events_of([0.5, ACCOUNT, None] * 10), 30), categorical="c")
     assert [row["c"] for row in rows[:3]] == [{"0.5"}, {str(ACCOUNT)}, set()]
 
