@@ -44,8 +44,9 @@ from streams.values.event_times import TimeColumn
 from streams.values.packing import pack_rows
 from streams.values.settings import ValueSettings
 
-# With fewer, setting the kernel up takes longer than reading them one by one.
-FEWEST_RECORDS = 24
+# With fewer, setting the kernel up takes longer than reading them one by one. A long record
+# counts as several.
+FEWEST_RECORDS, _BYTES_PER_RECORD = 8, 250
 # The kernel needs no lock, so a worker's other agents can go on beside it.
 _RECORDS_WORTH_A_THREAD = 1_000
 _FULLEST_SHARE = 0.9  # Rows differ, and each piece of a block repeats its names.
@@ -141,7 +142,8 @@ class Ingest(Processor):
     ) -> Iterator[RowBlock | RejectedRecord]:
         """The rejected records, and then one block."""
         found = _Found({}, {}, [], [b""] * len(records))
-        batch = self._scanned(sources, records, found) if len(records) >= FEWEST_RECORDS else None
+        work = len(records) * sum(1 + len(it.value or b"") // _BYTES_PER_RECORD for it in records[:1])
+        batch = self._scanned(sources, records, found) if work >= FEWEST_RECORDS else None
         odd = batch.is_odd.nonzero()[0].tolist() if batch else list(range(len(records)))
         if odd:
             yield from self._read_one_by_one(sources, records, odd, found)

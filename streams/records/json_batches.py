@@ -18,7 +18,7 @@ from streams.base.errors import UnusableRecordError
 from streams.base.limits import MAX_MAGNITUDE
 from streams.events.reordering import picked
 from streams.events.rows import NO_LABEL, RowBlock
-from streams.kernels.compiled import kernel
+from streams.kernels.compiled import checked_once, kernel
 from streams.records.carrying import Carrier
 from streams.records.instances import checked_id, checked_replaces, checked_weight, parse_object
 from streams.records.json_scan import (
@@ -50,13 +50,17 @@ from streams.values.wrapped_values import UNAVAILABLE, plain_value
 
 # After so many, the shape is learned afresh: it may be full, or a stray field may stand in the way.
 _MOST_ODD_RECORDS = 200_000
+_ARE_FEATURES = np.isin(np.arange(ODD + 1), (FEATURE, WATCHED))  # by role
+
+_Cells = tuple[Int64s, Int32s, Floats]  # where rows start, and each cell's code and number
+_NO_CELLS: _Cells = np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0)
 
 
 class BatchReader:
     def __init__(self, reader: RecordReader, carrier: Carrier | None = None) -> None:
         self._reader, self._carrier = reader, carrier if carrier and carrier.names else None
         self._shape = Shape(reader, self._carrier)
-        self._odd_records = 0
+        self._scan, self._odd_records = checked_once(scan), 0
         self._values = Values.for_text(0)  # kept, since fresh pages cost as much as filling them
         is_point = not reader.is_for_predictions
         self._checks: dict[int, Callable[[Any], Any]] = {
@@ -81,6 +85,7 @@ class BatchReader:
         if self._odd_records > _MOST_ODD_RECORDS:
             self._shape, self._odd_records = Shape(self._reader, self._carrier), 0
         content, shape, count = np.frombuffer(text, np.uint8), self._shape, len(ends)
+        ends, is_label = np.ascontiguousarray(ends, np.int64), np.ascontiguousarray(is_label, bool)
         if len(self._values.literal_text) < len(content) + len(PADDING):
             self._values = Values.for_text(2 * len(content))
         slots = OWN_SLOTS + (len(self._carrier.names) if self._carrier else 0)
@@ -90,11 +95,11 @@ class BatchReader:
             np.empty(count, np.int32),
             np.empty((count, slots), np.int32),
         )
-        literals = scan(content, ends, is_label, shape.longest_record, shape.table, rows, self._values)
-        while shape.learn():
-            literals = scan(
-                content, ends, is_label, shape.longest_record, shape.table, rows, self._values
-            )
+        while True:
+            longest = shape.longest_record
+            literals = self._scan(content, ends, is_label, longest, shape.table, rows, self._values)
+            if not shape.learn():
+                break
         batch = Batch(text, ends, shape, rows, self._values, literals)
         if self._carrier:
             batch.find_passed(self._carrier)
@@ -150,8 +155,8 @@ class Batch:
         if reader.columns:
             fields = self._values.cell_field[: self._rows.cell_starts[-1]]
             used = np.flatnonzero(np.bincount(np.maximum(fields, ~fields)))
-            roles = self._shape.table.fields["role"][used]
-            names = self._shape.names[used[(roles == FEATURE) | (roles == WATCHED)]].tolist()
+            used = used[_ARE_FEATURES[self._shape.table.fields["role"][used]]]
+            names = self._shape.names[used].tolist()
             self.is_odd |= self._rows.widths != (len(names) if reader.has_columns(names) else NONE)
         if reader.records_to_check:
             for place in np.flatnonzero(~self.is_odd & ~is_label)[: reader.records_to_check]:
@@ -183,7 +188,7 @@ class Batch:
             weights=None if weights is None or (weights[places] == 1).all() else weights[places],
             replaces=None if replaces is None or not replaces[places].any() else replaces[places],
         )
-        return _with_used_labels(block) if self.is_odd.any() else block
+        return _with_used_labels(block) if np.count_nonzero(self.is_odd) else block
 
     def _parsed_literals(self) -> Any:
         starts = self._values.literal_starts[: len(self._roles) + 1]
@@ -226,43 +231,35 @@ class Batch:
 
     def _cells(self, places: Int64s, others: Mapping[int, Row], may_be_code: IsColumn) -> Cells:
         """What the kernel has not read is packed in the usual way: a row for each literal."""
-        shape, rows, values = self._shape, self._rows, self._values
-        [own] = ((self._roles == FEATURE) | (self._roles == WATCHED)).nonzero()
-        pairs = zip(shape.names[values.literal_field[own]], self._literals[own], strict=True)
-        features = [{name: value} for name, value in pairs] + [row[2] for row in others.values()]
-        packed = _NO_ROWS
-        if count := len(features):
-            packed = pack_rows(range(count), [], features, [None] * count, (), may_be_code)
-        row_of_literal = np.full(len(self._roles), NONE, np.int32)
-        row_of_record = np.full(len(self.is_odd), NONE, np.int32)
-        row_of_literal[own], row_of_record[list(others)] = range(len(own)), range(len(own), count)
-        # A code is a column of numbers that the shape has, or else it comes after those.
-        codes = [
-            shape.columns.get(name, code) if text is None else code
-            for code, (name, text) in enumerate(zip(packed.names, packed.texts, strict=True), shape.size)
-        ]
-        cell_codes = np.array(codes, np.int32)[packed.cell_feature]
-        most = rows.cell_starts[-1] + len(cell_codes)
+        shape, rows, values, records = self._shape, self._rows, self._values, len(self.is_odd)
+        [own] = _ARE_FEATURES[self._roles].nonzero()
+        packed_rows = np.full(records + len(self._roles), NONE)  # by record, and then by literal
+        names, texts, packed = shape.names[: shape.size], np.empty(shape.size, object), _NO_CELLS
+        if count := len(others) + len(own):
+            pairs = zip(shape.names[values.literal_field[own]], self._literals[own], strict=True)
+            features = [row[2] for row in others.values()] + [{name: it} for name, it in pairs]
+            block = pack_rows(range(count), [], features, [None] * count, (), may_be_code)
+            packed_rows[list(others)] = np.arange(len(others))
+            packed_rows[records + own] = np.arange(len(others), count)
+            # A code is a column of numbers that the shape has, or else it comes after those.
+            codes = [
+                shape.columns.get(name, code) if text is None else code
+                for code, (name, text) in enumerate(zip(block.names, block.texts, strict=True), shape.size)
+            ]
+            cell_codes = np.array(codes, np.int32)[block.cell_feature]
+            packed = block.row_starts, cell_codes, block.cell_number
+            names = np.concatenate([names, np.fromiter(block.names, object, len(codes))])
+            texts = np.concatenate([texts, np.fromiter(block.texts, object, len(codes))])
+        most = rows.cell_starts[-1] + len(packed[1])
         out = np.empty(len(places) + 1, np.int64), np.empty(most, np.int32), np.empty(most)
-        feature_of_code, code_of_feature = np.full((2, shape.size + len(codes)), NONE, np.int32)
-        used = _gather(
-            places,
-            (rows.cell_starts, values.cell_field, values.cell_number),
-            (packed.row_starts, cell_codes, packed.cell_number),
-            (row_of_record, row_of_literal, feature_of_code, code_of_feature),
-            shape.table.fields,
-            shape.lowest_level,
-            out,
+        scanned = rows.cell_starts, values.cell_field, values.cell_number
+        tables = np.full((2, len(names)), NONE)
+        used, cells = _gather(
+            places, scanned, packed, packed_rows, shape.table.fields, shape.lowest_level, tables, out
         )
-        names = [*shape.names[: shape.size].tolist(), *packed.names]
-        texts = [*[None] * shape.size, *packed.texts]
-        row_starts, cell_feature, cell_number = out
+        codes_used = tables[1, :used]
         return Cells(
-            picked(names, code_of_feature[:used]),
-            picked(texts, code_of_feature[:used]),
-            row_starts,
-            cell_feature[: row_starts[-1]],
-            cell_number[: row_starts[-1]],
+            names[codes_used].tolist(), texts[codes_used].tolist(), out[0], out[1][:cells], out[2][:cells]
         )
 
 
@@ -282,27 +279,24 @@ def block_of_rows(rows: Mapping[int, Row], may_be_code: IsColumn = any_column) -
     return pack_rows(list(rows), list(ids), features, labels, weights, may_be_code)
 
 
-_NO_ROWS = pack_rows([], [], [], [])
-_Cells = tuple[Int64s, Int32s, Floats]  # where rows start, and each cell's code and number
-
-
 @kernel
 def _gather(
     places: Int64s,
     scanned: _Cells,
     packed: _Cells,
-    tables: tuple[Int32s, Int32s, Int32s, Int32s],
+    packed_rows: Int64s,
     fields: Records,
     lowest_level: int,
+    tables: Int64s,
     out: _Cells,
-) -> int:
-    """Cells come level by level, as `flattened` has them. Returns how many features they use."""
+) -> tuple[int, int]:
+    """Cells come level by level, as `flattened` has them. Returns how many features and cells."""
     (starts, cell_field, cell_number), (packed_starts, packed_code, packed_number) = scanned, packed
-    row_of_record, row_of_literal, feature_of_code, code_of_feature = tables
+    feature_of_code, code_of_feature = tables[0], tables[1]
     row_starts, codes, numbers = out
     cells = features = row_starts[0] = 0
     for row in range(len(places)):
-        level, source = lowest_level, row_of_record[places[row]]
+        level, source = lowest_level, packed_rows[places[row]]
         if source != NONE:
             for cell in range(packed_starts[source], packed_starts[source + 1]):
                 codes[cells], numbers[cells] = packed_code[cell], packed_number[cell]
@@ -319,7 +313,7 @@ def _gather(
                     codes[np.uint64(cells)], numbers[np.uint64(cells)] = own.column, number + 0.0
                     cells += 1
                 else:
-                    at = row_of_literal[int(number)]
+                    at = packed_rows[len(starts) - 1 + int(number)]
                     if at != NONE and packed_starts[at] < packed_starts[at + 1]:
                         first = packed_starts[at]
                         codes[cells], numbers[cells] = packed_code[first], packed_number[first]
@@ -332,7 +326,7 @@ def _gather(
             feature_of_code[code], code_of_feature[features] = features, code
             features += 1
         codes[cell] = feature_of_code[code]
-    return features
+    return features, cells
 
 
 def _with_used_labels(block: RowBlock) -> RowBlock:

@@ -52,6 +52,7 @@ FIELD = np.dtype(
 _COUNTS = np.dtype([(name, "i8") for name in ("fields", "key_bytes", "records")])
 
 _MOST_KEY_BYTES, _MOST_DEPTH, _MOST_PROBES = 1 << 19, 32, 32
+_CURLY_BIT = ord("{") - ord("[")
 _PLACES = 1 << 16  # of each hash table
 _OPEN_OBJECT, _OPEN_ARRAY, _CLOSE_OBJECT, _CLOSE_ARRAY, _COMMA = b"{[}],"
 
@@ -161,7 +162,7 @@ def _read_record(
         if first == QUOTE:
             at, is_plain = string_at(text, at, end)
             kind = SHORT_ASCII if is_plain and at - start <= MAX_ID_CHARACTERS else UNCHECKED
-        elif first in (_OPEN_OBJECT, _OPEN_ARRAY):
+        elif first | _CURLY_BIT == _OPEN_OBJECT:
             at = after_space(text, at + 1, end)
             is_open = byte_at(text, at) != (_CLOSE_ARRAY if first == _OPEN_ARRAY else _CLOSE_OBJECT)
             at += not is_open
@@ -180,7 +181,7 @@ def _read_record(
             role = own.role
             if role == ODD or at == start or at > end:
                 return odd
-            width += role in (FEATURE, WATCHED)
+            width += FEATURE <= role <= WATCHED
             if role == FEATURE and kind == NUMBER:
                 values.cell_field[np.uint64(cells)] = field
                 values.cell_number[np.uint64(cells)] = number

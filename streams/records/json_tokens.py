@@ -165,7 +165,7 @@ def number_at(text: Bytes, start: int) -> tuple[float, int]:
         return np.nan, at
     else:
         number = _rounded(whole, power)
-    return number if first == start else -number, at
+    return number * (1 - 2 * (first - start)), at  # A branch on the sign is often mispredicted.
 
 
 @inlined
