@@ -71,7 +71,7 @@ class JsonLinesFile(Reader):
             if self._records.warnings.take():  # Otherwise labels may start anywhere.
                 self._check_seen("target", "weight")
             numbers = np.arange(first_row, first_row + block.rows)
-            ids = numbers.tolist()
+            ids: list[Any] = numbers.tolist()
             if block.ids.count(None) < block.rows:  # type: ignore[arg-type]
                 ids = [row if own is None else own for row, own in zip(ids, block.ids, strict=True)]
             if len(self.columns) < MAX_NAMES_KEPT:
@@ -192,8 +192,10 @@ class _LineReader(RecordReader):
     def may_be_envelope(self, names: Set[str]) -> bool:
         # A target that is left out hides a feature of its name, and nothing shows that it has.
         target = self._named["label"]
-        hides = not (self.is_flat or self._reading.labelled) and target != "label" and target in names
-        return hides or _PLACE_FIELDS <= names or super().may_be_envelope(names)
+        hides = (
+            not (self.is_flat or self._reading.labelled) and target != "label" and target in names
+        )
+        return hides or names >= _PLACE_FIELDS or super().may_be_envelope(names)
 
     def row_of(self, event: Record, json_bytes: int, is_label: bool = False) -> Row:
         event = _with_named_items(self._reading, event)

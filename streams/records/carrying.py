@@ -1,7 +1,7 @@
 """What ingest takes from an instance's record for its prediction: fields, headers and the key."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import repeat
 from operator import attrgetter
@@ -66,15 +66,15 @@ class Carrier:
             scopes.append(outer)
         return [_values_at(scopes, name) for name in self.names]
 
-    def check(self, passed: bytes, record: Message) -> None:
-        """Of an instance."""
-        if len(passed) > MAX_PASSED_BYTES:
+    def check(self, passed: Sequence[bytes], records: Iterable[Message]) -> None:
+        """Of instances."""
+        if passed and max(map(len, passed)) > MAX_PASSED_BYTES:
             raise UnusableRecordError(
                 f"the fields that the setting pass_through names take over {MAX_PASSED_BYTES:,} "
                 "bytes as JSON",
                 "too_large",
             )
-        if self._keeps_keys and len(record.key or b"") > MAX_KEPT_KEY_BYTES:
+        if self._keeps_keys and any(len(each.key or b"") > MAX_KEPT_KEY_BYTES for each in records):
             raise UnusableRecordError(
                 f"the key is longer than {MAX_KEPT_KEY_BYTES:,} bytes, which is the most that the "
                 "setting output_key can keep",
@@ -85,7 +85,9 @@ class Carrier:
         """The places of those that `check` would refuse."""
         places = [at for at, each in enumerate(passed) if len(each) > MAX_PASSED_BYTES]
         if self._keeps_keys:
-            places += [at for at, it in enumerate(records) if len(it.key or b"") > MAX_KEPT_KEY_BYTES]
+            places += [
+                at for at, it in enumerate(records) if len(it.key or b"") > MAX_KEPT_KEY_BYTES
+            ]
         return places
 
     def added_to(

@@ -142,7 +142,9 @@ class Ingest(Processor):
     ) -> Iterator[RowBlock | RejectedRecord]:
         """The rejected records, and then one block."""
         found = _Found({}, {}, [], [b""] * len(records))
-        work = len(records) * sum(1 + len(it.value or b"") // _BYTES_PER_RECORD for it in records[:1])
+        work = len(records) * sum(
+            1 + len(it.value or b"") // _BYTES_PER_RECORD for it in records[:1]
+        )
         batch = self._scanned(sources, records, found) if work >= FEWEST_RECORDS else None
         odd = batch.is_odd.nonzero()[0].tolist() if batch else list(range(len(records)))
         if odd:
@@ -197,7 +199,7 @@ class Ingest(Processor):
                 if not (has_id := row[1] is not None):
                     row = (row[0], self._id_without_field(row[0], source, record), *row[2:])
                 if asked and row[0] == INSTANCE:
-                    asked.check(out.passed[place], record)
+                    asked.check([out.passed[place]], [record])
             except UnusableRecordError as error:
                 yield self._rejected(source, record, error)
                 continue
@@ -236,7 +238,11 @@ class Ingest(Processor):
         block = block._replace(offsets=offsets, arrivals=arrivals, replaces=replaces)
         if not self._carrier:
             return block
-        passed = picked(found.passed, places[arrivals["kind"] == INSTANCE]) if self._carrier.names else []
+        passed = (
+            picked(found.passed, places[arrivals["kind"] == INSTANCE])
+            if self._carrier.names
+            else []
+        )
         return self._carrier.added_to(block, records, passed)
 
     def _rejected(

@@ -87,7 +87,7 @@ class BatchReader:
         content, shape, count = np.frombuffer(text, np.uint8), self._shape, len(ends)
         ends, is_label = np.ascontiguousarray(ends, np.int64), np.ascontiguousarray(is_label, bool)
         if len(self._values.literal_text) < len(content) + len(PADDING):
-            self._values = Values.for_text(2 * len(content))
+            self._values = Values.for_text(len(content) + len(content) // 4)
         slots = OWN_SLOTS + (len(self._carrier.names) if self._carrier else 0)
         rows = Rows(
             np.empty(count, np.bool_),
@@ -136,7 +136,9 @@ class Batch:
         for place in np.flatnonzero(is_unclear & ~self.is_odd).tolist():
             self.passed[place] = carrier.passed_in(parse_object(self.record(place)))
 
-    def check_literals(self, needs_check: Booleans, checks: dict[int, Callable[[Any], Any]]) -> None:
+    def check_literals(
+        self, needs_check: Booleans, checks: dict[int, Callable[[Any], Any]]
+    ) -> None:
         literals, bad = self._literals, []
         [some] = needs_check[self._roles, self._values.literal_kind[: len(self._roles)]].nonzero()
         for at, role in zip(some.tolist(), self._roles[some].tolist(), strict=True):
@@ -156,15 +158,13 @@ class Batch:
             fields = self._values.cell_field[: self._rows.cell_starts[-1]]
             used = np.flatnonzero(np.bincount(np.maximum(fields, ~fields)))
             used = used[_ARE_FEATURES[self._shape.table.fields["role"][used]]]
-            names = self._shape.names[used].tolist()
-            self.is_odd |= self._rows.widths != (len(names) if reader.has_columns(names) else NONE)
+            width = len(used) if self._shape.has_columns(tuple(self._shape.names[used])) else NONE
+            self.is_odd |= self._rows.widths != width
         if reader.records_to_check:
             for place in np.flatnonzero(~self.is_odd & ~is_label)[: reader.records_to_check]:
                 reader.row_of(parse_object(self.record(place)), 0)
 
-    def block(
-        self, others: Mapping[int, Row], may_be_code: IsColumn = any_column
-    ) -> RowBlock:
+    def block(self, others: Mapping[int, Row], may_be_code: IsColumn = any_column) -> RowBlock:
         """With `others` as the rows of odd records. Offsets are places, and an id may be None."""
         is_kept, odd = ~self.is_odd, list(others)
         ids, labels, row_label = self.ids, self._labels, self._row_label
@@ -194,15 +194,18 @@ class Batch:
         starts = self._values.literal_starts[: len(self._roles) + 1]
         text = self._values.literal_text[1 : starts[-1]]
         try:
-            literals = from_json(b"[%bnull]" % text.data, cache_strings=False)
+            literals = from_json(b"[%bnull]" % text.tobytes(), cache_strings=False)
         except ValueError:
             kinds = self._values.literal_kind[: len(self._roles)]
-            spans = {at: text[starts[at] - 1 : starts[at + 1] - 2] for at in (kinds == UNCHECKED).nonzero()[0]}
+            spans = {
+                at: text[starts[at] - 1 : starts[at + 1] - 2]
+                for at in (kinds == UNCHECKED).nonzero()[0]
+            }
             bad = [at for at, span in spans.items() if not _is_json(span)]
             for at in bad:
                 spans[at][:], spans[at][0] = ord(" "), ord("0")
             self._mark_odd(bad)
-            literals = from_json(b"[%bnull]" % text.data, cache_strings=False)
+            literals = from_json(b"[%bnull]" % text.tobytes(), cache_strings=False)
         return np.fromiter(literals, object, len(literals))
 
     def _mark_odd(self, literals: list[int]) -> None:
@@ -244,7 +247,9 @@ class Batch:
             # A code is a column of numbers that the shape has, or else it comes after those.
             codes = [
                 shape.columns.get(name, code) if text is None else code
-                for code, (name, text) in enumerate(zip(block.names, block.texts, strict=True), shape.size)
+                for code, (name, text) in enumerate(
+                    zip(block.names, block.texts, strict=True), shape.size
+                )
             ]
             cell_codes = np.array(codes, np.int32)[block.cell_feature]
             packed = block.row_starts, cell_codes, block.cell_number
@@ -255,11 +260,22 @@ class Batch:
         scanned = rows.cell_starts, values.cell_field, values.cell_number
         tables = np.full((2, len(names)), NONE)
         used, cells = _gather(
-            places, scanned, packed, packed_rows, shape.table.fields, shape.lowest_level, tables, out
+            places,
+            scanned,
+            packed,
+            packed_rows,
+            shape.table.fields,
+            shape.lowest_level,
+            tables,
+            out,
         )
         codes_used = tables[1, :used]
         return Cells(
-            names[codes_used].tolist(), texts[codes_used].tolist(), out[0], out[1][:cells], out[2][:cells]
+            names[codes_used].tolist(),
+            texts[codes_used].tolist(),
+            out[0],
+            out[1][:cells],
+            out[2][:cells],
         )
 
 

@@ -38,10 +38,11 @@ ROOTS = 2  # The first fields stand for a whole instance and a whole label.
 FIELD = np.dtype(
     [
         ("seen_in", "i8"),  # the last record that had it
-        *((name, "i4") for name in ("parent", "depth", "key_start", "key_length")),
+        *((name, "i8") for name in ("parent", "key_start", "key_length")),
+        ("next", "i8"),  # the field that followed it last time
+        ("depth", "i4"),
         ("item", "i4"),  # its place in an array, or NONE if it has a key
         ("items", "i4"),  # how many it has had in this record, or NONE if it is an object there
-        ("next", "i4"),  # the field that followed it last time
         ("role", "i4"),
         ("passed_slot", "i4"),
         ("column", "i4"),  # the first field that has its name as a feature
@@ -63,7 +64,7 @@ class FieldTable(NamedTuple):
     counts: Records  # one record
     fields: Records
     keys: Bytes  # as records spell them, with their quotes
-    by_hash: Int32s
+    by_hash: Int64s
     recent_literals: Int32s  # by hash. An entry may be stale, so it is checked before it is used.
 
     @classmethod
@@ -72,7 +73,7 @@ class FieldTable(NamedTuple):
         counts["fields"], fields["role"][:ROOTS] = ROOTS, ODD
         fields["parent"][:ROOTS] = fields["passed_slot"][:ROOTS] = NONE
         keys = np.zeros(_MOST_KEY_BYTES + len(PADDING), np.uint8)
-        return cls(counts, fields, keys, np.zeros(_PLACES, np.int32), np.zeros(_PLACES, np.int32))
+        return cls(counts, fields, keys, np.zeros(_PLACES, np.int64), np.zeros(_PLACES, np.int32))
 
 
 class Rows(NamedTuple):
@@ -120,14 +121,14 @@ def scan(
         rows.is_odd[row], rows.widths[row] = True, 0
         if ends[row] - start <= longest:
             table.counts[0].records += 1
-            span, root = (start, ends[row]), np.int64(is_label[row])
+            span, root = (start, ends[row]), 1 if is_label[row] else 0
             more = _read_record(text, span, root, table, rows, row, values, (cells, literals))
             if more[0] != NONE:
                 rows.is_odd[row], (cells, literals) = False, more
         if rows.is_odd[row]:
             _clear(rows.slots, row)
         rows.cell_starts[row + 1], start = cells, ends[row] + 1
-    return literals
+    return int(literals)
 
 
 @inlined
@@ -205,15 +206,15 @@ def _read_record(
                 is_object = fields[parent].items == NONE
                 if byte_at(text, at) != (_CLOSE_OBJECT if is_object else _CLOSE_ARRAY):
                     return odd
-                at, parent = after_space(text, at + 1, end), np.int64(fields[parent].parent)
+                at, parent = after_space(text, at + 1, end), fields[parent].parent
                 if parent == NONE:
                     rows.widths[row] = width
                     return (cells, literals) if at == end else odd
             at = after_space(text, at + 1, end)
 
         # Records mostly have their fields in one order.
-        field, item = np.int64(own.next), fields[np.uint64(parent)].items
-        length = np.int64(fields[np.uint64(field)].key_length)
+        field, item = own.next, fields[np.uint64(parent)].items
+        length = fields[np.uint64(field)].key_length
         if at + length > end or not _is_field(text, at, length, parent, item, table, field):
             field, length = _field_at(text, at, end, parent, item, table)
             if field == NONE:
@@ -235,7 +236,7 @@ def _is_field(
     own = table.fields[np.uint64(field)]
     if own.parent != parent or own.item != item or own.key_length != length:
         return False
-    return length == 0 or are_same(text, at, table.keys, np.int64(own.key_start), length)
+    return length == 0 or are_same(text, at, table.keys, own.key_start, length)
 
 
 @inlined
@@ -250,7 +251,7 @@ def _field_at(
             return NONE, 0
     place = _place_of(text, at, length, parent * MAX_FEATURES + item)
     for _ in range(_MOST_PROBES):
-        field = np.int64(table.by_hash[place])
+        field = table.by_hash[place]
         if field == 0:
             break
         if _is_field(text, at, length, parent, item, table, field):

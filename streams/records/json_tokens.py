@@ -31,7 +31,7 @@ _LAST_POWER = 80  # So no number that is read here is beyond MAX_MAGNITUDE.
 
 
 def _leading_bits(power: int) -> tuple[int, float]:
-    """The first 64 bits of a power of ten, and what the upper half of a product with them counts."""
+    """The first 64 bits of a power of ten, and the scale of the upper half of their products."""
     point = 512
     scaled = (10 ** max(power, 0) << point) // 10 ** max(-power, 0)
     dropped = scaled.bit_length() - 64
@@ -80,7 +80,7 @@ def find(text: Bytes, at: int, end: int, key: Bytes, length: int) -> int:
             at += 8
             continue
         at += trailing_zeros(fits) >> 3
-        if at + length <= end and are_same(text, at, key, np.int64(0), length):
+        if at + length <= end and are_same(text, at, key, 0, length):
             return at
         at += 1
     return end

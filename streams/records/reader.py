@@ -53,9 +53,9 @@ class RecordReader:
         return self._reads_labels
 
     def for_probes(self) -> Self:
-        """One with the same rules, which warns of nothing."""
+        """One with the same rules, which warns of nothing and asks for no `columns`."""
         other = copy(self)
-        other.records_to_check = 0
+        other.records_to_check, other.columns = 0, ()
         return other
 
     def may_be_envelope(self, names: Set[str]) -> bool:

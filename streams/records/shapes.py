@@ -1,12 +1,13 @@
 """What each field of a stream's JSON records is, for reading them a batch at a time.
 
-The rules stay those of `RecordReader`. It reads a record that has a marker in a new field, and where
-the marker ends up says what that field is. A field whose meaning could depend on values, or on
-other fields, is ODD, which leaves the records that have it to be read one by one.
+The rules stay those of `RecordReader`. It reads a record that has a marker in a new field, and
+where the marker ends up says what that field is. A field whose meaning could depend on values, or
+on other fields, is ODD, which leaves the records that have it to be read one by one.
 """
 
 import re
 from collections import defaultdict
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,14 @@ import orjson
 
 from streams.base.arrays import Records
 from streams.base.errors import UnusableRecordError
+from streams.base.names import matcher_of
 from streams.events.rows import INSTANCE, LABEL
 from streams.records import json_scan
 from streams.records.carrying import Carrier
 from streams.records.envelopes import ADDED, is_added
 from streams.records.json_scan import FEATURE, IGNORED, NONE, ODD, OWN_SLOTS, ROOTS, WATCHED
 from streams.records.reader import REPLACES, SURE_TO_FIT_BYTES, RecordReader
+from streams.values.numerals import any_column
 from streams.values.wrapped_values import UNAVAILABLE, may_hold_wrapped
 
 _MARKER = 7  # It is a valid id, label, weight and feature.
@@ -41,6 +44,8 @@ class Shape:
         self.lowest_level = 0
         self.is_passed_apart = True  # No field answers to two names of `pass_through`.
         self._reader, self._carrier = reader.for_probes(), carrier
+        self._is_wanted = matcher_of(reader.columns) if reader.columns else any_column
+        self.has_columns = lru_cache(16)(reader.has_columns)
         self._name_bytes = 0
         self._paths: dict[int, tuple[bool, _Path]] = {0: (False, ()), 1: (True, ())}  # if not ODD
         self._dotted: set[tuple[bool, str]] = set()
@@ -87,7 +92,7 @@ class Shape:
         return is_label, (*above, step)
 
     def _admits(self, parent: int, key: str) -> bool:
-        """Whether an object cannot become an envelope, or a wrapped value, by having this key too."""
+        """Not if the key could make an envelope or a wrapped value of its object."""
         keys = self._keys[parent]
         keys[key] = None
         if parent >= ROOTS:
@@ -129,7 +134,7 @@ class Shape:
             is_plain = (kind, id_, label) == (LABEL | REPLACES, None, 0)
             is_plain &= "replaces" not in self._reader.named_fields
             return json_scan.REPLACES if is_plain else ODD, None
-        names = [name for name, value in features.items() if value == _MARKER]
+        names = [name for name, it in features.items() if it == _MARKER and self._is_wanted(name)]
         slots = [slot for slot, value in enumerate((id_, label, weight)) if value == _MARKER]
         if kind != (LABEL if is_label else INSTANCE) or len(names) + len(slots) > 1:
             return ODD, None
@@ -141,7 +146,7 @@ class Shape:
             value = [value] if step == 0 else {str(step): value}
         if is_label:
             return {"label": 0, str(path[0]): value}
-        fillers = {f"{column}.{_FILLER}": 0 for column in self._reader.columns or ("",)}
+        fillers = {_FILLER: 0}
         if self._reader.is_flat:
             return fillers | {str(path[0]): value}
         if path[0] == "features" and type(value) is dict:

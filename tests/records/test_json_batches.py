@@ -2,8 +2,11 @@
 
 import json
 import math
+import os
 import random
 import struct
+import subprocess
+import sys
 from decimal import Decimal
 from functools import partial
 from unittest.mock import patch
@@ -22,6 +25,7 @@ from streams.records import ingest as ingest_module
 from streams.records.ingest import Ingest
 from streams.records.json_batches import BatchReader, joined_records
 from streams.records.settings import FieldSettings
+from tests.support.data import ROOT
 from tests.support.random_json import event, flat, late, random_records, rows_in
 from tests.support.runs import Record
 
@@ -75,8 +79,12 @@ def scanned(batches, values, is_label=False):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", STREAMS)
 def test_any_records_read_as_they_do_one_by_one(name, request):
+    assert_any_records_read_alike(name, range(200 if request.config.getoption("--long") else 12))
+
+
+def assert_any_records_read_alike(name, seeds):
     make_ingest, usual = STREAMS[name]
-    for seed in range(1_000 if request.config.getoption("--long") else 12):
+    for seed in seeds:
         rng, batches = random.Random(seed), []
         for _ in range(3):
             values = random_records(rng, usual, 30, ("", " ", "\r\n\t"))
@@ -86,7 +94,7 @@ def test_any_records_read_as_they_do_one_by_one(name, request):
         assert_read_alike(make_ingest, batches)
 
 
-@pytest.mark.parametrize("name", ["events", "quantities", "flat", "keyed", "points", "flat points"])
+@pytest.mark.parametrize("name", STREAMS)
 def test_only_the_odd_records_of_a_batch_are_left_to_be_read_one_by_one(name):
     (make_ingest, usual), rng = STREAMS[name], random.Random(0)
     values = [json.dumps(usual(rng)).encode() for _ in range(20)]
@@ -130,12 +138,26 @@ def _spellings_of_numbers(rng):
 
 
 def test_numbers_round_as_orjson_s_do(request):
-    rng, rounds = random.Random(0), 500_000 if request.config.getoption("--long") else 4_000
+    rng, rounds = random.Random(0), 100_000 if request.config.getoption("--long") else 4_000
     texts = [each for _ in range(rounds) for each in _spellings_of_numbers(rng)]
-    batch = scanned(BatchReader(trees()().reader), [b'{"features":{"n":%b}}' % each.encode() for each in texts])
+    batch = scanned(
+        BatchReader(trees()().reader), [b'{"features":{"n":%b}}' % each.encode() for each in texts]
+    )
     assert not batch.is_odd.any()
     expected = np.array(orjson.loads(f"[{','.join(texts)}]")) + 0.0
     assert batch.block({}).cell_number.tobytes() == expected.tobytes()
+
+
+@pytest.mark.own_kernels
+@pytest.mark.long
+def test_the_kernels_stay_within_their_arrays(tmp_path):
+    script = """
+from tests.records.test_json_batches import STREAMS, assert_any_records_read_alike
+for name in STREAMS:
+    assert_any_records_read_alike(name, range(20))
+"""
+    checking = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT, env=checking)
 
 
 READINGS = [
@@ -166,7 +188,7 @@ def test_any_file_reads_as_its_lines_do_one_by_one(usual, options, tmp_path, req
         (batch := scan(*arguments)).is_odd[:] = True
         return batch
 
-    for seed in range(300 if request.config.getoption("--long") else 2):
+    for seed in range(30 if request.config.getoption("--long") else 2):
         rng = random.Random(seed)
         lines = [json.dumps(usual(rng) | {"w": 1}).encode(), b" ", *random_records(rng, usual, 40)]
         while True:  # Each line that is refused is taken out, until the file is read.

@@ -25,7 +25,6 @@ from streams.files.row_file import RowFile
 from streams.files.timeline import Timeline
 from streams.model.encoder import FeatureEncoder
 from streams.profiling.profile import profile_file
-from streams.records.ingest import Ingest
 from streams.records.python_rows import block_of, features_of, frame_of
 from streams.records.settings import FieldSettings
 from streams.trees.settings import LearnerSettings

@@ -61,6 +61,9 @@ class CsvFile(Reader):
         self._may_be_code = are_among(self.columns, reading.may_be_code)
         self.features = list(filter(self._roles.is_feature, filter(None, self._layout.names)))
         self.target = self._roles.target
+        # Any repeated header has it. A lone "e" could be from a number, spelled otherwise there.
+        words = re.findall(b"[A-Za-z]{2,}", " ".join(self._layout.names).encode())
+        self._header_word: bytes = max(words, key=len, default=b"")
 
     def blocks(self) -> Iterator[RowBlock]:
         rest = Chunk(0, b"")  # a row with a quoted cell that goes on in the next chunk
@@ -106,7 +109,7 @@ class CsvFile(Reader):
     def _without_headers(self, data: bytes) -> Scan:
         """Files that were joined repeat their header. Those rows are made blank."""
         found = self._scan(data)
-        if not len(rows := self._header_rows(found)):
+        if self._header_word not in data or not len(rows := self._header_rows(found)):
             return found
         blanked, positions = bytearray(data), np.append(found.row_positions, found.end)
         for start, stop in zip(positions[rows], positions[rows + 1], strict=True):
