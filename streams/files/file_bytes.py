@@ -10,7 +10,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import IO, cast
@@ -51,10 +51,9 @@ class FileBytes:
     @property
     def share_read(self) -> float | None:
         """Of a pipe, nobody knows."""
-        with suppress(ValueError):  # A thread that reads ahead may close it at any moment.
-            if not self._raw.closed:
-                return self._raw.tell() / self._size if self._size else None
-        return 1.0
+        if self._raw.closed:
+            return 1.0
+        return self._raw.tell() / self._size if self._size else None
 
     def seekable(self) -> IO[bytes]:
         return self._raw if self._is_plain_file else self._spool(self.stream)
