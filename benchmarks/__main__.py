@@ -18,6 +18,7 @@ from benchmarks import (
     kmeans,
     large_state,
     long_streams,
+    one_row,
     operating,
     over_kafka,
     oza_accuracy,
@@ -30,6 +31,8 @@ from benchmarks import (
     retraining,
     roles,
     serving,
+    shards,
+    shards_over_kafka,
     slices,
     soak,
     sparse,
@@ -58,6 +61,7 @@ BENCHMARKS = {
     "cards-kafka": cards_over_kafka.run,
     "history-cost": history.run_cost,
     "speed": speed.run,
+    "one-row": one_row.run,
     "cores": cores.run,
     "stages": stages.run,
     "endurance": endurance.run,
@@ -71,6 +75,9 @@ BENCHMARKS = {
     "serving": serving.run,
     "soak": soak.run,
     "roles": roles.run,
+    "shards": shards.run_speed,
+    "shards-accuracy": shards.run_accuracy,
+    "shards-kafka": shards_over_kafka.run,
     "snapshots": recovery.run_snapshots,
     "restarts": recovery.run_restarts,
     "standby": operating.run_standby,
@@ -91,10 +98,7 @@ BENCHMARKS = {
 }
 NEED_NO_DATA = {"generators", "endurance", "sparse", "waiting", "large-state", "slices", "startup"}
 NEED_NO_DATA |= {"cores", "roles", "cache", "history", "profile-speed", "profile-drops"}
-NEED_NO_DATA |= {"corrections"}
-NEED_NO_DATA |= {"standby", "commands"}
-NEED_NO_DATA |= {"status"}
-NEED_NO_DATA |= {"serving"}
+NEED_NO_DATA |= {"corrections", "standby", "commands", "status", "serving", "shards-kafka"}
 NEED_NO_DATA |= {name for name in BENCHMARKS if name.startswith("kmeans")}
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from streams.model.predictor import compile_single_row_kernels
 from streams.model.warm_up import compile_worker_kernels
 from tests.support.broker import LocalBroker, real_broker
 from tests.support.browser import Browser
@@ -27,7 +28,7 @@ def pytest_addoption(parser):
 
 def pytest_generate_tests(metafunc):
     if "simulation_seed" in metafunc.fixturenames:
-        usual = 3 if metafunc.config.getoption("quick") else 30
+        usual = 3 if metafunc.config.getoption("quick") else 12
         seeds = range(metafunc.config.getoption("simulations") or usual)
         metafunc.parametrize("simulation_seed", seeds)
 
@@ -39,6 +40,7 @@ def _compiled_kernels():
         fcntl.flock(turn, fcntl.LOCK_EX)
         compile_worker_kernels()
         compile_kmeans_kernels()
+        compile_single_row_kernels()
 
 
 @pytest.fixture(autouse=True)

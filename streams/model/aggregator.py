@@ -49,6 +49,7 @@ from streams.model.shards.place import ALONE, Place
 from streams.store.store import Store
 from streams.trees.learner import Answers, Drift, ForEverySlice, ForStatistics
 from streams.trees.settings import LearnerSettings
+from streams.trees.stacked.learner import StackedLearner
 from streams.trees.vocabulary.vocabulary import Step
 
 Input = RowBlock | RejectedRecord | Tick | ExpiredInput | Command | FilePiece
@@ -252,6 +253,26 @@ class Aggregator(Processor):
         self._steps = self.vocabulary.take(block)
         return self._advance()
 
+    def catch_up(self, block: RowBlock, votes: Votes) -> list[DataWarning]:
+        """Count encoded rows that a caller has given to the learner itself, with their votes.
+
+        They must have known features and classes, and span no review of history or the vocabulary.
+        """
+        for piece in self._steps_of(block):
+            assert isinstance(piece, Piece) and piece.block.learn_only is not None
+            own, learn_only = votes.take(slice(piece.rows_before, None)), piece.block.learn_only
+            if not self.settings.is_regression:
+                self.positive.rank(own, piece.translation.row_class, learn_only)
+            self.history.note(own, piece.block.rows, self.vocabulary.class_names)
+            self.rows_predicted += int(np.count_nonzero(~learn_only))
+        return self.vocabulary.warnings.take()
+
+    def end_round(self) -> Iterator[ForStatistics]:
+        """For such a caller. If it then awaits answers, the round ends once they have come."""
+        assert isinstance(self.learner, StackedLearner)
+        events = self.learner.close_round()
+        return self._stamped(event for event in events if not isinstance(event, Drift))
+
     def _take_up_learned(self) -> None:
         learned = self.operations.learned
         self.settings, self.vocabulary = learned.settings, learned.vocabulary
@@ -400,6 +421,10 @@ class Aggregator(Processor):
         self.operations.reach, self._wants_snapshot = 1, True
         yield Confine()
         if children := self.layout.new_children_of(self.shard):
+            # Its mix of rows is about to change, which is no problem of the input.
+            self.monitor.on_new_encoding()
+            learned_rows = self.learner.count("learned_rows")
+            self.monitor.on_new_model(learned_rows, self.operations.replaced_at_serial, True)
             facts = {"marks": self._marks.for_new_shard(), "command": tuple(command)}
             state = State(facts | {"parent": self.shard}, {}, {}).including(
                 operations=self.operations.for_new_shard(), join=self.join.for_new_shard()
@@ -410,7 +435,7 @@ class Aggregator(Processor):
     def _inherit(self) -> Iterator[Output]:
         assert self._heir
         state, self._heir, operations = self._heir.state(), None, self.operations
-        self.join.inherit(state.part("join"))
+        self._planned = self._plan(self.join.inherit(state.part("join")))
         opening = operations.inherit(state.part("operations"))
         self._marks = SourceMarks(state.facts["marks"])
         self._answers = self._answers.for_epoch(self.slices, operations.epoch)
@@ -467,7 +492,7 @@ class Aggregator(Processor):
             planned = self.join.on_block(block)
             self.monitor.take_rows(block, self.rows_predicted)
             yield from planned
-        self.join.give_up_noted_labels()
+        self.join.take_notes()
 
     def _dead_letter(self, record: RejectedRecord) -> DeadLetter:
         self.dead_letters += 1

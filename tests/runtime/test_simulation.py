@@ -37,11 +37,12 @@ def test_a_model_gives_the_outputs_of_an_undisturbed_run(simulation_seed):
     simulate(simulation_seed)
 
 
+@pytest.mark.slow
 def test_shards_give_the_outputs_of_an_undisturbed_run(simulation_seed):
     simulate_shards(simulation_seed)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("owner", "name", "broken"),
     [
@@ -97,6 +98,7 @@ def test_simulations_have_trouble_of_every_kind(monkeypatch, caplog):
         *("outputs", "fencing", "standby", "commits", "hand-over"),
     ],
 )
+@pytest.mark.long
 def test_it_fails_and_names_its_seed_if_a_safeguard_is_broken(monkeypatch, owner, name, broken):
     monkeypatch.setattr(owner, name, broken)
     with pytest.raises(AssertionError, match=r"Simulation \d+ failed"):

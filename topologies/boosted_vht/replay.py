@@ -31,11 +31,14 @@ _TRIES = 3
 async def current_shards(settings: Settings) -> list[EmbeddedModel]:
     """Each as far as its own log goes. A model with no shards counts as one."""
     found = await find_model(settings)
-    models = [await _current(found, settings, 0)]
-    while len(models) < models[0].aggregator.layout.count:
-        models.append(await _current(found, settings, len(models)))
-    layouts = {each.aggregator.layout for each in models}
-    if len(layouts) > 1 or any(each.aggregator.awaits_parent for each in models):
+    models = [first := await _current(found, settings, 0)]
+    is_settled = first.aggregator.layout == found.layout
+    for shard in range(1, found.layout.count if is_settled else 1):
+        models.append(model := await _current(found, settings, shard))
+        # No worker may have passed these on yet.
+        commands = [event for to, event in first.to_other_shards if to == shard]
+        deque(model.run(commands), maxlen=0)
+    if not is_settled or any(each.aggregator.awaits_parent for each in models):
         raise RiparianError(
             f'The shards of "{settings.model}" are being raised. Try again once its workers have '
             "done that."
@@ -65,13 +68,12 @@ async def _replay(
 ) -> EmbeddedModel:
     topics, stored = found.topics, found.stored
     place = Place(shard, found.first_layout)
-    model = EmbeddedModel(
-        stored.learner, found.first_slices, False, join=stored.join, store=local.store, place=place
-    )
+    # Before its first raise a model may have had more slices, in partitions that are now others'.
+    is_alone = found.layout.count == 1
+    slices = found.first_slices if is_alone else 1
+    model = EmbeddedModel(stored.learner, slices, False, 0, stored.join, local.store, place)
     sequenced, results = TP(topics.sequenced, shard), TP(topics.results, shard)
     first = await find_start(reader, topics.aggregator_storage(shard), [sequenced, results], local)
-    # Before its first raise a model may have had more slices, in partitions that are now others'.
-    is_alone = not place.has_others and found.layout.count == 1
     numbers = range(shard, shard + (found.partitions if is_alone else 1))
     if not (is_alone or place.has_others or _has_shards(first)):
         raise RiparianError(
@@ -117,7 +119,9 @@ async def _replay(
             # Control first, so that slices do not pile up.
             for partition in sorted(start.next_offsets):
                 async for event in events(partition):
-                    model.send(statistics.process(event))
+                    model.send(
+                        each for each in statistics.process(event) if each.slice < len(numbers)
+                    )
     async for event in events(sequenced):
         deque(model.run([event]), maxlen=0)
     while model.aggregator.join.queued:

@@ -5,8 +5,8 @@ import gc
 import logging
 from pathlib import Path
 
-from streams.model.model_file import load_model
-from streams.model.saved_model import SavedModel
+from streams.model.model_file import load_shards
+from streams.model.saved_model import SavedShards
 from topologies.boosted_vht.stored_settings import find_model
 from topologies.commands.terminal import warn
 from topologies.serving.access import Access
@@ -39,8 +39,9 @@ async def _serve(
     found = await find_model(settings) if records else None
     source: Source
     if path and saved:
-        # What it records must be of the form that the model's topic has.
-        fields = fields_of(found, settings, None) if found else settings.fields
+        # What it records must be of the form that the model's topic has. The file may need a
+        # column that this model ignores.
+        fields = fields_of(found, settings, settings.ignore) if found else settings.fields
         name = settings.model if "model" in settings.model_fields_set else path.stem
         source = FileSource(name, saved, fields, settings.explain)
     else:
@@ -48,7 +49,7 @@ async def _serve(
     await serve(source, Recorder(found) if found else None, access, port)
 
 
-def _loaded(path: Path, settings: Settings) -> SavedModel:
-    saved = load_model(path)
+def _loaded(path: Path, settings: Settings) -> SavedShards:
+    saved = load_shards(path)
     is_given = "interval" in settings.model_fields_set
-    return saved._replace(interval=settings.interval) if is_given else saved
+    return saved.with_each(interval=settings.interval) if is_given else saved
