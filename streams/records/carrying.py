@@ -81,6 +81,15 @@ class Carrier:
                 "too_large",
             )
 
+    def too_large(self, passed: Sequence[bytes], records: Sequence[Message]) -> list[int]:
+        """The places of those that `check` would refuse."""
+        places = [at for at, each in enumerate(passed) if len(each) > MAX_PASSED_BYTES]
+        if self._keeps_keys:
+            places += [
+                at for at, it in enumerate(records) if len(it.key or b"") > MAX_KEPT_KEY_BYTES
+            ]
+        return places
+
     def added_to(
         self, block: RowBlock, records: Sequence[Message], passed: Sequence[bytes]
     ) -> RowBlock:
