@@ -13,6 +13,7 @@ from benchmarks import (
     corrections,
     endurance,
     history,
+    ingest,
     input_drift,
     intervals,
     kmeans,
@@ -40,6 +41,7 @@ from benchmarks import (
     stages,
     startup,
     status,
+    whole_commands,
 )
 from benchmarks.tables import print_targets
 from tests.support.data import STREAMS
@@ -67,6 +69,9 @@ BENCHMARKS = {
     "endurance": endurance.run,
     "sparse": sparse.run,
     "reading": reading.run,
+    "json-lines": whole_commands.run_json_lines,
+    "vowpal-wabbit": whole_commands.run_vowpal_wabbit,
+    "ingest": ingest.run,
     "cache": cache.run,
     "oza-accuracy": oza_accuracy.run,
     "oza-speed": oza_speed.run,
@@ -97,7 +102,8 @@ BENCHMARKS = {
     "profile-drops": profiling.run_drops,
     "profile-streams": profiling.run_streams,
 }
-NEED_NO_DATA = {"generators", "endurance", "sparse", "waiting", "large-state", "slices", "startup"}
+NEED_NO_DATA = {"ingest"}
+NEED_NO_DATA |= {"generators", "endurance", "sparse", "waiting", "large-state", "slices", "startup"}
 NEED_NO_DATA |= {"cores", "roles", "cache", "history", "profile-speed", "profile-drops"}
 NEED_NO_DATA |= {"corrections", "standby", "commands", "status", "serving", "shards-kafka"}
 NEED_NO_DATA |= {name for name in BENCHMARKS if name.startswith("kmeans")}

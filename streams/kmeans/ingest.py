@@ -16,7 +16,7 @@ from streams.base.processor import Addressed
 from streams.events.codec import encode
 from streams.events.kmeans import Command
 from streams.events.kmeans_public import Request
-from streams.events.rows import INSTANCE, RowBlock, holds_labels, partition_of, rejected
+from streams.events.rows import INSTANCE, holds_labels, partition_of, rejected
 from streams.records.ingest import Ingest
 from streams.records.instances import parse_object
 from streams.records.merging import SourceRecord
@@ -50,15 +50,6 @@ class PointIngest(Ingest):
                     yield from self._on_request(partition_of(source), record)
             else:
                 yield from super().encoded(sources[span], records[span], now_ms)
-
-    def _read_at_once(self, sources: Int32s, records: Sequence[SourceRecord]) -> RowBlock | None:
-        """Only if every point has a number in every column. Any other needs a look."""
-        if (block := super()._read_at_once(sources, records)) is None:
-            return None
-        is_full = len(block.cell_number) == block.rows * self._shapes[INSTANCE].width
-        are_numbers = all(text is None for text in block.texts)
-        is_plain = is_full and are_numbers and abs(block.cell_number).max() < MAX_MAGNITUDE
-        return block if is_plain else None
 
     def _on_request(self, partition: int, record: SourceRecord) -> Iterator[bytes]:
         if record.value is None:
@@ -97,7 +88,7 @@ class _PointReader(RecordReader):
 
     def __init__(self, fields: FieldSettings, columns: tuple[str, ...]) -> None:
         super().__init__(fields, fields.is_flat, is_regression=False)
-        self._columns = columns
+        self.columns = columns
         named = (fields.id_field, fields.target, fields.weight_field) if fields.is_flat else ()
         # One that is taken out leaves a null in an array, and may leave an object empty.
         paths = (accumulate(name.split("."), "{}.{}".format) for name in filter(None, named))
@@ -110,7 +101,7 @@ class _PointReader(RecordReader):
             return NO_ROW
         for name in self._vacated:
             features.pop(name, None)
-        if self._columns:
+        if self.columns:
             features = {name: features[name] for name in self._chosen_among(tuple(features))}
         try:
             is_plain = sum(map(abs, features.values())) <= MAX_MAGNITUDE
@@ -121,10 +112,10 @@ class _PointReader(RecordReader):
         return kind, id_, features, None, weight
 
     def _choose(self, names: tuple[str, ...]) -> list[str]:
-        for wanted in self._columns:
+        for wanted in self.columns:
             if not any(map(matcher_of((wanted,)), names)):
                 raise UnusableRecordError(f"it has no column {quoted(wanted)}", "bad_point")
-        return list(filter(matcher_of(self._columns), names))
+        return list(filter(matcher_of(self.columns), names))
 
 
 def _check_coordinates(features: Features) -> None:

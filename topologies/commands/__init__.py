@@ -6,11 +6,13 @@ import signal
 import sys
 
 from streams.base.errors import RiparianError
+from topologies.commands.start_up import import_arrow_without_pandas
 
 
 def main() -> None:
     # Importing makes a great many objects and no garbage, so collecting is a fifth of start-up.
     gc.set_threshold(200_000)
+    import_arrow_without_pandas()
     import typer
 
     from topologies.commands.cli import cli
