@@ -42,6 +42,10 @@ def _line(dtype: Any) -> _LanesType:
     return _LanesType(dtype, 8 * LINE_BYTES // dtype.bitwidth)
 
 
+def _four(dtype: Any) -> _LanesType:
+    return _LanesType(dtype, 4)
+
+
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
@@ -93,7 +97,8 @@ def _spreader(kind_of: Callable[[Any], _LanesType]) -> Callable[..., Any]:
 load, spread = _loader(_usual), _spreader(_usual)
 # As many lanes as fill a cache line.
 load_line, spread_line = _loader(_line), _spreader(_line)
-load_four = _loader(lambda dtype: _LanesType(dtype, 4))
+load_two = _loader(lambda dtype: _LanesType(dtype, 2))
+load_four, spread_four = _loader(_four), _spreader(_four)
 
 
 @_intrinsic
@@ -196,14 +201,25 @@ def where_at_most(typing: Any, left: Any, right: Any, then: Any, otherwise: Any)
 
 @_intrinsic
 def where_within(typing: Any, lanes: Any, low: Any, high: Any, then: Any, otherwise: Any) -> Any:
-    """For bytes: `then` in the lanes where low <= lanes <= high, and `otherwise` in the rest."""
+    """For bytes: `then` in the lanes from `low` to `high`, which is no lower, or `otherwise`."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        above = builder.icmp_unsigned(">=", arguments[0], arguments[1])
-        below = builder.icmp_unsigned("<=", arguments[0], arguments[2])
-        return builder.select(builder.and_(above, below), *arguments[3:])
+        # With `low` moved to the least signed byte, one comparison tests both ends.
+        shift = builder.sub(lanes.vector([-128] * lanes.vector.count), arguments[1])
+        moved, end = builder.add(arguments[0], shift), builder.add(arguments[2], shift)
+        return builder.select(builder.icmp_signed(">", moved, end), arguments[4], arguments[3])
 
     return lanes(lanes, low, high, then, otherwise), build
+
+
+@_intrinsic
+def where_equal(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """For bytes."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.icmp_unsigned("==", *arguments[:2]), *arguments[2:])
+
+    return left(left, right, then, otherwise), build
 
 
 @_intrinsic
@@ -257,15 +273,21 @@ def _joiner(half: int) -> Callable[..., Any]:
 lower_halves, upper_halves = _joiner(0), _joiner(1)
 
 
-@_intrinsic
-def last_by_four(typing: Any, lanes: Any) -> Any:
-    """The last of each four lanes, in all four."""
+def _repeater(group: int, place: int) -> Callable[..., Any]:
+    @_intrinsic
+    def repeat(typing: Any, lanes: Any) -> Any:
+        """One lane of each group, in all of that group's."""
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        order = [lane | 3 for lane in range(lanes.vector.count)]
-        return _shuffled(builder, arguments[0], arguments[0], order)
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            order = [lane - lane % group + place for lane in range(lanes.vector.count)]
+            return _shuffled(builder, arguments[0], arguments[0], order)
 
-    return lanes(lanes), build
+        return lanes(lanes), build
+
+    return repeat
+
+
+last_by_two, last_by_four = _repeater(2, 1), _repeater(4, 3)
 
 
 def _reducer(combine: Callable[[Any, Any, Any], Any], by_four: bool) -> Callable[..., Any]:
@@ -296,6 +318,22 @@ def _smaller(builder: Any, left: Any, right: Any) -> Any:
 # Of lanes that hold no NaN.
 largest, largest_by_four = _reducer(_larger, False), _reducer(_larger, True)
 total, total_by_four = _reducer(ir.IRBuilder.fadd, False), _reducer(ir.IRBuilder.fadd, True)
+
+
+@_intrinsic
+def totals_of(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Four lanes, with what `total` gives for each of these, at a third of the work."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def paired(first: Any, second: Any) -> Any:
+            evens, odds = [0, 2, 8, 10, 4, 6, 12, 14], [1, 3, 9, 11, 5, 7, 13, 15]
+            return builder.fadd(*(_shuffled(builder, first, second, at) for at in (evens, odds)))
+
+        sums = paired(paired(*arguments[:2]), paired(*arguments[2:]))
+        halves = [0, 1, 2, 3], [4, 5, 6, 7]
+        return builder.fadd(*(_shuffled(builder, sums, sums, half) for half in halves))
+
+    return _four(a.dtype)(a, b, c, d), build
 
 
 def _pairwise(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:

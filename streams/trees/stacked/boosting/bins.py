@@ -39,12 +39,19 @@ def binned_place(bins: Bins, column: int) -> int:
 
 
 @inlined
+def _searched(levels: Floats, value: float, at: int, steps: tuple[int, int, int, int]) -> int:
+    at = either(levels[np.uint64(at + steps[0])] <= value, at + steps[0], at)
+    at = either(levels[np.uint64(at + steps[1])] <= value, at + steps[1], at)
+    at = either(levels[np.uint64(at + steps[2])] <= value, at + steps[2], at)
+    return int(either(levels[np.uint64(at + steps[3])] <= value, at + steps[3], at))
+
+
+@inlined
 def bin_of(bins: Bins, place: int, value: float) -> int:
     column, levels = bins.columns[np.uint64(place)], bins.levels[np.uint64(place)]
-    at, span = 0, np.int64(column.levels)
-    while span > 1:
-        half = span >> 1
-        at, span = either(levels[np.uint64(at + half)] <= value, at + half, at), span - half
+    # The levels end in infinities, so a binary search can take fixed steps.
+    at = _searched(levels, value, 0, (127, 64, 32, 16)) if column.levels > 16 else 0
+    at = _searched(levels, value, at, (8, 4, 2, 1))
     below, above = levels[np.uint64(at)], levels[np.uint64(at + 1)]
     if column.is_text:
         return int(either(value == below, at + 1, 0))
@@ -52,14 +59,20 @@ def bin_of(bins: Bins, place: int, value: float) -> int:
 
 
 @inlined
+def bin_in(bins: Bins, place: int, row: Record, cell_value: Floats) -> int:
+    """Of a row as the window has it, or 0 if it lists its columns."""
+    column = bins.columns[np.uint64(place)].column
+    if column >= row.cells or row.is_listed:
+        return 0
+    return bin_of(bins, place, cell_value[np.uint64(row.start + column)])
+
+
+@inlined
 def bin_row(bins: Bins, row: Record, cells: tuple[Int32s, Floats], binned: Bytes) -> None:
     """`row` and `cells` are laid out as in the window."""
     cell_column, cell_value = cells
     for place in range(len(bins.columns)):
-        column = bins.columns[place].column
-        binned[place] = 0
-        if column < row.cells and not row.is_listed:
-            binned[place] = bin_of(bins, place, cell_value[np.uint64(row.start + column)])
+        binned[place] = bin_in(bins, place, row, cell_value)
     for cell in range(row.cells if row.is_listed else 0):
         place = binned_place(bins, cell_column[np.uint64(row.list_start + cell)])
         if place != NOT_BINNED:

@@ -6,6 +6,7 @@ from streams.base.arrays import Booleans, Int64s, Record, Records
 from streams.base.state import Arrays, by_name, from_names
 from streams.events.boosting import FITTING_SLICE, GrownTrees
 from streams.events.translation import FeatureEviction, new_ids
+from streams.kernels.compiled import checked_once
 from streams.trees.stacked.boosting import binning, drift, pace
 from streams.trees.stacked.boosting.bins import Bins
 from streams.trees.stacked.boosting.forest import (
@@ -75,7 +76,7 @@ class Booster:
             if not (checks and self._start(classes, first_row)):
                 return
         span = (max(first_row, int(now["oldest_row"])), rows)
-        take_new_rows(self.head.clock, self.sample, self.head.bins, window, span, rules.seed)
+        self._take_new_rows(self.head.clock, self.sample, self.head.bins, window, span, rules.seed)
         if classes != clock["classes"]:
             self._keep_classes(np.arange(classes))
         if self._clock["capacity"] and self._is_binning_due(now, window, checks):
@@ -146,8 +147,8 @@ class Booster:
     def _adopt_trees(self) -> None:
         clock = self._clock
         if asked := self.trees_asked:
-            self.head.forest.put(places_of(clock["trees"], asked), self._grown)
-            clock["trees"], clock["asked"] = clock["trees"] + asked, 0
+            self.head.forest.put(places_of(trees := int(clock["trees"]), asked), self._grown)
+            clock["trees"], clock["asked"] = trees + asked, 0
         if clock["capacity"] and clock["trees"] >= clock["next_known_at_tree"]:
             clock["known"], clock["next_known"] = clock["next_known"], max(clock["classes"], 1)
             clock["next_known_at_tree"] = clock["trees"] + _TREES_TO_KNOW_A_CLASS
@@ -155,6 +156,7 @@ class Booster:
     def _take(self, head: Head, sample: Sample) -> None:
         self.head, self._clock, self.sample = head, head.clock[0], sample
         self._grown, self.rows_sent = Forest.empty(0, 1), NOTHING_SENT
+        self._take_new_rows = checked_once(take_new_rows)
 
     def _filled(self) -> Sample:
         return Sample(*(each[: self._clock["taken"]] for each in self.sample))

@@ -17,6 +17,7 @@ from streams.events.boosting import (
     TreeRequest,
 )
 from streams.events.codec import queue_as_arrays, queue_from
+from streams.kernels.compiled import checked_once
 from streams.kernels.second_thread import on_third_thread
 from streams.trees.stacked.boosting.forest import TILE, TREES, Forest, outputs_for, places_of
 from streams.trees.stacked.boosting.gradients import Rows
@@ -86,11 +87,12 @@ class _Copy:
         fours["first_column"] = COLUMNS_PER_LINE * np.arange(len(fours))
         fours["lines"], fours["has_text"] = counts.max(1), is_text.any(1)
         self._forest = Forest.empty(TREES, outputs)
+        self._take_rows, self._grow_trees = checked_once(take_rows), checked_once(grow_trees)
         self._space = Space.sized((start.most_splits, start.max_depth), room, outputs, fours)
         self._rows = Rows(
             np.zeros((room, counts.size), np.uint8),
             aligned_zeros((room // TILE, counts.size, TILE), np.dtype("u1")),
-            *(aligned_zeros((room, n), np.dtype("f4")) for n in (1, 1, outputs, outputs, 1, 4)),
+            *(aligned_zeros((room, n), np.dtype("f4")) for n in (1, 1, outputs, outputs, 1)),
         )
 
     def take(self, block: SampleRows | KnownTrees) -> None:
@@ -104,11 +106,11 @@ class _Copy:
         rows.bins[first:end, : block.bins.shape[1]] = block.bins
         rows.targets[first:end, 0], rows.weights[first:end, 0] = block.targets, block.weights
         self._count = max(self._count, end)
-        take_rows(rows, self._forest, self._trees, first, end, self._space)
+        self._take_rows(rows, self._forest, self._trees, first, end, self._space)
 
     def grow(self, request: TreeRequest) -> Forest:
         places, seed = places_of(request.first_tree, request.trees), np.uint64(request.seed)
-        grow_trees(
+        self._grow_trees(
             self._rows, self._count, self._start.classes, self._forest, places, seed, self._space
         )
         self._trees = min(request.first_tree + request.trees, TREES)

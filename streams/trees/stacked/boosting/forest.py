@@ -8,11 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.base.arrays import Bytes, Float32s, Int32s, Int64s, Records, aligned_zeros
+from streams.base.arrays import Bytes, Float32s, Int32s, Int64s, Records, aligned_zeros, as_opaque
 from streams.base.limits import MAX_BLOCK_BYTES
 from streams.events.boosting import SPLIT
 from streams.kernels.compiled import inlined
-from streams.kernels.lanes import BYTE_LANES, FLOAT32_LANES, load, spread, store, where_within
+from streams.kernels.lanes import (
+    BYTE_LANES,
+    FLOAT32_LANES,
+    LINE_BYTES,
+    load,
+    prefetch,
+    spread,
+    store,
+    where_equal,
+    where_within,
+)
 
 TILE = BYTE_LANES
 TREES = 256
@@ -25,6 +35,7 @@ STEP, LARGEST_VALUE = 2.0**-14, 4.0
 _NEW_CLASS_SCORE = -6.0
 # The first trees carry most of the signal, so they must not be replaced one after the other.
 _STRIDE = 97
+_ROWS_WORTH_A_FETCH = 32  # Fewer reach only some of a tree's leaves.
 
 
 class Forest(NamedTuple):
@@ -42,8 +53,9 @@ class Forest(NamedTuple):
         return int(self.values.shape[1])
 
     def take(self, places: Int32s) -> "Forest":
-        values = self.values.reshape(-1, NODES, self.outputs)[places].reshape(-1, self.outputs)
-        return Forest(self.sizes[places], self.splits[places], values)
+        outputs = self.outputs
+        values = self.values.reshape(-1, NODES, outputs).take(places, 0).reshape(-1, outputs)
+        return Forest(self.sizes.take(places), self.splits.take(places, 0), values)
 
     def with_classes(self, kept: Int64s, known: int, trees: int) -> "Forest":
         """These classes, of which those from `known` on are new, and start as unlikely."""
@@ -57,7 +69,7 @@ class Forest(NamedTuple):
         return self._replace(values=forest.values)
 
     def put(self, places: Int32s, trees: "Forest") -> None:
-        self.sizes[places], self.splits[places] = trees.sizes, trees.splits
+        self.sizes[places], as_opaque(self.splits)[places] = trees.sizes, as_opaque(trees.splits)
         shape = (-1, NODES, self.outputs)
         self.values.reshape(shape)[places] = trees.values.reshape(shape)
 
@@ -77,8 +89,8 @@ def trees_per_block(outputs: int) -> int:
 
 def places_of(first: int, count: int) -> Int32s:
     """Of the trees with these numbers. Once the forest is full, each takes an old one's place."""
-    numbers = np.arange(first, first + count)
-    return np.where(numbers < TREES, numbers, numbers * _STRIDE % TREES).astype(np.int32)
+    numbers = range(first, first + count)
+    return np.array([each if each < TREES else each * _STRIDE % TREES for each in numbers], "i4")
 
 
 def rounded(values: Records) -> Float32s:
@@ -91,10 +103,11 @@ def find_leaves(forest: Forest, tree: int, tile: Bytes, leaves: Bytes, at: int) 
     nodes = spread(np.uint8(0))
     for number in range(forest.sizes[tree]):
         split = forest.splits[np.uint64(tree), np.uint64(number)]
-        left, right = spread(np.uint8(2 * number + 1)), spread(np.uint8(2 * number + 2))
-        bins, parent = load(tile, split.column, 0), spread(split.parent)
+        # An empty range sends all rows to the right.
+        left = spread(np.uint8(2 * number + 1 + (split.low > split.high)))
+        bins, right = load(tile, split.column, 0), spread(np.uint8(2 * number + 2))
         child = where_within(bins, spread(split.low), spread(split.high), left, right)
-        nodes = where_within(nodes, parent, parent, child, nodes)
+        nodes = where_equal(nodes, spread(split.parent), child, nodes)
     store(leaves, at, 0, nodes)
 
 
@@ -114,16 +127,37 @@ def add_values(forest: Forest, tree: int, leaves: Bytes, sign: float, scores: Fl
 
 
 @inlined
+def _add_four(
+    values: Float32s, outputs: int, leaves: tuple[Bytes, Bytes, Bytes, Bytes], scores: Float32s
+) -> None:
+    (a, b, c, d), tree = leaves, NODES * outputs
+    for lane in range(0, outputs, FLOAT32_LANES):
+        for row in range(len(scores)):
+            some = load(values, 0, lane + outputs * a[row])
+            some = some + load(values, 0, lane + tree + outputs * b[row])
+            more = load(values, 0, lane + 2 * tree + outputs * c[row])
+            more = more + load(values, 0, lane + 3 * tree + outputs * d[row])
+            at = lane + outputs * row
+            store(scores, 0, at, load(scores, 0, at) + some + more)
+
+
+@inlined
 def score_tile(forest: Forest, trees: int, tile: Bytes, leaves: Bytes, scores: Float32s) -> None:
     """By the first so many trees. `leaves` is working space, with a row for each."""
-    for tree in range(trees):
-        find_leaves(forest, tree, tile, leaves, tree)
     values, outputs = forest.values, forest.values.shape[1]
     for row in range(len(scores)):
         for output in range(outputs):
             scores[row, output] = 0.0
     # Four trees at once spare most of the loads and stores of the scores.
-    for tree in range(0, trees & ~3, 4):
+    for tree in range(0, trees, 4):
+        for each in range(tree, min(tree + 4, trees)):
+            # The values of many classes do not fit the cache. They come while the leaves are found.
+            used = (2 * forest.sizes[each] + 1) * outputs * (len(scores) >= _ROWS_WORTH_A_FETCH)
+            for lane in range(0, used, LINE_BYTES // 4):
+                prefetch(values, each * NODES, lane)
+            find_leaves(forest, each, tile, leaves, each)
+        if tree + 4 > trees:
+            break
         a, b, c, d = leaves[tree], leaves[tree + 1], leaves[tree + 2], leaves[tree + 3]
         own, one, two, three = values[tree * NODES :], NODES, 2 * NODES, 3 * NODES
         if outputs == 1:
@@ -131,10 +165,9 @@ def score_tile(forest: Forest, trees: int, tile: Bytes, leaves: Bytes, scores: F
                 first = own[a[row], 0] + own[np.uint64(one + b[row]), 0]
                 second = own[np.uint64(two + c[row]), 0] + own[np.uint64(three + d[row]), 0]
                 scores[row, 0] += first + second
-        for lane in range(0, outputs & -FLOAT32_LANES, FLOAT32_LANES):
-            for row in range(len(scores)):
-                some = load(own, a[row], lane) + load(own, one + b[row], lane)
-                more = load(own, two + c[row], lane) + load(own, three + d[row], lane)
-                store(scores, row, lane, load(scores, row, lane) + some + more)
+        elif outputs == FLOAT32_LANES:  # A width that is known spares a product for each value.
+            _add_four(own, FLOAT32_LANES, (a, b, c, d), scores)
+        else:
+            _add_four(own, outputs, (a, b, c, d), scores)
     for tree in range(trees & ~3, trees):
         add_values(forest, tree, leaves[tree], 1.0, scores)

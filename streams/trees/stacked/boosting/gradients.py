@@ -22,20 +22,25 @@ from streams.kernels.lanes import (
     load,
     smaller,
     spread,
+    spread_four,
     store,
     total,
+    totals_of,
     where_at_most,
 )
 from streams.trees.stacked.groups import all_of
 
 DIRECTIONS = 3
-CURVATURE = DIRECTIONS  # A sketch has the directions' gradients, and then this.
 
 _LARGEST_EXPONENT = 20.0
 # A chance is at most 1, so a small sample loses only the rows that are predicted very well.
 _DRAWS_PER_ROW, MOST_DRAWN = 2.0, 16_000
 _EVEN_SHARE = 0.2  # of the draws, which go to all rows alike
 _LANE = np.arange(FLOAT32_LANES, dtype=np.float32).reshape(1, -1)
+
+
+def sketch_width(outputs: int) -> int:
+    return 2 if outputs == 1 else DIRECTIONS + 1
 
 
 class Rows(NamedTuple):
@@ -48,7 +53,6 @@ class Rows(NamedTuple):
     scores: Float32s  # by row and output
     residuals: Float32s  # likewise: the target, less what the scores predict
     sizes: Float32s  # of each row's weighted residuals
-    sketches: Float32s  # of the rows that are drawn
 
 
 @inlined
@@ -136,29 +140,40 @@ def draw_rows(rows: Rows, count: int, sizes: float, salt: np.uint64, drawn: UInt
 
 @inlined
 def sketch_rows(
-    rows: Rows, classes: int, drawn: UInt16s, salt: np.uint64, directions: Float32s
+    rows: Rows,
+    classes: int,
+    drawn: UInt16s,
+    salt: np.uint64,
+    directions: Float32s,
+    sketches: Float32s,
 ) -> float:
-    """Returns the gain that a split has by chance."""
-    outputs, sketches, squares, curvatures = rows.scores.shape[1], rows.sketches, 0.0, 1e-20
+    """Each has a row's gradient, or that in each direction, and then its curvature.
+
+    Returns the gain that a split has by chance.
+    """
+    outputs, squares, curvatures = rows.scores.shape[1], 0.0, 1e-20
+    weights, chances = rows.weights.reshape(-1), rows.sizes.reshape(-1)
+    for at in range(len(drawn) if outputs == 1 else 0):
+        row, one = drawn[at], np.float32(1.0)
+        weight, residual = weights[row] / chances[row], rows.residuals[row, 0]
+        gradient = weight * residual
+        curvature = weight * (abs(residual) * (one - abs(residual)) if classes else one)
+        sketches[at, 0], sketches[at, 1] = gradient, curvature
+        squares, curvatures = squares + gradient * gradient, curvatures + curvature
     _choose_directions(classes, salt, directions)
-    for row in drawn:
-        weight, residual = rows.weights[row, 0] / rows.sizes[row, 0], rows.residuals[row, 0]
-        first, second, third = residual, np.float32(0.0), np.float32(0.0)
-        curvature = abs(residual) * (np.float32(1.0) - abs(residual)) if classes else np.float32(1)
-        if outputs > 1:
-            a = b = c = d = all_of(0.0)
-            for lane in range(0, outputs, FLOAT32_LANES):
-                residuals = load(rows.residuals, row, lane)
-                a = a + residuals * load(directions, 0, lane)
-                b = b + residuals * load(directions, 1, lane)
-                c = c + residuals * load(directions, 2, lane)
-                d = d + curvature_of(residuals)
-            first, second, third, curvature = total(a), total(b), total(c), total(d)
-        first, second, third = weight * first, weight * second, weight * third
-        sketches[row, 0], sketches[row, 1], sketches[row, 2] = first, second, third
-        sketches[row, CURVATURE] = weight * curvature
+    for at in range(len(drawn) if outputs > 1 else 0):
+        row = drawn[at]
+        a = b = c = d = all_of(0.0)
+        for lane in range(0, outputs, FLOAT32_LANES):
+            residuals = load(rows.residuals, row, lane)
+            a = a + residuals * load(directions, 0, lane)
+            b = b + residuals * load(directions, 1, lane)
+            c = c + residuals * load(directions, 2, lane)
+            d = d + curvature_of(residuals)
+        store(sketches, at, 0, totals_of(a, b, c, d) * spread_four(weights[row] / chances[row]))
+        first, second, third = sketches[at, 0], sketches[at, 1], sketches[at, 2]
         squares += first * first + second * second + third * third
-        curvatures += weight * curvature
+        curvatures += sketches[at, DIRECTIONS]
     return squares / curvatures
 
 

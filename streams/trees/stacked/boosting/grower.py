@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streams.base.arrays import Bytes, Float32s, Int32s, Records, UInt16s, aligned_zeros
+from streams.base.arrays import Bytes, Float32s, Int32s, Record, Records, UInt16s, aligned_zeros
 from streams.kernels.compiled import inlined, kernel
 from streams.kernels.draws import mix, uniform_of
-from streams.kernels.lanes import FLOAT32_LANES, load, spread, store
+from streams.kernels.lanes import FLOAT32_LANES, load, load_four, spread, store
 from streams.trees.stacked.boosting import histograms
 from streams.trees.stacked.boosting.forest import (
     LARGEST_VALUE,
@@ -28,8 +28,9 @@ from streams.trees.stacked.boosting.gradients import (
     draw_rows,
     find_residuals,
     sketch_rows,
+    sketch_width,
 )
-from streams.trees.stacked.boosting.histograms import CANDIDATE, FOUR, LINE, Tree
+from streams.trees.stacked.boosting.histograms import CANDIDATE, COLUMNS_PER_LINE, FOUR, Tree
 
 _LEARNING_RATE, _LEAF_PENALTY = 0.12, 0.3
 # In units of the mean gain by chance, which is passed less often if it is a sum over directions.
@@ -50,7 +51,9 @@ class Space(NamedTuple):
     max_depth: int
     fours: Records  # all of them; a tree's are moved to the front of `chosen`
     chosen: Records
-    histograms: Float32s  # by leaf and line
+    bins: Bytes  # these four as in a `Tree`
+    sketches: Float32s
+    histograms: Float32s
     lanes: Float32s
     nodes: Records  # each one's rows in `drawn`
     candidates: Records  # by node
@@ -63,12 +66,15 @@ class Space(NamedTuple):
     @classmethod
     def sized(cls, limits: tuple[int, int], rows: int, outputs: int, fours: Records) -> "Space":
         lines = int(np.sort(fours["lines"])[-MOST_FOURS:].sum())
+        columns, width = COLUMNS_PER_LINE * min(len(fours), MOST_FOURS), sketch_width(outputs)
         return cls(
             *limits,
             fours,
             np.zeros(len(fours), FOUR),
-            aligned_zeros((MOST_SPLITS + 1, lines, LINE), np.dtype("f4")),
-            np.zeros((2, LINE), np.float32),
+            aligned_zeros((rows, columns), np.dtype("u1")),
+            aligned_zeros((rows, width), np.dtype("f4")),
+            aligned_zeros((MOST_SPLITS + 1, lines * COLUMNS_PER_LINE * width), np.dtype("f4")),
+            np.zeros((2, FLOAT32_LANES), np.float32),
             np.zeros(NODES, _NODE),
             np.zeros(NODES, CANDIDATE),
             np.zeros(rows + 1, np.uint16),
@@ -109,10 +115,11 @@ def grow_trees(
             add_values(forest, place, space.leaves[0], -1.0, rows.scores[first : first + TILE])
             sizes += find_residuals(rows, classes, first, first + TILE)
         drawn = space.drawn[: draw_rows(rows, count, sizes, mix(salt, 0), space.drawn)]
-        chance = sketch_rows(rows, classes, drawn, mix(salt, 1), space.directions)
+        chance = sketch_rows(rows, classes, drawn, mix(salt, 1), space.directions, space.sketches)
         least = chance * (_LEAST_GAIN if forest.values.shape[1] == 1 else _LEAST_SKETCHED_GAIN)
         fours = space.chosen[: _choose_columns(space, mix(salt, 2))]
-        tree = Tree(rows.bins, rows.sketches, fours, space.lanes)
+        tree = Tree(space.bins, space.sketches, fours, space.histograms, space.lanes)
+        _copy_bins(rows, drawn, tree)
         forest.sizes[place] = _grow(
             tree, len(drawn), least, mix(salt, 3), forest.splits[place], space
         )
@@ -136,55 +143,69 @@ def _choose_columns(space: Space, salt: np.uint64) -> int:
 
 
 @inlined
+def _copy_bins(rows: Rows, drawn: UInt16s, tree: Tree) -> None:
+    """From here on, the drawn rows go by their places in the tree's copy."""
+    for at in range(len(drawn)):
+        row, drawn[at] = drawn[at], at
+        for four in range(len(tree.fours)):
+            bins = load_four(rows.bins, row, tree.fours[four].first_column)
+            store(tree.bins, at, COLUMNS_PER_LINE * four, bins)
+
+
+@inlined
 def _grow(
     tree: Tree, drawn: int, least_gain: float, salt: np.uint64, splits: Records, space: Space
 ) -> int:
     """Returns how many splits it has written."""
     nodes, candidates = space.nodes, space.candidates
-    lines = tree.fours[-1].first_line + tree.fours[-1].lines
     nodes[0].start, nodes[0].end, nodes[0].histogram = 0, drawn, 0
     small = large = 0
     for split in splits:  # so that equal trees are equal bytes
         split.parent = split.column = split.low = split.high = 0
     for number in range(space.most_splits):
         # The larger child has its parent's histogram, less that of the smaller.
-        of_small = space.histograms[nodes[small].histogram][:lines]
+        of_small = nodes[small].histogram
         histograms.fill(tree, space.drawn[nodes[small].start : nodes[small].end], of_small)
         if number:
-            histograms.subtract(space.histograms[nodes[large].histogram][:lines], of_small)
+            histograms.subtract(tree, nodes[large].histogram, of_small)
         for node in range(max(0, 2 * number - 1), 2 * number + 1):
             candidates[node].gain = 0.0
             rows = nodes[node].end - nodes[node].start
             if rows >= _FEWEST_ROWS_TO_SPLIT and nodes[node].depth < space.max_depth:
-                own = space.histograms[nodes[node].histogram]
-                histograms.find_split(tree, own, mix(salt, node), candidates[node])
+                histograms.find_split(
+                    tree, nodes[node].histogram, mix(salt, node), candidates[node]
+                )
         parent = 0
         for node in range(1, 2 * number + 1):
             parent = node if candidates[node].gain > candidates[parent].gain else parent
         best, split = candidates[parent], splits[number]
         if not best.gain > least_gain * min(1.0, number / _EASY_SPLITS):
             return number
-        split.parent, split.column, split.low, split.high = parent, best.column, best.low, best.high
-        best.gain = 0.0
-        small, large = _part(tree, splits, number, space)
+        four, column = divmod(best.column, COLUMNS_PER_LINE)
+        split.parent, split.column = parent, tree.fours[four].first_column + column
+        split.low, split.high, best.gain = best.low, best.high, 0.0
+        small, large = _part(tree.bins[:, best.column], split, number, space)
     return space.most_splits
 
 
 @inlined
-def _part(tree: Tree, splits: Records, number: int, space: Space) -> tuple[int, int]:
+def _part(bins: Bytes, split: Record, number: int, space: Space) -> tuple[int, int]:
     """Give the split's rows to its children. Returns the smaller and the larger."""
-    split, left, right = splits[number], 2 * number + 1, 2 * number + 2
-    parent, column, low, high = space.nodes[split.parent], split.column, split.low, split.high
+    left, right = 2 * number + 1, 2 * number + 2
+    parent, low, high = space.nodes[split.parent], split.low, split.high
     rows, rights, lefts = space.drawn[parent.start : parent.end], space.rights, 0
-    lowest = 1
     for at in range(len(rows)):
         row = rows[at]
-        lowest = min(lowest, tree.bins[row, column])
+        is_left = np.uint8(bins[row] - low) <= np.uint8(high - low)
         rows[np.uint64(lefts)] = rights[np.uint64(at - lefts)] = row
-        lefts += int(np.uint8(tree.bins[row, column] - low) <= np.uint8(high - low))
+        lefts += int(is_left)
     # With no missing values to learn from, future ones follow the larger branch.
-    if low == 0 and lowest > 0 and 2 * lefts < len(rows):
+    if low == 0 and 2 * lefts < len(rows):
         split.low = 1
+        for row in rows[:lefts]:
+            if not bins[row]:
+                split.low = 0
+                break
     for at in range(len(rows) - lefts):
         rows[np.uint64(lefts + at)] = rights[at]
     space.nodes[left].start, space.nodes[right].end = parent.start, parent.end

@@ -6,7 +6,7 @@ import numpy as np
 
 from streams.base.arrays import Bytes, Float32s, Floats, Index, Int32s, Records, aligned_zeros
 from streams.kernels.compiled import inlined
-from streams.trees.stacked.boosting.bins import MOST_COLUMNS, Bins, bin_row
+from streams.trees.stacked.boosting.bins import MOST_COLUMNS, Bins, bin_in, bin_row
 from streams.trees.stacked.boosting.forest import NODES, TILE, TREES, Forest, score_tile
 from streams.trees.stacked.inputs import Inputs
 
@@ -61,9 +61,17 @@ def knows(head: Head, label: Index) -> bool:
 
 @inlined
 def score_rows(head: Head, inputs: Inputs, first: int, rows: int, tile: Tile) -> None:
-    cells = (inputs.cell_column, inputs.cell_value)
+    cells, given = (inputs.cell_column, inputs.cell_value), inputs.rows[first : first + rows]
+    listed = 0
     for row in range(rows):
-        bin_row(head.bins, inputs.rows[first + row], cells, tile.bins[:, row])
+        if given[row].is_listed:
+            bin_row(head.bins, given[row], cells, tile.bins[:, row])
+            listed += 1
+    # Column by column, since the levels of wide rows do not fit the cache.
+    for place in range(len(head.bins.columns) if listed < rows else 0):
+        for row in range(rows):
+            if not given[row].is_listed:
+                tile.bins[place, row] = bin_in(head.bins, place, given[row], inputs.cell_value)
     trees = min(head.clock[0].trees, TREES)
     score_tile(head.forest, trees, tile.bins, tile.leaves, tile.scores[:rows])
 

@@ -27,7 +27,8 @@ def unsent_blocks(booster: Booster, rules: Rules) -> Iterator[SampleBlock]:
 
 
 def _unsent(booster: Booster, rules: Rules) -> Iterator[tuple[Any, ...]]:
-    (clock,), bins, forest = booster.head
+    clocks, bins, forest = booster.head
+    clock = clocks[0]
     capacity, taken, classes = int(clock["capacity"]), int(clock["taken"]), int(clock["classes"])
     if booster.rows_sent == NOTHING_SENT:
         limits = min(rules.max_leaves - 1, MOST_SPLITS), rules.max_depth
