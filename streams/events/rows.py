@@ -112,6 +112,15 @@ class RowBlock(NamedTuple):
         has_label: Booleans = self.row_label != NO_LABEL
         return has_label if self.weights is None else has_label & (self.weights > 0)
 
+    @property
+    def cells(self) -> tuple[Int64s, Int32s, Floats]:
+        """Its three arrays of cells, laid out as a kernel that checks no types needs them."""
+        return (
+            np.ascontiguousarray(self.row_starts, np.int64),
+            np.ascontiguousarray(self.cell_feature, np.int32),
+            np.ascontiguousarray(self.cell_number, np.float64),
+        )
+
     def rows_of(self, cells: Int64s) -> Int64s:
         return self.row_starts.searchsorted(cells, "right") - 1
 
