@@ -66,8 +66,8 @@ class Census:
         if len(watched) >= _MOST_WATCHED:
             return
         if len(kinds) >= _MOST_NUMBERS and not is_second_look:
-            cells = [(name, True) for name, is_text in cells if is_text or _NAMED_AS_ID(name)]
-        for is_number, name in sorted((not (text or _NAMED_AS_ID(n)), n) for n, text in cells):
+            cells = [(name, True) for name, is_text in cells if is_text or _is_named_as_id(name)]
+        for is_number, name in sorted((not (text or _is_named_as_id(n)), n) for n, text in cells):
             has_room = len(kinds) < (_MOST_NUMBERS if is_number else _MOST_KNOWN)
             is_new = name not in kinds and has_room and len(name) <= _LONGEST_NAME
             is_due = is_second_look and kinds.get(name) in ("category", "number")
@@ -126,12 +126,17 @@ class Census:
         self._slots = array_of(arrays, "slots", _SLOT, len(self.watched), _SLOTS).copy()
 
 
+def _is_named_as_id(name: str) -> bool:
+    """Only its end is searched, since wide rows have thousands of names."""
+    return bool(_NAMED_AS_ID(name, max(0, len(name) - len("_uuid\n"))))
+
+
 def _verdict(name: str, tally: Records, slots: Records) -> tuple[Kind, int, bool]:
     """Its kind, its distinct values, and whether more rows would say the same."""
     rows, texts, fractions, rounds, rises, falls, new_at_row, _, lowest, _, highest, *_, lead = (
         tally.item()
     )
-    is_code = 2 * texts > rows or (not fractions and bool(_NAMED_AS_ID(name)))
+    is_code = 2 * texts > rows or (not fractions and _is_named_as_id(name))
     if fractions and not is_code:
         return "number", _SLOTS, True
     sample = slots[slots["key"] != NO_KEY]

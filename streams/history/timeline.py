@@ -1,5 +1,6 @@
 """History's clock: the time of each row, and when the next review is due."""
 
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,9 @@ _MOST_BETWEEN_REVIEWS, _FEWEST_ROWS, _FEWEST_LABELS = 65_536, 384, 64
 _FIRST_ROWS = 64  # The first reviews come sooner, for the columns that the first row lacks.
 _GAP_MEMORY_ROWS = 1_000
 _ROWS, _LABELS, _REVIEW_AT_ROW, _REVIEW_AT_LABEL, _LAST_TIME, _USUAL_GAP, _NEXT_SERIAL = range(7)
-_FIELDS = ("rows", "labels", "review_at_row", "review_at_label", "last_time", "usual_gap")
+_fields_of = attrgetter(
+    "rows", "labels", "review_at_row", "review_at_label", "last_time", "usual_gap"
+)
 
 
 class Timeline(NamedTuple):
@@ -52,7 +55,7 @@ def follow_time(layout: Layout, block: RowBlock, rows: slice, next_serial: int) 
         has_label & bool(layout.entities),
         stamps_of(layout, block, rows),
     )
-    clock = np.array([*(getattr(layout.clock, name) for name in _FIELDS), next_serial], np.float64)
+    clock = np.array((*_fields_of(layout.clock), next_serial), np.float64)
     is_new, table = np.empty(len(has_label), np.bool_), np.empty((3, len(has_label)))
     rows = slice(_follow(clock, given, is_new, table))
     count, labels, _, _, last_time, usual_gap, serial = clock.tolist()

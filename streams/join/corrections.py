@@ -88,7 +88,7 @@ def fate_without_row(tables: Tables, key: np.uint64) -> int:
 def starts_of_parts(plan: Records, most_rows: int) -> list[int]:
     """A correction's weight is known once the label before it is scored, in an earlier part."""
     former_of: dict[int, int] = {}  # by place in the plan
-    if plan["is_correction"].any():
+    if np.count_nonzero(plan["is_correction"]):
         places = np.flatnonzero(plan["origin"] != EXAMPLES)
         places = places[np.isin(plan["at"][places], plan["at"][plan["is_correction"]])]
         places = places[plan["at"][places].argsort(kind="stable")]
@@ -106,6 +106,6 @@ def starts_of_parts(plan: Records, most_rows: int) -> list[int]:
 
 def weigh_corrections(plan: Records, labels: Records) -> None:
     """Of a part that is next to be learned. `labels` are those of the instances' ring."""
-    if len(rows := np.flatnonzero(plan["is_correction"])):
+    if len(rows := plan["is_correction"].nonzero()[0]):
         factors = labels["undoing"][plan["at"][rows] % len(labels)]
         plan["weight"][rows] = np.minimum(plan["weight"][rows] * factors, MAX_WEIGHT)

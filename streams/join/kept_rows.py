@@ -6,16 +6,17 @@ and write a segment anew once half of its rows have left.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import orjson
 
-from streams.base.arrays import Int64s, grown
+from streams.base.arrays import Bytes, Int32s, Int64s, grown
 from streams.base.state import Arrays, State
 from streams.events.editing import Cell, IsDropped
 from streams.events.rows import RowBlock
+from streams.events.same_features import ForSameFeatures
 from streams.join.segments import LISTING, Segment, gathered, listing_of, merged
 from streams.store.store import Store
 from streams.values.cells import Cells
@@ -27,6 +28,8 @@ _FULL_SIZE = 1 << 15
 _MOST_OPEN_SEGMENTS = 64
 # Each sweep looks at the next few segments, so that no block waits for a sweep of them all.
 _SEGMENTS_BETWEEN_SWEEPS, _SEGMENTS_PER_SWEEP = 8, 32
+# So few are not worth moving or sweeping: rows that came with their labels soon leave in order.
+_SEGMENTS_LEFT_ALONE = 4
 
 # Given the lowest and highest number, and how many there can be: those still needed, ascending.
 Needed = Callable[[int, int, int], Int64s]
@@ -49,6 +52,7 @@ class KeptRows:
         self._first = self._first_closed = self._first_open = self._end = 0
         self._next_to_sweep = 0
         self._size_to_sweep = 0  # what may yet be added or read before the next
+        self._spellings = ForSameFeatures[tuple[Int32s, Bytes]]()
 
     def add(self, numbers: Int64s, block: RowBlock) -> None:
         """It asks nothing of the store, so it cannot fail for want of room."""
@@ -57,22 +61,19 @@ class KeptRows:
             self.add(numbers[:half], block.cut(0, half))
             self.add(numbers[half:], block.cut(half, block.rows))
             return
-        features = zip(block.names, block.texts, strict=True)
-        spellings = [orjson.dumps(feature) + b"," for feature in features]
         segment = Segment(
             numbers.astype(np.int64),
             block.row_starts.astype(np.int32),
             block.cell_feature.astype(np.uint16),
             block.cell_number.astype(np.float64),
-            np.fromiter(chain([0], map(len, spellings)), np.int32).cumsum(dtype=np.int32),
-            np.frombuffer(bytearray().join(spellings), np.uint8),
+            *self._spellings.get(block, _spellings_of),
         )
-        self._size_to_sweep -= segment.size
-        if segment.size >= _FULL_SIZE:
+        self._size_to_sweep -= (size := segment.size)
+        if size >= _FULL_SIZE:
             self._merge_open()
             self._first_open = self._end
         self._append(segment._asdict())
-        is_full = self._listings["size"][self._first_open : self._end].sum() >= _FULL_SIZE
+        is_full = sum(self._listings["size"][self._first_open : self._end].tolist()) >= _FULL_SIZE
         if is_full or self._end - self._first_open > _MOST_OPEN_SEGMENTS:
             self._merge_open()
             self._first_open = self._end if is_full else self._first_open
@@ -99,11 +100,13 @@ class KeptRows:
 
     def tidy_up(self, needed: Needed) -> None:
         """Move full segments to the store, and let go of rows that have left, where that pays."""
-        self._settle()
-        if self._size_to_sweep < 0:
-            self._sweep(needed)
-            self._size_to_sweep = _SEGMENTS_BETWEEN_SWEEPS * _FULL_SIZE
+        if self._first_open - self._first > _SEGMENTS_LEFT_ALONE:
+            self._settle()
+            if self._size_to_sweep < 0:
+                self._sweep(needed)
+                self._size_to_sweep = _SEGMENTS_BETWEEN_SWEEPS * _FULL_SIZE
         if self._end > 2 * len(self._kept) + _MOST_OPEN_SEGMENTS:
+            self._settle()
             self._close_gaps()
 
     def numbers_with(self, cells: Collection[Cell]) -> Int64s:
@@ -164,7 +167,8 @@ class KeptRows:
         return rows
 
     def _append(self, arrays: Arrays) -> None:
-        self._listings = grown(self._listings, self._end + 1)
+        if self._end == len(self._listings):
+            self._listings = grown(self._listings, self._end + 1)
         self._put(self._end, arrays)
         self._end += 1
 
@@ -246,3 +250,11 @@ class KeptRows:
             # A row is looked for in the last place whose first number is not above its own.
             self._put(max(group), arrays)
             self._listings["first"][min(group) : max(group)] = segment.numbers[0]
+
+
+def _spellings_of(block: RowBlock) -> tuple[Int32s, Bytes]:
+    """The last two fields of a `Segment`."""
+    spellings = list(map(orjson.dumps, zip(block.names, block.texts, strict=True)))
+    starts = np.zeros(len(spellings) + 1, np.int32)
+    np.cumsum(np.fromiter(map(len, spellings), np.int32, len(spellings)) + 1, out=starts[1:])
+    return starts, np.frombuffer(bytearray(b",").join([*spellings, b""]), np.uint8)

@@ -15,6 +15,7 @@ from streams.events.predictions import Votes
 from streams.events.public import Id
 from streams.events.reordering import joined
 from streams.events.rows import ELSEWHERE, EXAMPLE, INSTANCE, LABEL, RowBlock
+from streams.events.same_features import ForSameFeatures
 from streams.events.translation import Piece
 from streams.join import withdrawal
 from streams.join.corrections import starts_of_parts, weigh_corrections
@@ -67,6 +68,7 @@ class LabelJoin:
         self._kept = {INSTANCES: KeptRows(self._store), EXAMPLES: KeptRows(self._store)}
         self._need_logs = {name: NeedLog(self._store) for name in RINGS}
         self._label_codes, self._elsewhere = LabelCodes(), Elsewhere(self._store)
+        self._feature_sizes = ForSameFeatures[Int64s]()
         self._plan: Records | None = None  # of the block that is being stepped through
         self._spare_entry, self._noted = np.zeros(1, ENTRY), np.zeros(0, np.uint64)
         self.configure(settings)
@@ -165,16 +167,15 @@ class LabelJoin:
         kinds, first_serial = block.arrivals["kind"], self.count("records")
         incoming = self._incoming(block, np.ascontiguousarray(block.arrivals))
         self._match(self._tables, self._rules, incoming)
-        if incoming.is_kept.any():
-            for origin, kind in ((INSTANCES, INSTANCE), (EXAMPLES, EXAMPLE)):
-                if len(rows := np.flatnonzero(incoming.is_kept & (kinds == kind))):
-                    self._kept[origin].add(first_serial + rows, block.subset(rows))
+        for origin, kind in ((INSTANCES, INSTANCE), (EXAMPLES, EXAMPLE)):
+            if len(rows := (incoming.is_kept & (kinds == kind)).nonzero()[0]):
+                self._kept[origin].add(first_serial + rows, block.subset(rows))
         if block.times is None:
             stamps = block.arrivals["time_ms"]
             block = block._replace(times=np.where(stamps >= 0, stamps, np.nan))
-        if incoming.is_unlearned.any():
+        if np.count_nonzero(incoming.is_unlearned):
             block = block._replace(weights=np.where(incoming.is_unlearned, 0.0, incoming.weights))
-        return self._blocks_of_plan(block.subset(np.flatnonzero(incoming.is_predicted)))
+        return self._blocks_of_plan(block.subset(incoming.is_predicted.nonzero()[0]))
 
     def on_tick(self) -> Iterator[RowBlock]:
         self._tables = self._tables.with_room(self._store, 0, self._rules)
@@ -247,9 +248,11 @@ class LabelJoin:
 
     def _incoming(self, block: RowBlock, arrivals: Records) -> Incoming:
         """`match` checks its types only once, so they must not depend on the block."""
-        kinds, sizes = arrivals["kind"], _sizes_of(block)
+        kinds, rows = arrivals["kind"], block.rows
+        of_features, sizes = self._feature_sizes.get(block, _sizes_of), np.empty(rows, np.int64)
+        _sum_by_row(of_features, block.row_starts, block.cell_feature, sizes)
         codes, hashes = self._codes_and_hashes(block)
-        if not self._is_regression and (is_label := kinds == LABEL).any():
+        if not self._is_regression and np.count_nonzero(is_label := kinds == LABEL):
             lengths = np.array([len(str(label)) for label in block.labels])
             sizes[is_label] = lengths[block.row_label[is_label]]
         return Incoming(
@@ -258,17 +261,17 @@ class LabelJoin:
             arrivals,
             codes[block.row_label],
             hashes[block.row_label],
-            np.ones(block.rows) if block.weights is None else np.array(block.weights, np.float64),
+            np.ones(rows) if block.weights is None else np.array(block.weights, np.float64),
             sizes,
-            np.zeros(block.rows, np.bool_) if block.replaces is None else block.replaces.copy(),
-            *np.zeros((3, block.rows), np.bool_),
+            np.zeros(rows, np.bool_) if block.replaces is None else block.replaces.copy(),
+            *np.zeros((3, rows), np.bool_),
         )
 
     def _codes_and_hashes(self, block: RowBlock) -> tuple[Floats, Int32s]:
         """By the block's labels, and then for NO_LABEL."""
-        hashes = np.ones(len(block.labels) + 1, np.int32)
         if not self._is_regression:
-            codes = np.append(self._label_codes.codes_of(block.labels), np.nan)
+            codes, hashes = np.empty(len(block.labels) + 1), np.empty(len(block.labels) + 1, "i4")
+            codes[:-1], codes[-1] = self._label_codes.codes_of(block.labels), np.nan
             hashes[:-1] = self._label_codes.hashes_of(codes[:-1])
         else:
             codes = numbers_of(block.labels)
@@ -309,12 +312,13 @@ class LabelJoin:
             self._plan = plan = whole[start:stop]
             weigh_corrections(plan, self._tables.instances.labels)
             parts, is_learned = [], plan["origin"] != ARRIVED
-            if instances and (rows := len(plan) - int(is_learned.sum())):
+            learned = int(np.count_nonzero(is_learned))
+            if instances and (rows := len(plan) - learned):
                 parts.append(instances.cut(predicted, predicted + rows))
                 predicted += rows
             slots = plan["slot"].astype(np.int32)
             serials = np.ascontiguousarray(plan["instance"])
-            if not is_learned.any():
+            if not learned:
                 yield parts[0]._replace(slots=slots, serials=serials)
                 continue
             order = np.lexsort((plan["serial"], plan["origin"]))
@@ -347,18 +351,15 @@ def _live_serials(ring: Ring, lowest: int, highest: int, most: int) -> Int64s:
 
 
 def _sizes_of(block: RowBlock) -> Int64s:
-    """As if no row shared a name or a text with another, so that blocks change nothing."""
+    """By feature. Each cell counts it in full, so that blocks change nothing."""
     features = zip(block.names, block.texts, strict=True)
-    sizes = np.array(
-        [CELL_BYTES + len(name) + len(text or "") for name, text in features], np.int64
-    )
-    totals = np.zeros(block.rows, np.int64)
-    _sum_by_row(sizes, block.row_starts, block.cell_feature, totals)
-    return totals
+    return np.array([CELL_BYTES + len(name) + len(text or "") for name, text in features], np.int64)
 
 
 @kernel
 def _sum_by_row(sizes: Int64s, row_starts: Int64s, cell_feature: Int32s, totals: Int64s) -> None:
     for row in range(len(totals)):
+        total = 0
         for cell in range(row_starts[row], row_starts[row + 1]):
-            totals[row] += sizes[cell_feature[cell]]
+            total += sizes[np.uint32(cell_feature[np.uint64(cell)])]
+        totals[row] = total

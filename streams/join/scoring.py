@@ -14,7 +14,7 @@ from streams.events.translation import TURNED_AWAY, Piece
 from streams.join.eviction import TURNS
 from streams.join.ring import NOT_FOUND
 from streams.join.tables import ARRIVED, EXAMPLES
-from streams.kernels.compiled import inlined, kernel
+from streams.kernels.compiled import checked_once, inlined, kernel
 from streams.metrics.detection import Detections, add_label, note_era, note_time, remove_label
 from streams.metrics.positive import ERAS
 from streams.metrics.ranks import RANKS
@@ -64,6 +64,7 @@ class Scoreboard:
     def __init__(self, totals: Totals, detections: Detections, era: int) -> None:
         self.totals, self.detections, self._era = totals, detections, era
         self.ranked: Records = _NOT_RANKED  # of the votes that are noted next
+        self._keep_score = checked_once(keep_score)
 
     @classmethod
     def empty(cls) -> "Scoreboard":
@@ -99,11 +100,11 @@ class Scoreboard:
         is_regression: bool,
     ) -> None:
         translation, times = piece.translation, piece.block.times
-        times = _NO_TIMES if times is None else np.require(times, np.float64, ["C", "W"])
+        times = _NO_TIMES if times is None else np.array(times, np.float64)
         rows = Rows(
             translation.row_class,
             translation.row_target,
-            np.require(translation.row_weight, np.float64, ["C", "W"]),
+            translation.row_weight,
             times,
             votes.predicted,
             votes.classes_seen,
@@ -111,7 +112,7 @@ class Scoreboard:
             self.ranked,
         )
         board = self.totals, self.detections, self._era
-        keep_score(*board, entries, plan, rows, span, is_regression)
+        self._keep_score(*board, entries, plan, rows, span, is_regression)
 
     def forget_ranks(self) -> None:
         """Also those of the rows that wait."""

@@ -151,11 +151,20 @@ def _locate(
 
 @kernel
 def _copy_rows(listings: Records, rows: Int64s, out: Gathered) -> None:
-    cell = 0
+    cell = before = 0
     for at in range(len(rows)):
         segment, row = _segment_of(listings[out.places[at]]), rows[at]
-        for source in range(segment.row_starts[row], segment.row_starts[row + 1]):
-            out.cell_feature[cell] = _feature_in(out, segment, segment.cell_feature[source])
+        start, end = segment.row_starts[row], segment.row_starts[row + 1]
+        # A cell mostly has the feature of the one in its place in the row before.
+        follows = at > 0 and out.places[at - 1] == out.places[at]
+        above, count = start - before, (cell - out.row_starts[at - 1] if follows else 0)
+        before = start
+        for source in range(start, end):
+            feature = segment.cell_feature[source]
+            if source - start < count and segment.cell_feature[source - above] == feature:
+                out.cell_feature[cell] = out.cell_feature[cell - count]
+            else:
+                out.cell_feature[cell] = _feature_in(out, segment, feature)
             out.cell_number[cell] = segment.cell_number[source]
             cell += 1
         out.row_starts[at + 1] = cell

@@ -18,6 +18,7 @@ from streams.base.limits import MAX_TIMES
 from streams.base.state import Arrays, json_array
 from streams.events.reordering import joined
 from streams.events.rows import INSTANCE, RowBlock
+from streams.events.same_features import ForSameFeatures
 from streams.join.watermark import stamped_by_field
 from streams.model.single_row import PARTS, WEEKDAYS, YEAR_DAYS, encoded_alone
 from streams.trees.settings import LearnerSettings
@@ -54,7 +55,7 @@ class FeatureEncoder:
 
     def __init__(self, settings: LearnerSettings, warnings: Warnings) -> None:
         self.date_orders = DateOrders()
-        self._inherited = InheritedCodes()
+        self._inherited, self._names = InheritedCodes(), ForSameFeatures[list[str]]()
         self._settings, self._warnings = settings, warnings
         self._is_code = columns_named(settings.codes)
         self._is_epoch = is_named = columns_named(settings.timestamps)
@@ -65,6 +66,8 @@ class FeatureEncoder:
 
     def take(self, block: RowBlock) -> RowBlock:
         """Give it every row once, in order."""
+        # With the very same strings, later stages see at once that the features are the same.
+        block = block._replace(names=self._names.get(block, lambda first: first.names))
         block = self._encoded(block, self._time, self.date_orders.take, self._warnings)
         if self._time:
             block = _dated(block, self._time.name, self._warnings)

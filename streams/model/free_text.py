@@ -15,6 +15,7 @@ from streams.base.limits import MAX_TEXT_COLUMNS
 from streams.base.state import Arrays, json_array
 from streams.events.editing import IsDropped
 from streams.events.rows import RowBlock
+from streams.events.same_features import ForSameFeatures
 from streams.trees.settings import LearnerSettings
 from streams.trees.vocabulary.identifiers import (
     fingerprints,
@@ -47,6 +48,7 @@ class FreeText:
         )
         self._is_named = columns_named(settings.text) if settings.text else None
         self._is_code = columns_named(settings.codes)
+        self._signs = ForSameFeatures[list[int]]()
 
     @property
     def columns(self) -> list[str]:
@@ -83,15 +85,22 @@ class FreeText:
         for name in self.columns:
             self._warnings.silence(about_column(name))
 
-    def _tell(self, block: RowBlock) -> Iterator[tuple[int, str]]:
-        """The new columns of text, each with its first row that has words."""
+    def _signs_in(self, block: RowBlock) -> list[int]:
+        """The features that suggest a column of text."""
         if self._is_named:
             is_sign = are_among(block.names, self._is_named)
             is_sign &= np.array([text is not None for text in block.texts], np.bool_)
         else:
             is_sign = are_prose(block.texts)
+        return list(is_sign.nonzero()[0].tolist())
+
+    def _tell(self, block: RowBlock) -> Iterator[tuple[int, str]]:
+        """The new columns of text, each with its first row that has words."""
+        if not (signs := self._signs.get(block, self._signs_in)):
+            return
         known, sentences, told = set(self.columns), self._found.sentences, set[str]()
-        for at in np.flatnonzero(is_sign).tolist():
+        is_sign = np.zeros(len(block.names), np.bool_)
+        for at in signs:
             is_sign[at] = block.names[at] not in known and not self._is_code(block.names[at])
         for row, at in _first_learned(block, is_sign) if is_sign.any() else ():
             if (name := block.names[at]) in told:

@@ -99,7 +99,10 @@ class LocalStatistics(Processor):
         return answers + [each for event in (*control, *cells) for each in self.process(event)]
 
     def _stamped(self, answers: Iterable[Answers]) -> list[Answers]:
-        return [each._replace(epoch=self._epoch) for each in answers]
+        return [
+            each if each.epoch == self._epoch else each._replace(epoch=self._epoch)
+            for each in answers
+        ]
 
     def _serve(self, preset: str) -> None:
         self._preset = preset

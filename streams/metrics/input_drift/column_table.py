@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streams.base.arrays import Bytes, Floats, Int32s, Int64s, Records, UInt64s
+from streams.events.same_features import rows_alike
 from streams.kernels.compiled import inlined, kernel
 from streams.kernels.draws import mix
-from streams.metrics.input_drift.tallies import add_category, add_number
+from streams.metrics.input_drift.tallies import add_category, add_number, add_numbers
 
 MOST_COLUMNS = 2_048
 WINDOW_ROWS = 500
@@ -20,6 +21,7 @@ UNLABELLED, LABELLED, EXAMPLE, NO_FEATURES = range(4)  # An example is labelled,
 _CELLS_TO_BE_WATCHED = 5  # in one window
 _CANDIDATES, _COUNT_BITS = 1 << 14, 4
 _INDEX_SIZE = 4 * MOST_COLUMNS
+_FEWEST_IN_RUN, _MOST_IN_RUN = 4, 128  # rows. So many lines of a column stay in the cache.
 
 COUNTS = np.dtype(
     [(name, "i8") for name in ("instances", "rows", "admitted", "windows")]
@@ -58,12 +60,13 @@ class ColumnTable(NamedTuple):
 @kernel
 def count_cells(table: ColumnTable, tallies: Records, cells: Cells, first_row: int) -> int:
     """Up to the end of a window of instances, or of all rows. Returns the next row."""
-    counts = table.counts[0]
-    for row in range(first_row, len(cells.roles)):
-        role = cells.roles[row]
+    counts, end = table.counts[0], first_row
+    while end < len(cells.roles):
+        row, role, end = end, cells.roles[end], end + 1
         if role == NO_FEATURES:
             continue
         is_instance, present = role != EXAMPLE, table.present[min(role, LABELLED)]
+        is_plain = is_instance  # It has only numbers, of columns that are watched.
         for cell in range(cells.row_starts[row], cells.row_starts[row + 1]):
             feature, seen = np.uint32(cells.cell_feature[np.uint64(cell)]), 1
             key = cells.name_hashes[feature]
@@ -71,6 +74,7 @@ def count_cells(table: ColumnTable, tallies: Records, cells: Cells, first_row: i
             if found < 0:
                 found, seen = _admit(table, key, int(feature)), _CELLS_TO_BE_WATCHED
                 if found < 0:
+                    is_plain = False
                     continue
             present[np.uint32(found)] += seen
             if is_instance:
@@ -78,14 +82,38 @@ def count_cells(table: ColumnTable, tallies: Records, cells: Cells, first_row: i
                 tally.present += seen
                 if cells.text_hashes[feature]:
                     add_category(tally, cells.text_hashes[feature])
+                    is_plain = False
                 else:
                     add_number(tally, cells.cell_number[np.uint64(cell)])
-        counts.rows += 1
-        counts.instances += is_instance
-        table.rows_of_kind[min(role, LABELLED)] += 1
+        if is_plain:
+            room = min(WINDOW_ROWS - max(counts.rows, counts.instances), _MOST_IN_RUN)
+            end += _count_run(table, tallies, cells, row, min(row + room, len(cells.roles)))
+        counts.rows += end - row
+        counts.instances += is_instance * (end - row)
+        table.rows_of_kind[min(role, LABELLED)] += end - row
         if WINDOW_ROWS in (counts.rows, counts.instances):
-            return row + 1
-    return len(cells.roles)
+            break
+    return end
+
+
+@inlined
+def _count_run(table: ColumnTable, tallies: Records, cells: Cells, row: int, end: int) -> int:
+    """The rows that are like this one and follow it, column by column. Returns how many."""
+    role, starts, rows = cells.roles[row], cells.row_starts, 0
+    while row + rows + 1 < end and cells.roles[row + rows + 1] == role:
+        if rows_alike(starts, cells.cell_feature, row + rows, row + rows + 2) < 2:
+            break
+        rows += 1
+    if rows < _FEWEST_IN_RUN:
+        return 0
+    width = starts[row + 1] - starts[row]
+    for cell in range(starts[row], starts[row + 1]):
+        key = cells.name_hashes[cells.cell_feature[cell]]
+        found = table.lookup[_place_of(table, key)] - 1
+        table.present[role, found] += rows
+        tallies[found].present += rows
+        add_numbers(tallies[found], cells.cell_number[cell + width :], width, rows)
+    return rows
 
 
 @kernel

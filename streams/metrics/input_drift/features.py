@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from streams.base.arrays import Int64s
+from streams.base.arrays import Int64s, UInt64s
 from streams.base.state import State
 from streams.events import rows
 from streams.events.editing import IsDropped
 from streams.events.inputs import InputProblem
+from streams.events.same_features import ForSameFeatures
 from streams.kernels.compiled import checked_once
 from streams.kernels.hashing import hashes_of_texts
 from streams.metrics.input_drift import messages
@@ -43,6 +44,7 @@ class FeatureWatch:
         self._table, self._labelled_only = ColumnTable.empty(), LabelledOnly()
         self._watch = Watch(MOST_COLUMNS, Manner(has_clocks=True))
         self._names: dict[int, str] = {}
+        self._hashes = ForSameFeatures[UInt64s]()
 
     @property
     def problems(self) -> list[InputProblem]:
@@ -63,15 +65,12 @@ class FeatureWatch:
 
     def take(self, block: rows.RowBlock, first_seq: int) -> None:
         assert block.arrivals is not None
-        hashes, features = hashes_of_texts([*block.names, *block.texts]), len(block.names)
+        hashes, features = self._hashes.get(block, _hashes_of), len(block.names)
         roles = _ROLES[block.arrivals["kind"], (block.row_label != rows.NO_LABEL).view(np.uint8)]
-        arrays = block.row_starts, block.cell_feature, block.cell_number
-        cells = Cells._make(
-            [roles, *map(np.ascontiguousarray, arrays), hashes[:features], hashes[features:]]
-        )
+        cells = Cells(roles, *block.cells, hashes[:features], hashes[features:])
         counts, row = self._table.counts, 0
         seq_of_window = first_seq - counts.item()[0]
-        while row < block.rows:
+        while row < len(roles):
             row = self._count_cells(self._table, self._watch.tallies, cells, row)
             instances, all_rows, admitted, *_ = counts.item()
             seq, could_change = seq_of_window + instances, False
@@ -148,6 +147,10 @@ class FeatureWatch:
         index_again(self._table)
         for at in columns.tolist():
             del self._names[at]
+
+
+def _hashes_of(block: rows.RowBlock) -> UInt64s:
+    return hashes_of_texts([*block.names, *block.texts])
 
 
 def _once_for_a_time(problems: list[InputProblem]) -> Iterator[InputProblem]:

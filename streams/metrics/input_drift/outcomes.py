@@ -80,7 +80,7 @@ class OutcomeWatch:
             _NONE if block.learn_only is None else np.ascontiguousarray(block.learn_only),
             _NONE if block.replaces is None else np.ascontiguousarray(block.replaces),
             _NO_SERIALS if block.serials is None else np.ascontiguousarray(block.serials),
-            _NO_NUMBERS if block.times is None else np.require(block.times, np.float64, ["C", "W"]),
+            _NO_NUMBERS if block.times is None else np.array(block.times, np.float64),
             votes.predicted,
             votes.classes_seen,
             votes.probabilities,

@@ -7,7 +7,7 @@ and those shares move when the mix of categories does, however many there are.
 
 import numpy as np
 
-from streams.base.arrays import Record
+from streams.base.arrays import Floats, Record
 from streams.kernels.compiled import inlined
 
 STEPS_PER_OCTAVE = 256
@@ -43,6 +43,38 @@ def add_number(tally: Record, number: float) -> None:
         tally.last_size = size
     tally.changes += code != tally.last_code
     tally.last_code = code
+
+
+@inlined
+def add_numbers(tally: Record, numbers: Floats, stride: int, count: int) -> None:
+    """As `add_number` for so many of them, with the sums in registers."""
+    last_size, last_code = np.int64(tally.last_size), np.int64(tally.last_code)
+    zeros = negatives = changes = size_sum = size_squares = step_sum = step_squares = 0
+    longest_step = _LONGEST_STEP if tally.sizes else 0
+    for at in range(count):
+        number, code = numbers[np.uint64(at * stride)], -1
+        if number == 0.0:
+            zeros += 1
+        else:
+            code = size = _size_of(number)
+            step: int = min(abs(size - last_size), longest_step)
+            negatives += number < 0.0
+            size_sum, size_squares = size_sum + size, size_squares + size * size
+            step_sum, step_squares = step_sum + step, step_squares + step * step
+            last_size, longest_step = np.int64(size), _LONGEST_STEP
+        changes += code != last_code
+        last_code = np.int64(code)
+    tally.values, tally.sizes = tally.values + count, tally.sizes + count - zeros
+    tally.zeros, tally.negatives = tally.zeros + zeros, tally.negatives + negatives
+    tally.size_sum, tally.size_squares = (
+        tally.size_sum + size_sum,
+        tally.size_squares + size_squares,
+    )
+    tally.step_sum, tally.step_squares = (
+        tally.step_sum + step_sum,
+        tally.step_squares + step_squares,
+    )
+    tally.changes, tally.last_size, tally.last_code = tally.changes + changes, last_size, last_code
 
 
 @inlined

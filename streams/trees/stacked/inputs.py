@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from streams.base.arrays import Float32s, Floats, Int32s, Int64s, Record, Records, grown
-from streams.base.limits import MAX_MAGNITUDE
+from streams.base.limits import MAX_FEATURES, MAX_MAGNITUDE
 from streams.events.predictions import NO_CLASS
 from streams.events.rows import RowBlock
+from streams.events.same_features import rows_alike
 from streams.events.translation import NOT_A_CATEGORY, UNKNOWN, Translation
-from streams.kernels.compiled import inlined, kernel
+from streams.kernels.compiled import checked_once, inlined, kernel
 from streams.kernels.second_thread import on_second_thread
 from streams.trees.stacked.scaling import (
     FILL,
@@ -28,6 +29,13 @@ from streams.trees.stacked.scaling import (
     note_row,
     standardised,
     track,
+)
+from streams.trees.stacked.steady_scaling import (
+    FEWEST_COLUMNS,
+    FEWEST_ROWS,
+    FIELDS,
+    scale_run,
+    steady_rows,
 )
 
 INPUT = np.dtype(
@@ -71,11 +79,15 @@ class Sorting(NamedTuple):
     feature: Int32s
     number: Floats
     columns: Int32s
+    scalers: Floats  # for `steady_scaling`
 
     @classmethod
     def sized(cls, columns: int) -> "Sorting":
         return cls(
-            np.full(columns, UNKNOWN, np.int32), np.zeros(columns), np.zeros(columns + 1, np.int32)
+            np.full(columns, UNKNOWN, np.int32),
+            np.zeros(columns),
+            np.zeros(columns + 1, np.int32),
+            np.empty((FIELDS, min(columns, MAX_FEATURES))),
         )
 
 
@@ -113,12 +125,23 @@ def prepare(
     """
     limit = _REGRESSION_INPUT_LIMIT if is_regression else _CLASS_INPUT_LIMIT
     fill, start, list_start, terms = scales.fill[0], 0, 0, 0
-    for at in range(span[0], span[1]):
+    at, end = span
+    while at < end:
         row, is_learned = inputs.rows[at - span[0]], translation.row_class[at] != NO_CLASS
         known = fill.features
         count = _take_cells(fill, sorting, cells, translation, at, is_learned)
-        row.is_listed = fill.columns - count > _FREE_GAPS + count // 2
         row.start, row.list_start, row.first_term = start, list_start, terms
+        run = _steady_run(scales, sorting, cells, (at, end), count)
+        if run:
+            own = inputs.rows[at - span[0] :][:run]
+            classes, numbers = (
+                translation.row_class[at:][:run],
+                cells.number[cells.row_starts[at] :],
+            )
+            _write_run(scales, sorting, classes, numbers, limit, inputs, own)
+            at, start, terms = at + run, start + run * count, own[run - 1].end_term
+            continue
+        row.is_listed = fill.columns - count > _FREE_GAPS + count // 2
         row.cells = count if row.is_listed else fill.columns
         _put_in_order(sorting, count, fill.columns)
         for cell in range(row.cells if count < fill.columns else 0):
@@ -130,9 +153,65 @@ def prepare(
         if is_learned:
             note_row(fill, count)
         row.features, row.is_sparse = fill.features, fill.is_sparse
-        start, terms = start + row.cells, row.end_term
+        at, start, terms = at + 1, start + row.cells, row.end_term
         list_start += row.cells * row.is_listed
     return start, list_start
+
+
+@inlined
+def _steady_run(
+    scales: Scales, sorting: Sorting, cells: Cells, span: tuple[int, int], count: int
+) -> int:
+    """How many rows can be scaled together, from one that has `count` known cells. It may be 0."""
+    (at, end), fill, starts = span, scales.fill[0], cells.row_starts
+    is_full = count == fill.columns and count == starts[at + 1] - starts[at]
+    is_wide = count >= FEWEST_COLUMNS and count <= sorting.scalers.shape[1]
+    if not (is_full and is_wide and end - at >= FEWEST_ROWS):
+        return 0
+    most = steady_rows(fill, scales.scalers)
+    rows = rows_alike(starts, cells.feature, at, min(end, at + most))
+    return rows if rows >= FEWEST_ROWS else 0
+
+
+@inlined
+def _write_run(
+    scales: Scales,
+    sorting: Sorting,
+    row_class: Int32s,
+    numbers: Floats,
+    limit: float,
+    inputs: Inputs,
+    rows: Records,
+) -> None:
+    """`sorting` has the first row's cells, and that row says where the run starts."""
+    fill, start, list_start = scales.fill[0], rows[0].start, rows[0].list_start
+    columns, end_term = int(fill.columns), np.int64(rows[0].first_term)
+    values, terms = inputs.cell_value[start:], inputs.term_input[end_term:]
+    for at in range(len(rows)):
+        own, given = values[at * columns :], numbers[at * columns :]
+        for cell in range(columns):
+            value = min(max(given[np.uint64(cell)], -MAX_MAGNITUDE), MAX_MAGNITUDE)
+            own[np.uint32(sorting.columns[np.uint64(cell)])] = value
+    has_zeros = scale_run(fill, scales.scalers, row_class, values, limit, terms, sorting.scalers)
+    for at in range(len(rows)):
+        row, scaled = rows[at], terms[at * (columns + 1) + 1 :]
+        row.start, row.list_start, row.first_term = start + at * columns, list_start, end_term
+        inputs.term_row[end_term], inputs.term_input[end_term] = 0, 1.0
+        term_row, term_input = inputs.term_row[end_term + 1 :], inputs.term_input[end_term + 1 :]
+        kept = 0 if has_zeros else columns
+        for column in range(kept):
+            term_row[np.uint64(column)] = sorting.feature[np.uint64(column)] + 1
+        for column in range(columns - kept):
+            term = term_input[np.uint64(kept)] = scaled[np.uint64(column)]
+            term_row[np.uint64(kept)] = sorting.feature[np.uint64(column)] + 1
+            kept += not math.isnan(term)
+        if row_class[at] != NO_CLASS:
+            note_row(fill, columns)
+        row.end_term = end_term = end_term + 1 + kept
+        row.cells, row.is_listed = columns, False
+        row.features, row.is_sparse = fill.features, fill.is_sparse
+    for column in range(columns):
+        sorting.feature[np.uint64(column)] = UNKNOWN
 
 
 @inlined
@@ -242,11 +321,11 @@ class Preparer:
     def __init__(self, scales: Scales, is_regression: bool) -> None:
         self.scales = scales
         self._is_regression = is_regression
-        self._sorting = Sorting.sized(0)
+        self._sorting, self._prepare = Sorting.sized(0), checked_once(prepare)
         self._buffers = [Inputs.sized(0, 0)] * (_PARTS_AHEAD + 1)
 
     def take_scales(self, scales: Scales) -> None:
-        self.scales, self._sorting = scales, Sorting.sized(0)
+        self.scales, self._sorting, self._prepare = scales, Sorting.sized(0), checked_once(prepare)
 
     def parts(self, block: RowBlock, translation: Translation, columns: int) -> Iterator[Part]:
         """Each is overwritten once the next is taken. `scales` is whole after the last."""
@@ -273,13 +352,14 @@ class Preparer:
         if len(self._sorting.feature) < columns:
             self.scales = self.scales._replace(scalers=grown(self.scales.scalers, columns))
             self._sorting = Sorting.sized(len(self.scales.scalers))
-        cells = Cells(block.row_starts, block.cell_feature, block.cell_number)
+        cells = Cells(*block.cells)
         size = _ROWS_PER_PART * len(cells.feature) // max(1, block.rows)
         size = min(max(size, _FEWEST_CELLS_PER_PART), _MOST_CELLS_PER_PART)
         if len(cells.feature) <= size:
             return cells, [(0, block.rows)]
-        marks = np.arange(0, len(cells.feature), size)
-        return cells, list(pairwise(sorted({*cells.row_starts.searchsorted(marks), block.rows})))
+        # The trees wait for the first part, so that one is short.
+        marks = cells.row_starts.searchsorted(np.arange(size // 4, len(cells.feature), size))
+        return cells, list(pairwise(sorted({0, *marks.tolist(), block.rows})))
 
     def _prepared(
         self, cells: Cells, translation: Translation, number: int, span: tuple[int, int]
@@ -290,7 +370,7 @@ class Preparer:
         inputs = self._buffers[turn]
         if len(inputs.rows) < end - first or len(inputs.cell_column) < count:
             inputs = self._buffers[turn] = Inputs.sized(2 * (end - first), 2 * count)
-        sizes = prepare(
+        sizes = self._prepare(
             self.scales,
             self._sorting,
             cells,

@@ -75,6 +75,7 @@ class StackedLearner:
         self.booster, self._tile = Booster(self._rules.boosting_bytes), Tile.sized(1)
         self._space = Space.empty()
         self._turn_round, self._merge = checked_once(end_round), checked_once(merge_rankings)
+        self._run_rows = checked_once(run_rows)
         plant(self.model, self._rules, self.window, self._space.places)
 
     @property
@@ -85,15 +86,15 @@ class StackedLearner:
         return self._counts[name]
 
     def open(self, block: RowBlock, translation: Translation) -> Iterator[ForStatistics]:
-        self._translation, self._run_rows = translation, checked_once(run_rows)
+        self._translation, learn_only, slots = translation, block.learn_only, block.slots
         self._parts = self._preparer.parts(block, translation, len(self._vocabulary.column_names))
         self._part = _NO_PART
         self._schedule = Schedule(
-            UNSCHEDULED.learn_only if block.learn_only is None else block.learn_only,
-            UNSCHEDULED.slots if block.slots is None else block.slots,
+            UNSCHEDULED.learn_only if learn_only is None else np.ascontiguousarray(learn_only, "?"),
+            UNSCHEDULED.slots if slots is None else np.ascontiguousarray(slots, np.int32),
         )
-        if block.slots is not None:
-            self._slots = max(self._slots, int(block.slots.max()) + 1)
+        if slots is not None:
+            self._slots = max(self._slots, int(slots[slots.argmax()]) + 1)
         self._make_room(self.model.groups)
         return iter(())
 
@@ -230,7 +231,7 @@ class StackedLearner:
 
     def _load(self, arrays: Arrays) -> None:
         self.model = from_names("model", self.model, arrays)
-        self._counts = Counts(self.model.clock)
+        self._counts, self._run_rows = Counts(self.model.clock), checked_once(run_rows)
         self._preparer.take_scales(from_names("scales", self._preparer.scales, arrays))
         self.window = from_names("window", self.window, arrays)
         self._asked = self._unanswered(*(arrays[f"asked.{name}"] for name in _PARTS_OF_QUESTIONS))

@@ -19,7 +19,7 @@ SCALER = np.dtype(
 )
 
 _MEMORY_ROWS = 4_000
-_ROWS_PER_CHECK, _YOUNG_ROWS = 32, 128
+ROWS_PER_CHECK, YOUNG_ROWS = 32, 128
 _REACH_IN_SPREADS, _ROWS_BEFORE_REACH = 4.0, 10
 # A scale is given up after so many rows in a row that are out of reach and up to this far off, or
 # that are this close together, in spreads. Fewer may be an outage or a quiet night.
@@ -41,7 +41,7 @@ _LEAST_ABSENCE = 0.1
 # So far from zero, a column is a time or a measurement, and what matters is how it varies.
 _FAR_SPREADS, _ROWS_TO_TELL = 50.0, 16
 _LEAST_RATIO = 1e-6
-_NO_ABSENCE = 1e-6  # Fading further would end in subnormal numbers, which are very slow.
+NO_ABSENCE = 1e-6  # Fading further would end in subnormal numbers, which are very slow.
 
 
 @inlined
@@ -59,10 +59,10 @@ def track(scaler: Record, value: float) -> bool:
     scaler.last = value
     scaler.lowest, scaler.highest = min(scaler.lowest, value), max(scaler.highest, value)
     scaler.rows += 1
-    is_checked = scaler.rows & (_ROWS_PER_CHECK - 1) == 0
+    is_checked = scaler.rows & (ROWS_PER_CHECK - 1) == 0
     is_rescaled = is_checked and _rescale_if_wrong(scaler)
     # The root and the divisions cost more than all the rest, and change little from row to row.
-    if is_checked or scaler.rows < _YOUNG_ROWS:
+    if is_checked or scaler.rows < YOUNG_ROWS:
         scaler.rate = 1.0 / min(scaler.rows + 1, _MEMORY_ROWS)
         if scaler.variance > 0.0:
             spread = math.sqrt(scaler.variance)
@@ -80,14 +80,14 @@ def _rescale_if_wrong(scaler: Record) -> bool:
     scaler.lowest, scaler.highest = math.inf, -math.inf
     width, distance = highest - lowest, max(highest - scaler.centre, scaler.centre - lowest)
     is_far = scaler.far_rows >= _FAR_ROWS and distance > _FAR_OFF * spread
-    scaler.close_rows = (scaler.close_rows + _ROWS_PER_CHECK) * (
+    scaler.close_rows = (scaler.close_rows + ROWS_PER_CHECK) * (
         0 < width < _CLOSE_TOGETHER * spread
     )
-    is_spoilt = scaler.rows <= _YOUNG_ROWS and 0.0 < width < 0.5 * spread
+    is_spoilt = scaler.rows <= YOUNG_ROWS and 0.0 < width < 0.5 * spread
     if not (is_spoilt or is_far or scaler.close_rows >= _CLOSE_ROWS):
         return False
     scaler.far_rows = scaler.close_rows = 0
-    scaler.centre, scaler.rows = 0.5 * (lowest + highest), _ROWS_PER_CHECK
+    scaler.centre, scaler.rows = 0.5 * (lowest + highest), ROWS_PER_CHECK
     scaler.variance = (width / 4.0) ** 2 if width > 0.0 else scaler.variance
     return True
 
@@ -119,7 +119,7 @@ def note_row(fill: Record, values: int) -> None:
 @inlined
 def note_presence(scaler: Record, row: int, value: float) -> None:
     """Call it before `track`. It counts gaps and not their rows, so an outage weighs little."""
-    if row > scaler.next_row or scaler.absence > _NO_ABSENCE:
+    if row > scaler.next_row or scaler.absence > NO_ABSENCE:
         rate = scaler.rate if scaler.rows else 1.0
         scaler.absence += rate * ((row > scaler.next_row) - scaler.absence)
     scaler.next_row = row + 1

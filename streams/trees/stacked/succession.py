@@ -36,8 +36,8 @@ _LOG_WEIGHT_PER_ERROR = 10.0
 
 def settle(model: Model) -> int:
     """Call it before a round ends. Returns the most nodes that a member may grow to."""
-    if model.members["nodes"].max() <= _MOST_SETTLED_NODES:
-        due = model.members["born_at_row"].max() + _ROWS_PER_SETTLED_REVIEW
+    if max(model.members["nodes"].tolist()) <= _MOST_SETTLED_NODES:
+        due = max(model.members["born_at_row"].tolist()) + _ROWS_PER_SETTLED_REVIEW
         model.clock["review_at_row"] = due
     return _MOST_SETTLED_NODES
 

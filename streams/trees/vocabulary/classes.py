@@ -6,6 +6,7 @@ recurs gets in, and one that returns is given longer the next time.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import compress
 
@@ -43,6 +44,9 @@ _FEWEST_CLASSES = 2
 _MOST_OUTSIDERS, _OUTSIDER_ROWS = 30_000, 1_000_000
 _ROWS_TO_DISPLACE, _MOST_DISPLACED = 8, MAX_CLASSES // 16
 
+# Every block brings its labels again. Typed, since True, 1 and 1.0 are equal.
+_name_of = lru_cache(maxsize=256, typed=True)(class_name)
+
 
 class Classes:
     def __init__(self, warnings: Warnings) -> None:
@@ -77,7 +81,7 @@ class Classes:
         self, labels: list[Label], row_label: Int32s, row_class: Int32s
     ) -> Iterator[tuple[int, int] | ClassEviction]:
         """Fill in `row_class`. Yields the spans of rows between evictions, each before the next."""
-        names = list(map(class_name, labels))
+        names = list(map(_name_of, labels))
         start = row = 0
         class_of_label = self.ids_of(names)
         while True:

@@ -16,6 +16,7 @@ from streams.base.limits import MAX_CATEGORIES_PER_COLUMN
 from streams.base.state import Arrays
 from streams.events.predictions import NO_CLASS
 from streams.events.rows import RowBlock
+from streams.events.same_features import are_equal
 from streams.events.translation import UNKNOWN, Translation
 from streams.kernels.compiled import inlined, kernel
 
@@ -190,7 +191,7 @@ def _count(
         if translation.row_class[row - 1] == NO_CLASS:
             continue
         clock.rows += 1
-        if _are_equal(cells, run):
+        if are_equal(cells, run):
             repeats += 1
             continue
         _count_repeats(uses, ids, run, repeats)
@@ -200,14 +201,6 @@ def _count(
             run = cells[:0]
     _count_repeats(uses, ids, run, repeats)
     return row
-
-
-@inlined
-def _are_equal(cells: Int32s, others: Int32s) -> bool:
-    differences = np.int32(len(cells) != len(others))
-    for cell in range(0 if differences else len(cells)):
-        differences |= cells[np.uint64(cell)] ^ others[np.uint64(cell)]
-    return not differences
 
 
 @inlined

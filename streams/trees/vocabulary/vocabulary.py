@@ -23,6 +23,7 @@ from streams.events.editing import Cell
 from streams.events.predictions import NO_CLASS, Effects, PredictionBlock, Votes
 from streams.events.public import Id, Label
 from streams.events.rows import NO_LABEL, RowBlock
+from streams.events.same_features import ForSameFeatures
 from streams.events.translation import (
     FEATURE,
     NOT_A_CATEGORY,
@@ -83,6 +84,7 @@ class Vocabulary:
         self._repeats = Repeats()
         self._usage = Usage(settings.memory_bytes)
         self._new_features: list[tuple[int, int, int]] = []
+        self._known_ids = ForSameFeatures[Int32s]()  # only while none of them is UNKNOWN
         self._reserve_typed_columns([])
 
     @property
@@ -224,7 +226,8 @@ class Vocabulary:
         while start < stop:
             block, row_class = whole.cut(start, stop), classes[start:stop]
             ids, refused, refusals = self._learn_features(block, row_class)
-            weights = np.ones(block.rows) if block.weights is None else block.weights
+            given = block.weights
+            weights = np.ones(stop - start) if given is None else np.ascontiguousarray(given, "f8")
             translation = Translation(
                 row_class, targets[start:stop], weights, ids, self.features, self.name_of_column
             )
@@ -275,9 +278,10 @@ class Vocabulary:
         self, block: RowBlock, row_class: Int32s
     ) -> tuple[Int32s, Refused, dict[str, str]]:
         """Add those of learned rows that there is room for. Also says why columns were refused."""
-        ids = self._plain_ids_of(block)
-        if not len(unknown := np.flatnonzero(ids == UNKNOWN)):
+        ids = self._known_ids.get(block, self._plain_ids_of)
+        if not len(unknown := (ids == UNKNOWN).nonzero()[0]):
             return ids, _NONE_REFUSED, {}
+        self._known_ids.forget()
         names, texts = block.names, block.texts
         first_rows = np.full(len(ids), _NEVER)
         _find_first_learned_rows(row_class, block.row_starts, block.cell_feature, first_rows)
@@ -388,6 +392,7 @@ class Vocabulary:
         """Start again from these features, each with its column, and those columns."""
         self.keys, self.column_names = keys, names
         self.ids = dict(zip(keys, count()))
+        self._known_ids.forget()
         self._reserve_typed_columns(typed.tolist())
         is_text = (typed & 1).astype(np.bool_)
         self.numeric_columns, self.text_columns = (
