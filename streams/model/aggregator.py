@@ -263,10 +263,9 @@ class Aggregator(Processor):
     def _stamped(self, events: Iterable[ForStatistics]) -> Iterator[ForStatistics]:
         epoch, slices = self.operations.epoch, self.slices
         for event in events:
-            if isinstance(event, ForEverySlice):
-                yield event._replace(epoch=epoch, slices=slices)
-            else:
-                yield event._replace(epoch=epoch)
+            if isinstance(event, ForEverySlice) and event.slices != slices:
+                event = event._replace(slices=slices)
+            yield event if event.epoch == epoch else event._replace(epoch=epoch)
 
     def _advance(self) -> Iterator[Output]:
         if self._heir and not self._heir.has_all:
@@ -458,7 +457,7 @@ class Aggregator(Processor):
         if block.arrivals is None:
             yield self.encoder.take(block)
             return
-        used = np.flatnonzero(block.arrivals["kind"] != SKIPPED)
+        used = (block.arrivals["kind"] != SKIPPED).nonzero()[0]
         self.skipped += block.rows - len(used)
         block = block.subset(used)
         if (block := self.join.own_rows(block) if block.shards > 1 else block).rows:
