@@ -57,7 +57,7 @@ def add_numbers(tally: Record, numbers: Floats, stride: int, count: int) -> None
             zeros += 1
         else:
             code = size = _size_of(number)
-            step: int = min(abs(size - last_size), longest_step)
+            step = min(abs(size - int(last_size)), longest_step)
             negatives += number < 0.0
             size_sum, size_squares = size_sum + size, size_squares + size * size
             step_sum, step_squares = step_sum + step, step_squares + step * step
