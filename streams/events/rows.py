@@ -115,6 +115,15 @@ class RowBlock(NamedTuple):
         return has_label if self.weights is None else has_label & (self.weights > 0)
 
     @property
+    def cells(self) -> tuple[Int64s, Int32s, Floats]:
+        """Its three arrays of cells, laid out as a kernel that checks no types needs them."""
+        return (
+            np.ascontiguousarray(self.row_starts, np.int64),
+            np.ascontiguousarray(self.cell_feature, np.int32),
+            np.ascontiguousarray(self.cell_number, np.float64),
+        )
+
+    @property
     def may_be_updates(self) -> Booleans:
         """By row, in a block with arrivals: it is a flat record with an id and a target."""
         assert self.arrivals is not None
