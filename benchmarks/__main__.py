@@ -7,6 +7,7 @@ import sys
 from benchmarks import (
     ablation,
     accuracy,
+    aggregator,
     cache,
     cards_over_kafka,
     cores,
@@ -50,6 +51,7 @@ BENCHMARKS = {
     "lightgbm": retraining.run,
     "ablation": ablation.run,
     "million": long_streams.run_rate,
+    "aggregator": aggregator.run,
     "pauses": long_streams.run_pauses,
     "accuracy": accuracy.run_real,
     "treatments": accuracy.run_treatments,

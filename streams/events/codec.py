@@ -93,7 +93,7 @@ _STAMPS = {
 
 
 def encode(event: Event) -> bytes:
-    fields: list[Any] = list(event)
+    fields: list[Any] = list(event.folded() if isinstance(event, RowBlock) else event)
     arrays: list[bytes | memoryview] = []
     for index, dtype in enumerate(_DTYPES[type(event)]):
         if dtype is not None and fields[index] is not None:
@@ -121,7 +121,7 @@ def decode(encoded: bytes) -> Event:
         event = _decode_body(_KINDS[kind], encoded, header_bytes)
         if version == 1 and isinstance(event, RowBlock):
             return event._replace(lacks_numerals=True)
-        return event
+        return event.unfolded() if isinstance(event, RowBlock) else event
     except (ValueError, IndexError, TypeError) as error:
         raise BrokenLogError(f"it is damaged ({error}).") from error
 

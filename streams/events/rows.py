@@ -187,6 +187,23 @@ class RowBlock(NamedTuple):
             self.shards,
         )
 
+    def folded(self) -> "RowBlock":
+        """To be stored. If all rows have the same features, it lists only those of the first."""
+        rows, features = self.rows, self.cell_feature
+        if rows < 2 or len(features) != rows * (width := int(self.row_starts[1])):
+            return self
+        are_alike = (features.reshape(rows, width) == features[:width]).all()
+        is_even = are_alike and (np.diff(self.row_starts) == width).all()
+        return self._replace(cell_feature=features[:width]) if is_even else self
+
+    def unfolded(self) -> "RowBlock":
+        """Raises a ValueError if it is damaged."""
+        if len(self.cell_feature) == len(self.cell_number):
+            return self
+        features = np.empty(len(self.cell_number), np.int32)
+        features.reshape(self.rows, len(self.cell_feature))[:] = self.cell_feature
+        return self._replace(cell_feature=features)
+
     def to_json(self) -> list[bytes]:
         """One `Instance` event for each row."""
         features = self.cell_feature.tolist()

@@ -64,7 +64,7 @@ def test_it_says_first_what_it_cannot_keep_and_keeps_the_rest(values, loss):
         ({"task": "regression"}, "cannot become regression"),
         ({"time_field": "at"}, "is not set, and cannot become at"),
         ({"members": 0}, "members is not valid"),
-        ({"shards": 2}, 'no setting "shards"'),
+        ({"branches": 2}, 'no setting "branches"'),
     ],
 )
 def test_what_cannot_change_is_refused(values, reason):
