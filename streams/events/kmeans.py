@@ -30,6 +30,7 @@ class NewSettings(NamedTuple):
     """A controller writes its settings to its own input, so a replay takes them at that place."""
 
     settings: dict[str, Any]
+    is_supervised: bool = False  # From here on, it leaves long work to a supervisor.
 
 
 class Question(NamedTuple):
@@ -45,7 +46,10 @@ class Question(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """A piece of an encoded `Reply`. It depends on the question and the points alone."""
+    """A piece of an encoded `Reply`. It depends on the question and the points alone.
+
+    Or a piece of the outcome of the controller's own background work.
+    """
 
     number: int
     digest: int  # of the question, which exposes a replay that has asked another

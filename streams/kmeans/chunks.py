@@ -5,7 +5,7 @@ Floating-point sums never cross a chunk's end, so P changes no bit of a result.
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -106,15 +106,22 @@ class KeptPoints:
         return self._chunks.start_of(self._open) + self._filled >= seq
 
     def stretches(self, start: int, stop: int) -> Iterator[Stretch]:
-        for chunk, first, end in self._chunks.spans(start, stop, *self._place):
-            values, weights = self._values, self._weights
-            if chunk != self._open:
+        """They may be read on another thread, while later points are added."""
+        open_chunk, filled = self._open, slice(self._filled)
+        open_rows = self._values[filled].copy(), self._weights[filled].copy()
+        weighted = set(self._weighted)
+
+        def stretch(chunk: int, first: int, end: int) -> Stretch:
+            values, weights = open_rows
+            if chunk != open_chunk:
                 values, weights = self._get(f"values-{chunk}"), self._ones
-            if chunk in self._weighted:
+            if chunk in weighted:
                 weights = self._get(f"weights-{chunk}")
             base = self._chunks.start_of(chunk)
             rows = slice(first - base, end - base)
-            yield Stretch(first, values[rows], weights[rows])
+            return Stretch(first, values[rows], weights[rows])
+
+        return starmap(stretch, self._chunks.spans(start, stop, *self._place))
 
     def _get(self, name: str) -> Floats:
         return np.asarray(self._cache.get(self._phase, name))

@@ -44,7 +44,7 @@ class Clustering:
 
     @cached_property
     def _finder(self) -> Finder:
-        return Finder(self.centroids, self.scale)
+        return Finder(self.centroids, self.scale, once=True)
 
 
 class AssignmentBlock(NamedTuple):
@@ -77,7 +77,8 @@ def renumbered_like(found: Clustering, earlier: Floats) -> Clustering:
         if not (len(waiting := np.flatnonzero(ids < 0)) and len(free)):
             break
         nearest = Bounds.unknown(len(waiting))
-        squares = Finder(earlier[free], found.scale).find(found.centroids[waiting], nearest)
+        finder = Finder(earlier[free], found.scale, once=True)
+        squares = finder.find(found.centroids[waiting], nearest)
         closest_first = squares.argsort(kind="stable")
         taken, winners = np.unique(nearest.clusters[closest_first], return_index=True)
         ids[waiting[closest_first[winners]]], free = free[taken], np.delete(free, taken)

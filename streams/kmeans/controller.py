@@ -51,7 +51,6 @@ class Controller(Processor):
         return self._marks.expired
 
     def process(self, event: Input) -> Iterator[Output | LongWork]:
-        """Seeding or assigning with many centroids can take minutes."""
         is_large = isinstance(event, RowBlock) and len(event.cell_number) >= _CELLS_OF_LONG_WORK
         if is_large or isinstance(event, Answer):
             return long_work(partial(self._on_input, event))
@@ -103,6 +102,9 @@ class Controller(Processor):
         self.runs.restore(state.part("runs"))
         return ()
 
+    def close(self) -> None:
+        self.runs.close()
+
     def _on_input(self, event: Input) -> Iterator[Output]:
         match event:
             case RowBlock():
@@ -113,6 +115,7 @@ class Controller(Processor):
                 self._marks.count_expired(event)
             case NewSettings():
                 self._settings = ControllerSettings(**event.settings)
+                self.runs.is_supervised |= event.is_supervised
             case Command() if self._marks.is_new(event):
                 yield from self._on_command(event)
             case RejectedRecord() if self._marks.is_new(event):

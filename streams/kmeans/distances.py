@@ -21,8 +21,9 @@ from streams.kernels.lanes import (
 DOUBLES, GROUP = LINE_BYTES // 8, LINE_BYTES // 4  # A group of points is estimated at once.
 # The rows of `Screen.found`. Scores and a point's own length add up to less than its distance.
 LENGTH, SECOND, CLUSTER = range(3)
+UNDERFLOW = 1e-30  # more than a length can lose in float32 by being too small
 
-_AT_ONCE = 6  # centroids, whose sums just fit the registers of AVX2
+AT_ONCE = 6  # centroids, whose sums just fit the registers of AVX2
 
 
 class Screen(NamedTuple):
@@ -39,13 +40,18 @@ class Screen(NamedTuple):
     found: Float32s
 
 
+def work_of(points: int, centroids: int, width: int) -> int:
+    """Of all their distances. One costs about as much as 16 more columns, however few it has."""
+    return points * centroids * (width + 16)
+
+
 def screen_of(centroids: Floats, scale: Floats) -> Screen:
     count, width = centroids.shape
     origin = np.partition(centroids, count // 2, axis=0)[count // 2]
     moved = (centroids - origin) * scale
     shrink = 2.0 ** -int(np.clip(np.frexp(np.abs(moved).max())[1], -500, 500))
     moved *= shrink
-    padded, trust = count + -count % _AT_ONCE, 1 - (width + 8) * 2.0**-22
+    padded, trust = count + -count % AT_ONCE, 1 - (width + 8) * 2.0**-22
     doubled, lengths = np.zeros((padded, width), np.float32), np.full(padded, np.inf, np.float32)
     doubled[:count], lengths[:count] = -2 * moved, trust * np.square(moved).sum(axis=1)
     buffers = (aligned_zeros((rows, GROUP), np.dtype(np.float32)) for rows in (width, padded, 3))
@@ -90,7 +96,7 @@ def estimate(points: Floats, rows: Int32s, first: int, count: int, screen: Scree
         values = load_line(group, column, 0)
         length = multiply_add(values, values, length)
     best = second = spread_line(np.float32(np.inf))
-    for start in range(0, len(doubled), _AT_ONCE):
+    for start in range(0, len(doubled), AT_ONCE):
         a, b, c = np.uint64(start), np.uint64(start + 1), np.uint64(start + 2)
         d, e, f = np.uint64(start + 3), np.uint64(start + 4), np.uint64(start + 5)
         of_a, of_b = spread_line(screen.lengths[a]), spread_line(screen.lengths[b])

@@ -19,6 +19,7 @@ from streams.kmeans.distances import (
     GROUP,
     LENGTH,
     SECOND,
+    UNDERFLOW,
     Screen,
     estimate,
     screen_of,
@@ -29,7 +30,7 @@ from streams.kmeans.distances import (
 WEIGHT, SIZE, LOSS = -3, -2, -1
 
 _MARGIN = 1e-9  # far above the rounding of a distance
-_LARGEST_LENGTH, _UNDERFLOW = 1e30, 1e-30  # in float32
+_LARGEST_LENGTH = 1e30  # in float32
 _TILE_CELLS, _MOST_TILE_ROWS = 32_768, 2_048  # A tile is read twice, so it should stay in cache.
 _NO_SUMS = np.zeros((0, 0))
 
@@ -56,15 +57,18 @@ class _Guide(NamedTuple):
 class Finder:
     """For one thread. `earlier` are the centroids that the bounds it gets were last used with."""
 
-    def __init__(self, centroids: Floats, scale: Floats, earlier: Floats | None = None) -> None:
+    def __init__(
+        self, centroids: Floats, scale: Floats, earlier: Floats | None = None, *, once: bool = False
+    ) -> None:
+        """Points that come only `once` have no use for the centroids' distances from each other."""
         count, width = centroids.shape
         tile = np.empty(min(max(_TILE_CELLS // width, 4 * GROUP), _MOST_TILE_ROWS), np.int32)
         self.centroids = centroids = np.array(centroids, np.float64, order="C")
         self._screen = screen_of(centroids, scale)
         self._guide = _Guide(centroids, scale[None].copy(), np.zeros(count), np.zeros(count), tile)
-        among_themselves = Bounds.unknown(count)
-        self.find(centroids, among_themselves)
-        self._guide.reach[:] = among_themselves.lower / 2
+        if not once:
+            self.find(centroids, among_themselves := Bounds.unknown(count))
+            self._guide.reach[:] = among_themselves.lower / 2
         if earlier is not None and count > 1:
             moves = np.sqrt(np.square((centroids - earlier) * scale).sum(axis=1)) * (1 + _MARGIN)
             runner_up, farthest = np.argsort(moves)[-2:]
@@ -165,7 +169,7 @@ def _settle(
 ) -> None:
     """Measure the centroid that the estimate likes best, and any that it cannot rule out."""
     length, cluster, square = screen.found[LENGTH, lane], int(clusters[row]), squares[row]
-    own = length * screen.trust - _UNDERFLOW if length < _LARGEST_LENGTH else -math.inf
+    own = length * screen.trust - UNDERFLOW if length < _LARGEST_LENGTH else -math.inf
     liked = int(screen.found[CLUSTER, lane]) if length < _LARGEST_LENGTH else cluster
     if liked != cluster:
         cluster, square = liked, squared_distance(points, row, guide.centroids, liked, guide.scale)

@@ -6,6 +6,7 @@
 A window that is small enough is its own sample, and skips `weigh` and `draw`.
 """
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from streams.base.state import State
 from streams.events.codec import queue_as_arrays, queue_from
 from streams.events.kmeans import Draw, Farthest, Picked, Round, Sample, Survey, Task
 from streams.events.kmeans_public import RunSettings
+from streams.kmeans.background import Check, carry_on
 from streams.kmeans.clustering import Clustering
 from streams.kmeans.exact_sums import totals_of
 from streams.kmeans.nearest import LOSS, SIZE, WEIGHT, means_of
@@ -50,7 +52,7 @@ class Run:
         self, settings: RunSettings, points: int, width: int, start: Floats | None = None
     ) -> None:
         """From `start` there is one attempt, with no seeding."""
-        self._k = k = _checked_k(settings.k if start is None else len(start), points, width)
+        self.k = k = _checked_k(settings.k if start is None else len(start), points, width)
         if start is not None and start.shape[1] != width:
             raise RunError(f"The centroids have {start.shape[1]} columns, and the points {width}.")
         self._settings, self._points, self._width, self._start = settings, points, width, start
@@ -58,12 +60,27 @@ class Run:
         self._scale, self._sums = np.ones(width), np.zeros((0, 0))
         self._restart = self._round = 0
         self._loss = 0.0
+        self._check: Check = carry_on
         self.best: Clustering | None = None
         self.task: Task | None = None  # None once it has ended
         if settings.standardize:
             self._ask("centre", Survey(np.zeros(width)))
         else:
             self._begin_attempt()
+
+    @property
+    def is_seeded(self) -> bool:
+        return self._start is None
+
+    @property
+    def seeds_next(self) -> bool:
+        return isinstance(self.task, Sample | Draw)
+
+    def fork(self, check: Check) -> "Run":
+        """For another thread. They share their arrays, which no step changes."""
+        forked = copy.copy(self)
+        forked._check = check
+        return forked
 
     def on_replies(self, replies: list[Any]) -> Progress | None:
         """One from each partition, in any order."""
@@ -74,9 +91,9 @@ class Run:
         return _STEPS[self._step](self, self.task, merged)
 
     def snapshot(self) -> State:
-        assert self.task
         facts = {name: getattr(self, f"_{name}") for name in ("step", "restart", "round", "loss")}
-        arrays = {"scale": self._scale, "sums": self._sums} | queue_as_arrays("task", [self.task])
+        arrays = {"scale": self._scale, "sums": self._sums}
+        arrays |= queue_as_arrays("task", [self.task] if self.task else [])
         state = State(facts, arrays, {})
         return state.including(best=self.best.snapshot()) if self.best else state
 
@@ -85,7 +102,7 @@ class Run:
         facts = state.facts
         self._restart, self._round, self._loss = facts["restart"], facts["round"], facts["loss"]
         self._scale, self._sums = state.arrays["scale"], state.arrays["sums"]
-        self._ask(facts["step"], *queue_from("task", state.arrays))
+        self._step, [self.task] = facts["step"], queue_from("task", state.arrays) or [None]
         self.best = Clustering.resumed(state.part("best")) if "best" in facts else None
 
     def _ask(self, step: str, task: Task) -> None:
@@ -100,6 +117,7 @@ class Run:
         variance = square - mean * mean
         # A larger scale could make a later point's squared distance overflow.
         varies = variance > np.maximum(_ROUNDING * square, 1 / MAX_MAGNITUDE)
+        self._scale = np.ones(self._width)
         self._scale[varies] = 1 / np.sqrt(variance[varies])
         self._begin_attempt()
 
@@ -115,7 +133,7 @@ class Run:
         if task.chance >= 1:
             self._on_draw(task, sample)
         elif len(sample.seqs):
-            self._ask("weigh", Round(self._seeder(sample, _ROUGH).greedy(self._k), self._scale))
+            self._ask("weigh", Round(self._seeder(sample, _ROUGH).greedy(self.k), self._scale))
         else:  # Few points have any weight.
             self._ask("weigh", Round(np.zeros((1, self._width)), self._scale))
 
@@ -129,7 +147,7 @@ class Run:
 
     def _on_draw(self, _: Sample | Draw, sample: Picked) -> None:
         _check_weight(sample.weights)
-        self._ask("round", Round(self._seeder(sample, _SEARCH).searched(self._k), self._scale))
+        self._ask("round", Round(self._seeder(sample, _SEARCH).searched(self.k), self._scale))
 
     def _on_round(self, task: Round, sums: Floats) -> Progress:
         _check_weight(sums[:, WEIGHT])
@@ -137,9 +155,9 @@ class Run:
         if not math.isfinite(self._loss):
             raise RunError("The centroids are too far from the points for a loss to be computed.")
         progress = Progress(self._restart, self._round, self._loss)
-        empty = self._k - int(np.count_nonzero(sums[:, WEIGHT]))
+        empty = self.k - int(np.count_nonzero(sums[:, WEIGHT]))
         if empty and self._loss == 0:
-            raise _too_few(self._k, self._k - empty, "distinct point")
+            raise _too_few(self.k, self.k - empty, "distinct point")
         has_settled = self._round > 0 and before - self._loss <= self._settings.tolerance * before
         converged = has_settled and not empty
         if converged or self._round == self._settings.max_rounds:
@@ -154,7 +172,8 @@ class Run:
 
     def _on_reseed(self, task: Farthest, picked: Picked) -> None:
         """The farthest points leave their clusters, and each fills an empty one."""
-        picked, sums = farthest_of(picked, task.wanted), self._sums
+        picked, sums = farthest_of(picked, task.wanted), self._sums.copy()
+        self._sums = np.zeros((0, 0))
         filled = np.flatnonzero(sums[:, WEIGHT] == 0)[: len(picked.seqs)]
         gaps, least = picked.values - task.centroids[picked.clusters], _ROUNDING * sums[:, WEIGHT]
         np.subtract.at(sums[:, :WEIGHT], picked.clusters, gaps * picked.weights[:, None])
@@ -181,7 +200,8 @@ class Run:
         return self._settings.seed, self._restart * _STREAMS_PER_RESTART + purpose
 
     def _seeder(self, sample: Picked, purpose: int) -> Seeder:
-        return Seeder(sample.values, sample.weights, self._scale, *self._stream(purpose))
+        stream = self._stream(purpose)
+        return Seeder(sample.values, sample.weights, self._scale, *stream, self._check)
 
 
 _STEPS: dict[str, Callable[[Run, Any, Any], Progress | None]] = {

@@ -298,4 +298,6 @@ def test_stored_snapshots_and_logs_lead_to_the_stored_outputs(version):
     service.settle()
     for topic in service.outputs:
         expected = list(map(json.loads, stored[f"outputs/{topic}"].splitlines()))
-        assert service.events(topic=topic) == expected != []
+        events = zip(service.events(topic=topic), expected, strict=True)
+        # A later release may add fields.
+        assert [{name: new[name] for name in old} for new, old in events] == expected != []

@@ -15,7 +15,7 @@ from streams.jobs.scheduler import Scheduler
 from streams.model import answer_queues
 from streams.trees.oza import statistics as oza_statistics
 from streams.trees.stacked import statistics as stacked_statistics
-from tests.support.kmeans import blobs, clustered, point_events
+from tests.support.kmeans import as_if_large, blobs, centroids_in, clustered, point_events
 from tests.support.late import START_MS
 from tests.support.memory_kafka import Broker
 from tests.support.simulated_model import simulate
@@ -109,8 +109,10 @@ def events_in(world, topic):
 
 
 @pytest.mark.slow
-def test_a_kmeans_service_gives_the_results_of_an_embedded_run(simulation_seed):
+def test_a_kmeans_service_gives_the_results_of_an_embedded_run(simulation_seed, monkeypatch):
     rng = random.Random(simulation_seed)
+    if simulation_seed % 2:  # Seeding is always background work. Here all else is too.
+        as_if_large(monkeypatch)
     count = 9_000 if simulation_seed % 10 == 0 else 1_200
     points, run = blobs(count, seed=simulation_seed), {"k": 5, "max_rounds": 4}
     run |= {"standardize": rng.random() < 0.3, "restarts": rng.choice([1, 2])}
@@ -131,13 +133,15 @@ def test_a_kmeans_service_gives_the_results_of_an_embedded_run(simulation_seed):
     with naming_seed(simulation_seed), simulated(world) as run_async:
         run_async(world.storm(is_done))
 
-    finished = [each for each in events_in(world, "m.kmeans.runs") if each["kind"] == "finished"]
+    events = events_in(world, "m.kmeans.runs")
+    assert [each["seq"] for each in events] == list(range(len(events)))
+    finished = [each for each in events if each["kind"] == "finished"]
     assert [each["run"] for each in finished] == list(map(str, range(0, count, step)))
     earlier = None
     for at, each in enumerate(finished):
         window = points[max(0, at - 3) * step : (at + 1) * step]
         embedded = clustered(window, start=None if at in (0, 3) else earlier, **run)
-        earlier = np.array(each["centroids"])
+        earlier = np.array(centroids_in(events, each["run"]))
         np.testing.assert_allclose(*np.sort([earlier, embedded.centroids], axis=1), rtol=1e-9)
     assigned = [each["id"] for each in events_in(world, "m.assignments")]
     assert assigned == list(range(finished[0]["next_point"], count))

@@ -6,10 +6,12 @@ from collections import defaultdict
 
 import numpy as np
 
+from streams.base.host import content_of
+from streams.base.processor import Addressed
 from streams.base.state import EVENT_FORMAT, State
 from streams.cache import ArrayCache
 from streams.events.codec import decode, encode
-from streams.events.kmeans import Answer, PointBlock, Question
+from streams.events.kmeans import Answer, NewSettings, PointBlock, Question
 from streams.events.kmeans_public import ControllerSettings, RunEvent, RunSettings
 from streams.events.public import DeadLetter
 from streams.kmeans.clustering import AssignmentBlock
@@ -42,6 +44,22 @@ def squares_to(points, centroids):
     return np.square(points[:, None] - np.asarray(centroids)).sum(axis=2)
 
 
+def centroids_in(events, run):
+    return [row for each in events if each["run"] == run for row in each.get("centroids", ())]
+
+
+def as_if_large(monkeypatch):
+    """A few small centroids then take the ways of millions of numbers."""
+    for name, value in {
+        "runs._MOST_BYTES_AT_ONCE": 0,
+        "runs._MOST_EVENTS_AT_ONCE": 1,
+        "runs.MAX_BLOCK_BYTES": 200,
+        "partition._MOST_WORK_AT_ONCE": 0,
+        "poll._PIECE_BYTES": 1_000,
+    }.items():
+        monkeypatch.setattr(f"streams.kmeans.{name}", value)
+
+
 class Service:
     """Processor -1 is the controller. Every event goes through the codec."""
 
@@ -51,10 +69,36 @@ class Service:
         self.logs = defaultdict(list)
         self.outputs = {"assignments": {}, "runs": {}, "dead": {}}
         self.snapshots = defaultdict(list)
-        self.processors, self.offsets = {}, {}
+        self.processors, self.offsets, self._is_supervised = {}, {}, False
         self._records = {INSTANCES: [], LABELS: []}
         for index in range(-1, partitions):
             self.crash(index)
+
+    def supervise(self):
+        """As a worker that starts. Background work then waits for `work`."""
+        self._is_supervised = True
+        self.logs["sequenced"].append(encode(NewSettings(self.settings.model_dump(), True)))
+        for index in self.processors:
+            self.crash(index)
+        return self
+
+    def background_of(self, index):
+        processor = self.processors[index]
+        return processor.runs.background if index < 0 else processor.background
+
+    def busy(self):
+        return [at for at in self.processors if (b := self.background_of(at)) and not b.is_sent]
+
+    def work(self, index, most_pieces=10**9):
+        if (background := self.background_of(index)).unsent is None:
+            background.run()
+        for _ in range(min(most_pieces, len(background.unsent))):
+            self._carry(background.unsent.popleft())
+
+    def finish(self):
+        while busy := self.settle().busy():
+            self.work(busy[0])
+        return self
 
     def send(self, events, source=INSTANCES):
         known = self._records[source]
@@ -99,7 +143,7 @@ class Service:
     def snapshot(self, index):
         """Trims its input as a worker does, to the older of two snapshots."""
         processor, names = self.processors[index], self.inputs_of(index)
-        [(state, left_out)] = processor.snapshot()
+        [(state, left_out, _)] = processor.snapshot()
         offsets = [self.offsets[n] - count for n, count in zip(names, left_out or [0], strict=True)]
         kept = self.snapshots[index]
         kept[:] = [*kept[-1:], (bytes(state.packed()), offsets)]
@@ -110,7 +154,7 @@ class Service:
         if index < 0:
             processor = Controller(self.settings, self.partitions, "m.points")
         else:
-            processor = PartitionWorker(index, self.partitions, ArrayCache())
+            processor = PartitionWorker(index, self.partitions, ArrayCache(), self._is_supervised)
         offsets = [0] * len(self.inputs_of(index))
         if self.snapshots[index]:
             content, offsets = self.snapshots[index][snapshot]
@@ -129,9 +173,10 @@ class Service:
     def _carry(self, output):
         if isinstance(output, PointBlock):
             self.logs[f"points-{output.partition}"].append(encode(output))
-        elif isinstance(output, Question):
-            for index in range(self.partitions):
-                self.logs[f"control-{index}"].append(encode(output))
+        elif isinstance(question := content_of(output), Question):
+            is_for_one = isinstance(output, Addressed)
+            for index in [output.partition] if is_for_one else range(self.partitions):
+                self.logs[f"control-{index}"].append(encode(question))
         elif isinstance(output, Answer):
             self.logs["sequenced"].append(encode(output))
         elif isinstance(output, RunEvent | DeadLetter):

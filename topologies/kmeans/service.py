@@ -1,5 +1,6 @@
 """A k-means service as one worker knows it: its stored settings, processors and supervisors."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Iterable
@@ -20,9 +21,9 @@ from streams.kmeans.partition import PartitionWorker
 from topologies.kafka.cluster import Cluster
 from topologies.kafka.connection import Connection
 from topologies.kafka.topic_facts import TopicFacts
+from topologies.kmeans.background import BackgroundSupervisor, threads_of_a_worker
 from topologies.runtime.outputs import Outputs
 from topologies.runtime.supervisors import expiry_metric
-from topologies.runtime.topology import Supervisor
 from topologies.settings.environment import Settings
 from topologies.topics.kmeans import KMeansTopics
 from topologies.topics.settings_topic import (
@@ -37,9 +38,11 @@ _DEAD_LETTER_LOG_SECONDS = 10
 log = logging.getLogger("riparian")
 
 
-class ControllerSupervisor(Supervisor[Controller]):
-    def __init__(self, controller: Controller, settings: Settings, group: str) -> None:
-        super().__init__(controller)
+class ControllerSupervisor(BackgroundSupervisor[Controller]):
+    def __init__(
+        self, controller: Controller, threads: asyncio.Semaphore, settings: Settings, group: str
+    ) -> None:
+        super().__init__(controller, lambda: controller.runs.background, threads)
         self._settings, self._group = settings, group
         self._question: int | None = None
         self._asked_at = self._quiet_until = 0.0
@@ -51,7 +54,7 @@ class ControllerSupervisor(Supervisor[Controller]):
 
     async def start(self, state: State | None, outputs: Outputs, cluster: Cluster) -> Iterable[Any]:
         # Whether these are new is known only after the replay, so they are always sent.
-        own = NewSettings(self._settings.kmeans.model_dump())
+        own = NewSettings(self._settings.kmeans.model_dump(), is_supervised=True)
         return [*await super().start(state, outputs, cluster), own]
 
     def on_time(self, now: float) -> Iterable[Any]:
@@ -66,7 +69,7 @@ class ControllerSupervisor(Supervisor[Controller]):
             )
             if is_news:
                 log.warning(self._stall)
-        return ()
+        return super().on_time(now)
 
     def on_published(self, event: Any) -> None:
         if isinstance(event, DeadLetter) and (now := time.monotonic()) >= self._quiet_until:
@@ -92,6 +95,7 @@ class Service:
         self._settings, self._topics = settings, topics
         self._stored = StoredSettings(kmeans=settings.kmeans, topics=topics.outputs)
         self._cache = ArrayCache(max_memory_bytes=settings.cache_bytes)
+        self._threads = threads_of_a_worker()
 
     def ingest(self, _: int) -> PointIngest:
         """Reads points and requests, and puts them in one sequence."""
@@ -104,10 +108,14 @@ class Service:
 
     def partition(self, number: int) -> PartitionWorker:
         """Keeps a share of the points, and does its part of each round."""
-        return PartitionWorker(number, self._settings.partitions, self._cache)
+        return PartitionWorker(number, self._settings.partitions, self._cache, is_supervised=True)
 
     def controller_supervisor(self, controller: Controller) -> ControllerSupervisor:
-        return ControllerSupervisor(controller, self._settings, self._topics.group)
+        return ControllerSupervisor(controller, self._threads, self._settings, self._topics.group)
+
+    def partition_supervisor(self, worker: PartitionWorker) -> BackgroundSupervisor[PartitionWorker]:
+        senders = self._settings.partitions
+        return BackgroundSupervisor(worker, lambda: worker.background, self._threads, senders)
 
     async def sync_settings(self, connection: Connection, facts: dict[str, TopicFacts]) -> None:
         topics = self._topics

@@ -49,6 +49,7 @@ def topology(settings: Settings) -> Topology:
         service.partition,
         reads=[partitions, control],
         writes=[sequenced],
+        supervisor=service.partition_supervisor,
         storage=names.partition_storage,
     )
     return app.with_only(settings.agents_among(app.agent_names))
