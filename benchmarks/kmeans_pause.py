@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import tempfile
 import time
 from pathlib import Path
@@ -16,9 +17,10 @@ from tests.support.broker import real_broker
 from tests.support.cluster import Model
 
 # Points and columns. The second has the most columns that this k allows.
-SHAPES = [(200_000, 2), (20_000, MAX_CENTROID_CELLS // MAX_CLUSTERS)]
+SHAPES = [(200_000, 2), (12_000, MAX_CENTROID_CELLS // MAX_CLUSTERS)]
 POINTS_PER_SECOND, SECONDS_AFTER, MOST_SECONDS = 100, 2, 1_800
-FIRST, SECOND = {"id": "first", "k": 10}, {"id": "second", "k": MAX_CLUSTERS}
+FIRST = {"id": "first", "k": 10}
+SECOND = {"id": "second", "k": MAX_CLUSTERS, "max_rounds": 1}  # Later rounds are like the first.
 
 
 def run(shapes=SHAPES):
@@ -72,15 +74,14 @@ async def waits_during_a_run(model, points):
                 ended = ended or (now if event["run"] == SECOND["id"] else None)
 
         receiving, sent = asyncio.create_task(receive()), 0
-        while not ended or time.perf_counter() < ended + SECONDS_AFTER or len(waits) < sent:
-            if receiving.done():
-                receiving.result()
+        while not receiving.done() and time.perf_counter() < (ended or math.inf) + SECONDS_AFTER:
             assert time.perf_counter() < started + MOST_SECONDS, model.workers[0].log
-            if ended and time.perf_counter() >= ended + SECONDS_AFTER:
-                await asyncio.sleep(0.05)
-                continue
             await asyncio.sleep(started + sent / POINTS_PER_SECOND - time.perf_counter())
             await producer.send(f"{model.name}.points", record_of(sent, points[sent % len(points)]))
             sent += 1
-        receiving.cancel()
+        async with asyncio.timeout(MOST_SECONDS):
+            while len(waits) < sent and not receiving.done():
+                await asyncio.sleep(0.05)
+        if not receiving.cancel():
+            receiving.result()
     return ended - started, waits

@@ -15,7 +15,7 @@ from streams.kmeans.distances import AT_ONCE, squared_distance
 BALL_ROWS = 16 * AT_ONCE
 # Far above the rounding of a distance, and above a distance whose square would underflow.
 SLACK, TINY = 1 + 1e-9, 1e-150
-_ROWS_TO_JUDGE_BY = 64
+_ROWS_TO_JUDGE_BY, _BALLS_TO_JUDGE_BY = 64, 8
 
 
 class Balls(NamedTuple):
@@ -39,6 +39,15 @@ def balls_of(points: Floats, scale: Floats) -> Balls:
         centres[ball] = (members := points[rows]).mean(axis=0)
         radii[ball] = math.sqrt(np.square((members - centres[ball]) * scale).sum(axis=1).max())
     return Balls(np.concatenate(groups), centres, radii + TINY)
+
+
+def share_in_reach(balls: Balls, centroids: Floats, scale: Floats) -> float:
+    """Roughly: how many of the centroids `two_nearest` would measure for a typical point."""
+    shares = []
+    for ball in range(0, len(balls.radii), math.ceil(len(balls.radii) / _BALLS_TO_JUDGE_BY)):
+        distances = np.linalg.norm((centroids - balls.centres[ball]) * scale, axis=1)
+        shares.append(np.mean(distances <= distances.min() + 2 * balls.radii[ball]))
+    return float(np.mean(shares))
 
 
 def two_nearest(

@@ -33,6 +33,8 @@ Output = PointBlock | Question | AssignmentBlock | RunEvent | DeadLetter
 
 _IDS_REMEMBERED = 1_000
 _CELLS_OF_LONG_WORK = 2_000
+# Packing more would hold up assignments, so a snapshot waits until the run has used them.
+_MOST_REPLY_BYTES_IN_A_SNAPSHOT = 64_000_000
 _COUNTS = ("points", "_kept_from", "_dead_letters", "_is_run_due")
 
 
@@ -89,6 +91,8 @@ class Controller(Processor):
         yield from self.runs.add(Order(run, request, start, self.points))
 
     def snapshot(self) -> list[Snapshot]:
+        if self.runs.poll.held_bytes > _MOST_REPLY_BYTES_IN_A_SNAPSHOT:
+            return []
         facts = {name.lstrip("_"): getattr(self, name) for name in _COUNTS}
         facts |= {"settings": self._settings.model_dump(), "marks": self._marks.marks}
         state = State(facts | {"ids": self._ids}, {}, {})

@@ -54,9 +54,7 @@ class Greedy:
         centres = np.resize(np.arange(count), count + -count % AT_ONCE)
         self._screen = screen_of(np.concatenate([points[rows], balls.centres[centres]]), scale)
 
-    def choose(
-        self, draws: Floats, squares: Floats, chances: Floats, check: Check
-    ) -> Int64s:
+    def choose(self, draws: Floats, squares: Floats, chances: Floats, check: Check) -> Int64s:
         """A row of the sample for each row of `draws`, which has at most `GROUP` columns.
 
         `squares` are the points' distances from the centroids so far, and are kept up to date.

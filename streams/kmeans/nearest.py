@@ -60,7 +60,7 @@ class Finder:
     def __init__(
         self, centroids: Floats, scale: Floats, earlier: Floats | None = None, *, once: bool = False
     ) -> None:
-        """Points that come only `once` have no use for the centroids' distances from each other."""
+        """If bounds are used only `once`, it is not worth measuring between the centroids."""
         count, width = centroids.shape
         tile = np.empty(min(max(_TILE_CELLS // width, 4 * GROUP), _MOST_TILE_ROWS), np.int32)
         self.centroids = centroids = np.array(centroids, np.float64, order="C")

@@ -85,7 +85,9 @@ class PartitionWorker(Processor):
         """A question may overtake its points, or be about points of a run that has ended."""
         if not is_whole(self._pieces) or (question := self._pieces[0]).start < self._keep_from:
             return
-        if self.background or not self._points_of_width(question.width).has_all_before(question.stop):
+        if self.background or not self._points_of_width(question.width).has_all_before(
+            question.stop
+        ):
             return
         if self._is_supervised and self._is_long():
             self.background = Background(self._work())

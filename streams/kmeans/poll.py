@@ -11,7 +11,7 @@ from typing import Any
 from streams.base.arrays import Bytes
 from streams.base.errors import BrokenLogError
 from streams.base.limits import MAX_BLOCK_BYTES
-from streams.base.state import State
+from streams.base.state import Arrays, State
 from streams.events.codec import decode, encode, in_pieces, queue_as_arrays, queue_from
 from streams.events.kmeans import Answer, Question, Task
 from streams.events.sequence import DIVERGED
@@ -34,6 +34,10 @@ class Poll:
     def awaited(self) -> list[int]:
         pieces = [] if self.is_own else self._pieces
         return [partition for partition, each in enumerate(pieces) if not is_whole(each)]
+
+    @property
+    def held_bytes(self) -> int:
+        return size_of([*self._pieces, *self.replies])
 
     def ask(self, task: Task, start: int, stop: int, width: int) -> list[Question]:
         self.number += 1
@@ -69,7 +73,7 @@ class Poll:
 
     def snapshot(self) -> State:
         facts = {"number": self.number, "digest": self._digest, "is_open": bool(self._pieces)}
-        arrays = {}
+        arrays: Arrays = {}
         for name, parts in ("answers", self._pieces), ("replies", self.replies):
             arrays |= queue_as_arrays(name, (piece for each in parts for piece in each.values()))
         return State(facts | {"is_own": self.is_own}, arrays, {})
@@ -89,6 +93,10 @@ def _by_partition(answers: list[Answer], partitions: int) -> list[Pieces]:
     for answer in answers:
         parts[answer.partition][answer.piece] = answer
     return parts
+
+
+def size_of(replies: list[Pieces]) -> int:
+    return sum(len(piece.content) for each in replies for piece in each.values())
 
 
 def own_answer(number: int, content: bytes | memoryview) -> list[Answer]:

@@ -19,7 +19,7 @@ from streams.events.kmeans_public import Request, RunEvent
 from streams.kmeans.background import Background, Check
 from streams.kmeans.clustering import Clustering, renumbered_like
 from streams.kmeans.distances import work_of
-from streams.kmeans.poll import Pieces, Poll, event_in, joined, own_answer
+from streams.kmeans.poll import Pieces, Poll, event_in, joined, own_answer, size_of
 from streams.kmeans.run import Run, RunError, TooFewPointsError
 
 Outputs = Iterator[Question | RunEvent]
@@ -148,7 +148,7 @@ class Runs:
         return self.clustering.centroids if self.clustering and self._run.is_seeded else None
 
     def _is_long(self, run: Run, replies: list[Pieces]) -> bool:
-        size = sum(len(piece.content) for each in replies for piece in each.values())
+        size = size_of(replies)
         k_before = 0 if (earlier := self._ids_to_keep) is None else len(earlier)
         matching = work_of(run.k, k_before, len(self.columns))
         return run.seeds_next or size > _MOST_BYTES_AT_ONCE or matching > _MOST_MATCHING_WORK

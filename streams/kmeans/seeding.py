@@ -13,7 +13,7 @@ from streams.base.arrays import Floats
 from streams.kernels.compiled import kernel
 from streams.kernels.draws import mix, uniform_of
 from streams.kmeans.background import Check, carry_on
-from streams.kmeans.balls import balls_of, two_nearest
+from streams.kmeans.balls import balls_of, share_in_reach, two_nearest
 from streams.kmeans.distances import work_of
 from streams.kmeans.greedy import Greedy
 from streams.kmeans.nearest import LOSS, Bounds, Finder, means_of, read_only
@@ -25,6 +25,8 @@ _MOST_SAMPLE_CELLS = 4_000_000
 _WORK_PER_PASS = 500_000_000
 # The search is bounded. A large k gets fewer swaps still.
 _MOST_SWAPS, _MOST_ROUNDS, _TOLERANCE = 24, 20, 1e-4
+# Balls beat estimates and bounds if they rule out all but this share of the centroids.
+_SMALL_SHARE = 0.012
 
 
 def sample_size(k: int, width: int) -> int:
@@ -92,9 +94,13 @@ class Seeder:
 
     def _settled(self, centroids: Floats) -> tuple[Floats, float]:
         bounds, earlier, loss = Bounds.unknown(len(self._points)), None, math.inf
+        uses_balls = share_in_reach(self._balls, centroids, self._scale) < _SMALL_SHARE
         for _ in range(_MOST_ROUNDS):
             self._check()
-            finder = Finder(centroids, self._scale, earlier)
+            finder = Finder(centroids, self._scale, earlier, once=uses_balls)
+            if uses_balls:
+                nearest = two_nearest(self._points, self._balls, centroids, self._scale)[0]
+                bounds.clusters[:], bounds.lower[:] = nearest, np.inf
             sums = finder.add_up(self._points, self._weights, bounds)
             earlier, centroids = centroids, means_of(centroids, sums)
             loss, loss_before = math.fsum(sums[:, LOSS]), loss

@@ -71,6 +71,13 @@ def test_a_replay_takes_the_outcome_from_the_log_and_does_not_seed_again(monkeyp
     assert service.send(EVENTS[:1]).finish().events(topic="assignments")[0]["run"] == "b"
 
 
+def test_a_snapshot_waits_while_the_controller_holds_large_replies(monkeypatch):
+    monkeypatch.setattr("streams.kmeans.controller._MOST_REPLY_BYTES_IN_A_SNAPSHOT", 1_000)
+    service = in_a_second_run()
+    assert not service.processors[-1].snapshot()
+    assert service.finish().processors[-1].snapshot()
+
+
 def test_a_run_that_fails_in_the_background_says_why(monkeypatch):
     as_if_large(monkeypatch)
     service = Service().supervise().send([*point_events(np.ones((9, 2))), b"{"]).request(k=2)

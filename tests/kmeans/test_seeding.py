@@ -7,6 +7,7 @@ from streams.kmeans.background import carry_on
 from streams.kmeans.balls import balls_of, two_nearest
 from streams.kmeans.greedy import Greedy
 from streams.kmeans.nearest import read_only
+from streams.kmeans.seeding import Seeder
 from tests.support.kmeans import blobs, squares_to
 
 # The values have few bits, so that NumPy's distances are the same numbers.
@@ -55,3 +56,11 @@ def test_the_two_nearest_centroids_are_those_of_a_full_search(shape, width):
     squares = squares_to(points, centroids)
     assert np.transpose(found).tolist() == squares.argsort(kind="stable")[:, :2].tolist()
     assert extra.tolist() == np.diff(np.sort(squares)[:, :2]).ravel().tolist()
+
+
+def test_centroids_settle_alike_with_balls_and_with_bounds(monkeypatch):
+    points, found = np.round(blobs(1_000) * 4), set()
+    for share in (0, 2):
+        monkeypatch.setattr("streams.kmeans.seeding._SMALL_SHARE", share)
+        found.add(Seeder(points, np.full(1_000, 0.1), np.ones(2), 0, 0).searched(30).tobytes())
+    assert len(found) == 1

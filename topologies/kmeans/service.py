@@ -113,7 +113,9 @@ class Service:
     def controller_supervisor(self, controller: Controller) -> ControllerSupervisor:
         return ControllerSupervisor(controller, self._threads, self._settings, self._topics.group)
 
-    def partition_supervisor(self, worker: PartitionWorker) -> BackgroundSupervisor[PartitionWorker]:
+    def partition_supervisor(
+        self, worker: PartitionWorker
+    ) -> BackgroundSupervisor[PartitionWorker]:
         senders = self._settings.partitions
         return BackgroundSupervisor(worker, lambda: worker.background, self._threads, senders)
 
