@@ -33,6 +33,8 @@ Output = PointBlock | Question | AssignmentBlock | RunEvent | DeadLetter
 
 _IDS_REMEMBERED = 1_000
 _CELLS_OF_LONG_WORK = 2_000
+# Packing more would hold up assignments, so a snapshot waits until the run has used them.
+_MOST_REPLY_BYTES_IN_A_SNAPSHOT = 64_000_000
 _COUNTS = ("points", "_kept_from", "_dead_letters", "_is_run_due")
 
 
@@ -51,7 +53,6 @@ class Controller(Processor):
         return self._marks.expired
 
     def process(self, event: Input) -> Iterator[Output | LongWork]:
-        """Seeding or assigning with many centroids can take minutes."""
         is_large = isinstance(event, RowBlock) and len(event.cell_number) >= _CELLS_OF_LONG_WORK
         if is_large or isinstance(event, Answer):
             return long_work(partial(self._on_input, event))
@@ -90,6 +91,8 @@ class Controller(Processor):
         yield from self.runs.add(Order(run, request, start, self.points))
 
     def snapshot(self) -> list[Snapshot]:
+        if self.runs.poll.held_bytes > _MOST_REPLY_BYTES_IN_A_SNAPSHOT:
+            return []
         facts = {name.lstrip("_"): getattr(self, name) for name in _COUNTS}
         facts |= {"settings": self._settings.model_dump(), "marks": self._marks.marks}
         state = State(facts | {"ids": self._ids}, {}, {})
@@ -103,6 +106,9 @@ class Controller(Processor):
         self.runs.restore(state.part("runs"))
         return ()
 
+    def close(self) -> None:
+        self.runs.close()
+
     def _on_input(self, event: Input) -> Iterator[Output]:
         match event:
             case RowBlock():
@@ -113,6 +119,7 @@ class Controller(Processor):
                 self._marks.count_expired(event)
             case NewSettings():
                 self._settings = ControllerSettings(**event.settings)
+                self.runs.is_supervised |= event.is_supervised
             case Command() if self._marks.is_new(event):
                 yield from self._on_command(event)
             case RejectedRecord() if self._marks.is_new(event):
