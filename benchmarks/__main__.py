@@ -3,6 +3,8 @@
 import argparse
 import platform
 import sys
+import time
+import traceback
 
 from benchmarks import (
     ablation,
@@ -45,58 +47,61 @@ from benchmarks import (
     status,
     whole_commands,
 )
-from benchmarks.tables import print_targets
+from benchmarks.tables import Result, print_targets
 from tests.support.data import STREAMS
 
-BENCHMARKS = {
+ON_REAL_STREAMS = {
     "lightgbm": retraining.run,
     "ablation": ablation.run,
     "million": long_streams.run_rate,
-    "aggregator": aggregator.run,
     "pauses": long_streams.run_pauses,
     "accuracy": accuracy.run_real,
     "treatments": accuracy.run_treatments,
-    "generators": accuracy.run_generators,
     "rare": rare_class.run,
-    "corrections": corrections.run,
     "regression": regression.run,
     "intervals": intervals.run,
-    "history": history.run_generated,
     "cards": history.run_cards,
     "cards-kafka": cards_over_kafka.run,
     "history-cost": history.run_cost,
     "speed": speed.run,
     "one-row": one_row.run,
-    "cores": cores.run,
     "stages": stages.run,
-    "endurance": endurance.run,
-    "sparse": sparse.run,
     "reading": reading.run,
     "json-lines": whole_commands.run_json_lines,
     "vowpal-wabbit": whole_commands.run_vowpal_wabbit,
-    "ingest": ingest.run,
-    "cache": cache.run,
     "oza-accuracy": oza_accuracy.run,
     "oza-speed": oza_speed.run,
     "kafka": over_kafka.run_throughput,
     "delay": over_kafka.run_delay,
-    "serving": serving.run,
     "soak": soak.run,
     "soak-short": soak.run_short,
-    "roles": roles.run,
     "shards": shards.run_speed,
     "shards-accuracy": shards.run_accuracy,
-    "shards-kafka": shards_over_kafka.run,
     "snapshots": recovery.run_snapshots,
     "restarts": recovery.run_restarts,
+    "burst": recovery.run_burst,
+    "input-drift": input_drift.run,
+    "profile-streams": profiling.run_streams,
+}
+ON_GENERATED_ROWS = {
+    "aggregator": aggregator.run,
+    "generators": accuracy.run_generators,
+    "corrections": corrections.run,
+    "history": history.run_generated,
+    "cores": cores.run,
+    "endurance": endurance.run,
+    "sparse": sparse.run,
+    "ingest": ingest.run,
+    "cache": cache.run,
+    "serving": serving.run,
+    "roles": roles.run,
+    "shards-kafka": shards_over_kafka.run,
     "standby": operating.run_standby,
     "commands": operating.run_commands,
     "waiting": recovery.run_waiting,
     "large-state": large_state.run,
-    "burst": recovery.run_burst,
     "slices": slices.run,
     "startup": startup.run,
-    "input-drift": input_drift.run,
     "status": status.run,
     "kmeans-speed": kmeans.run_speed,
     "kmeans-inertia": kmeans.run_inertia,
@@ -104,13 +109,8 @@ BENCHMARKS = {
     "kmeans-pause": kmeans_pause.run,
     "profile-speed": profiling.run_speed,
     "profile-drops": profiling.run_drops,
-    "profile-streams": profiling.run_streams,
 }
-NEED_NO_DATA = {"ingest"}
-NEED_NO_DATA |= {"generators", "endurance", "sparse", "waiting", "large-state", "slices", "startup"}
-NEED_NO_DATA |= {"cores", "roles", "cache", "history", "profile-speed", "profile-drops"}
-NEED_NO_DATA |= {"corrections", "standby", "commands", "status", "serving", "shards-kafka"}
-NEED_NO_DATA |= {name for name in BENCHMARKS if name.startswith("kmeans")}
+BENCHMARKS = ON_REAL_STREAMS | ON_GENERATED_ROWS
 
 
 def main():
@@ -119,17 +119,30 @@ def main():
     names = parser.parse_args().names or list(BENCHMARKS)
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"no such benchmark: {', '.join(unknown)}")
-    if not STREAMS.is_dir() and set(names) - NEED_NO_DATA:
+    if not STREAMS.is_dir() and set(names) & set(ON_REAL_STREAMS):
         parser.error(
             f"the streams are not in {STREAMS}. Name their directory in RIPARIAN_BENCHMARK_DATA, "
             "as docs/reference/benchmarks.md describes."
         )
 
-    print(f"Python {platform.python_version()} on {platform.machine()}\n")
-    results = [result for name in names for result in BENCHMARKS[name]()]
-    if results:
-        print_targets(results)
-    sys.exit(0 if all(result.is_met for result in results) else 1)
+    print(f"Python {platform.python_version()} on {platform.machine()}")
+    missed = [result for name in names for result in _run(name) if not result.is_met]
+    print(f"\n## Targets missed: {len(missed)}")
+    print_targets(missed)
+    sys.exit(1 if missed else 0)
+
+
+def _run(name):
+    print(f"\n## {name}", flush=True)
+    started = time.perf_counter()
+    try:
+        results = BENCHMARKS[name]()
+    except Exception:  # Hours of other benchmarks may be still to come.
+        traceback.print_exc()
+        results = [Result(name, "failed", "runs to its end", False)]
+    print_targets(results)
+    print(f"\n`{name}` took {(time.perf_counter() - started) / 60:.1f} minutes.", flush=True)
+    return results
 
 
 if __name__ == "__main__":

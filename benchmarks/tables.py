@@ -38,6 +38,7 @@ def print_header(*names):
 
 
 def print_targets(results):
-    print_header("measure", "measured", "target", "met")
+    if results:
+        print_header("measure", "measured", "target", "met")
     for result in results:
         print_row(*result[:3], "yes" if result.is_met else "NO")
