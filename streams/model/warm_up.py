@@ -65,6 +65,7 @@ def _compile_shard_kernels(join: LabelJoin) -> None:
     block = pack_rows(range(2), [0, 0], [{}, {}], ["a", None])._replace(arrivals=arrivals)
     deque(join.on_block(join.own_rows(block)), maxlen=0)
     join.take_notes()
+    join.inherit(join.for_new_shard())
 
 
 def _compile_monitor_kernels(block: RowBlock) -> None:

@@ -73,7 +73,8 @@ def test_a_worker_starts_from_a_model_file_and_then_needs_it_no_more(model, pres
         trained(stream[:4_500], **preset | {"seed": 5}).saved()
     )
     assert first.stop() == 0
-    path.write_bytes(b"retrained")
+    with replacing(path) as output:
+        write_model(exported, output)
     assert "another file" in model.start_worker(start_from=path, slices=3).last_words()
     model.start_worker(slices=3)
     model.produce(records[4_500:])

@@ -16,6 +16,7 @@ from urllib.request import urlopen
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import CommitFailedError
 
 from streams.events.rows import holds_labels, partition_of
 from streams.model.model_file import load_model
@@ -182,7 +183,13 @@ class Model:
             group = {"group_id": f"riparian.{self.name}", "enable_auto_commit": False}
             async with self.consumer(**group) as consumer:
                 consumer.assign([partition])
-                await consumer.commit({partition: (offset, note)})
+                deadline = time.monotonic() + WAIT_SECONDS
+                while True:
+                    try:
+                        return await consumer.commit({partition: (offset, note)})
+                    except CommitFailedError:  # A killed worker is still in the group.
+                        assert time.monotonic() < deadline
+                        await asyncio.sleep(0.5)
 
         asyncio.run(send())
 
