@@ -13,5 +13,4 @@ def export_model(settings: Settings, path: Path) -> None:
     with replacing(path, private=True) as output:
         saved = saved_shards(asyncio.run(current_shards(settings)))
         write_shards(saved, output)
-    rows = sum(each.rows_predicted for each in saved.models)
-    print(f'Saved model "{settings.model}" as {path}, after {rows:,} predictions.')
+    print(f'Saved model "{settings.model}" as {path}, after {saved.rows_predicted:,} predictions.')
