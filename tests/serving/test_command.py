@@ -6,6 +6,7 @@ import socket
 import time
 from functools import partial
 from http.client import HTTPResponse
+from pathlib import Path
 from threading import current_thread, main_thread
 
 import pytest
@@ -13,19 +14,25 @@ from aiohttp import web
 from aiokafka.conn import AIOKafkaConnection
 
 from streams.base.errors import RiparianError
+from streams.events.shards import Layout
 from streams.model.model_file import write_model
+from streams.model.predictor import Predictor
+from streams.records.settings import FieldSettings
+from streams.values.packing import pack_rows
 from tests.support.cluster import BIN, WAIT_SECONDS, Worker, environment_with
 from tests.support.commands import error_of
 from tests.support.operating import purchases
 from tests.support.serving import classifier, client_of
-from topologies.boosted_vht.stored_settings import find_model
+from topologies.boosted_vht.stored_settings import FoundModel, find_model
 from topologies.commands.cli import cli
+from topologies.commands.serving.serve import _serve
 from topologies.serving.answering import Instances, answer
 from topologies.serving.recorder import Recorder
 from topologies.serving.refusals import RequestError
 from topologies.serving.server import listening
 from topologies.serving.sources import LiveSource
 from topologies.settings.environment import load_settings
+from topologies.topics.model import ModelTopics
 
 SERVE = [BIN / "riparian", "serve", "--port", "0"]
 
@@ -64,6 +71,26 @@ def test_what_cannot_be_served_is_refused_at_the_start(tmp_path):
         file.truncate(1_000)
     assert "shop.model is damaged" in error_of("serve", path)
     assert "RIPARIAN_SERVE_TOKEN" in error_of("serve", path, "--host", "0.0.0.0")
+
+
+def test_a_file_that_records_keeps_the_columns_that_the_live_model_ignores(monkeypatch):
+    fields, said = FieldSettings(id_field="n", ignore=("x",)), []
+
+    async def find_model(_):
+        return FoundModel(None, ModelTopics("m"), None, [], fields, 1, Layout())
+
+    async def serve(source, *_):
+        said.extend(await answer(source, None, Instances([row | {"n": "a"}], 1, 0), {}))
+
+    monkeypatch.setattr("topologies.commands.serving.serve.find_model", find_model)
+    monkeypatch.setattr("topologies.commands.serving.serve.serve", serve)
+    with (path := Path("shop.model")).open("wb") as file:
+        write_model(classifier(), file)
+    row = {"x": 1.5, "y": 2.0}
+    for ignore, features in (((), row), (("y",), {"x": 1.5})):
+        asyncio.run(_serve(path, load_settings(ignore=ignore or None), None, 0, records=True))
+        expected = Predictor(classifier()).predict(pack_rows([0], ["a"], [features], [None]))
+        assert [said.pop()] == expected.to_json()
 
 
 async def check_an_outage(monkeypatch, row, meanwhile):
