@@ -135,6 +135,19 @@ def test_shares_are_of_recent_rows_and_a_busy_shard_limits_others(rows, facts, s
     assert any("so it limits" in each for each in survey.problems()) == is_uneven
 
 
+def test_the_rows_of_the_file_that_shards_started_from_are_no_recent_rows():
+    """Each has a copy of the file's model, and the first goes on counting its predictions."""
+    histories = {shard: History() for shard in range(2)}
+    for at, rows in enumerate((0, 30)):
+        for shard, history in histories.items():
+            counts = {"rows_predicted": 9_000 * (not shard) + rows, "learned_rows": 9_000 + rows}
+            history.progress.append(Timed(60_000 * at, report_of(ProgressReport, **counts)))
+    names = ("aggregator", "statistics") * 2
+    roles = [RoleStatus(role=role, workers=1, lag=0, is_behind=False) for role in names]
+    survey = ShardSurvey(Layout(counts=(2,)), histories, roles, [], True)
+    assert ([each.share for each in survey.shards], list(survey.problems())) == ([0.5, 0.5], [])
+
+
 def test_shards_that_differ_in_their_positive_class_are_not_pooled_in_silence():
     survey = survey_of([[900], [800], [700]], positives=["up", "down", "down"])
     detection = pooled(*(each.detection for each in survey.shards))

@@ -128,7 +128,10 @@ def _recent_rows(histories: list[History], was_raised: bool) -> list[int]:
         rows = [max(0, now - then) for now, then in zip(totals, before, strict=True)]
         if sum(rows) >= _FEWEST_ROWS_EACH * len(histories):
             return rows
-    return rows if was_raised else totals
+    # Of shards that started from copies of one file, the first has all of the file's predictions.
+    latest = [each[-1].report for each in timelines]
+    has_copies = any(each.learned_rows > each.rows_predicted for each in latest)
+    return rows if was_raised or has_copies else totals
 
 
 def _rows_at(history: History, time_ms: int) -> int:
