@@ -3,7 +3,9 @@
 import json
 import os
 import signal
+from itertools import compress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -17,15 +19,19 @@ from streams.files.reading import Reading
 from streams.model.embedded import EmbeddedModel
 from streams.model.model_file import load_shards
 from streams.model.shards.place import Place
+from streams.records.routing import Router
+from streams.records.settings import FieldSettings
 from streams.trees.settings import LearnerSettings
 from tests.support.commands import write_csv
 from tests.support.data import numeric_stream
 from tests.support.late import dealt_out, instance, with_labels_late
 from tests.support.payments import payments, write_table
-from tests.support.runs import untimed
+from tests.support.runs import blocks_of, untimed
 from tests.support.serving import serving
 from topologies.commands.cli import cli
 from topologies.commands.learning.evaluation import Evaluation
+from topologies.serving.open_inference import metadata_of
+from topologies.serving.sources import FileSource, LiveSource
 from topologies.settings.environment import Settings, as_flags
 
 pytestmark = pytest.mark.slow
@@ -133,6 +139,39 @@ def test_a_file_with_shards_goes_on_predicts_and_is_explained_and_served(riparia
     assert (other["learned_rows"], other["shards"], other["shard"]) == (600, 2, 1)
     assert one["importance"] == other["importance"] and one["tree"] != other["tree"]
     assert sum(one["importance"].values()) == pytest.approx(1)
+
+
+def test_shards_that_get_no_rows_are_named_and_hide_nothing_of_the_others(capfd):
+    router, block = Router(Layout(counts=(4,), by="shop")), next(iter(blocks_of(STREAM)))
+    stream = list(compress(STREAM, router.owners(block) == 2))
+    options = "--shards", "4", "--shard-by", "shop", "--positive", "Fraud", "--save", "m.model"
+    cli(["evaluate", str(write_csv(Path("rows.csv"), stream)), *options], standalone_mode=False)
+    idle, positive = capfd.readouterr().err.splitlines()
+    assert "3 of the 4 shards have learned nothing" in idle and "with many values" in idle
+    assert 'No label learned so far is "Fraud"' in positive
+
+    saved, live = load_shards(Path("m.model")), LiveSource(Settings())
+    followed = [EmbeddedModel(each, 1).aggregator for each in saved.models]
+    live._live.aggregators, live._live.aggregator = dict(enumerate(followed)), followed[0]
+    live._live.found = SimpleNamespace(fields=FieldSettings())
+    for source in (FileSource("m", saved, FieldSettings(), 0), live):
+        inputs = metadata_of("m", source.current()).inputs
+        assert {each.name for each in inputs} == stream[0][0].keys()
+
+
+def test_what_does_not_fit_a_files_shards_is_refused_in_terms_of_that_file(evaluate):
+    file = write_csv(Path("rows.csv"), STREAM[:9])
+    evaluate(file, *BY_SHOP, "--save", "two.model")
+    lacking = write_csv(Path("other.csv"), [({"amount": 1}, "ok")])
+    for arguments, problem in (
+        ((file, "--shards", 1), "--shards can only raise that"),
+        ((file, "--ignore", "shop"), "must be a feature of rows.csv"),
+        ((lacking,), "must be a feature of other.csv"),
+    ):
+        with pytest.raises(RiparianError) as caught:
+            evaluate(*arguments, "--load", "two.model")
+        message = as_flags(caught.value.message)
+        assert message.startswith("two.model has 2 shards by 'shop'") and problem in message
 
 
 @pytest.mark.parametrize(

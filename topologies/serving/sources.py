@@ -10,6 +10,7 @@ from streams.base.arrays import Int64s
 from streams.base.errors import UnusableRecordError
 from streams.events.predictions import PredictionBlock
 from streams.events.rows import RowBlock
+from streams.model.aggregator import Aggregator
 from streams.model.implicit_zeros import ImplicitZeros
 from streams.model.predictor import Predictor
 from streams.model.saved_model import SavedShards
@@ -29,7 +30,7 @@ MOST_SECONDS_BEHIND = 1.0
 class Served(NamedTuple):
     """The model as it is now. That of a live one holds only until the next `await`."""
 
-    predictor: Predictor  # of its first shard
+    predictor: Predictor  # of the shard that knows the most columns, since one may have had no rows
     parser: Parser
     explain: int
 
@@ -63,7 +64,8 @@ class FileSource(Source):
 
     def __init__(self, name: str, saved: SavedShards, fields: FieldSettings, explain: int) -> None:
         self.name, self._router = name, Router(saved.layout)
-        self._predictors = predictor, *_ = list(map(Predictor, saved.models))
+        self._predictors = list(map(Predictor, saved.models))
+        predictor = max(self._predictors, key=_known_columns)
         self._served = Served(predictor, Parser(fields, predictor.is_regression), explain)
         for each in self._predictors:
             each.expect_single_rows()
@@ -129,9 +131,8 @@ class LiveSource(Source):
         live, served = self._live, self._served
         if (aggregator := live.aggregator) is None:
             raise RequestError(503, "not_ready", str(self.problem))
-        predictor = self._predictor(0)
-        if served and predictor is served.predictor:
-            return served
+        shards = live.aggregators
+        predictor = self._predictor(max(shards, key=lambda at: _known_columns(shards[at])))
         read_by = live.found, (ignore := aggregator.operations.configuration.ignore)
         if served and read_by == self._read_by:
             parser = served.parser
@@ -166,6 +167,10 @@ class LiveSource(Source):
         if shard not in self._predictors or self._predictors[shard][0] != changes:
             self._predictors[shard] = changes, Predictor(self._live.aggregators[shard])
         return self._predictors[shard][1]
+
+
+def _known_columns(model: Predictor | Aggregator) -> int:
+    return len(model.vocabulary.column_names)
 
 
 def _events_of(

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from functools import reduce
+from itertools import compress
 from operator import add
 from typing import BinaryIO, NamedTuple
 
@@ -125,16 +126,21 @@ class ShardedModel:
             yield from self._results(in_flight.popleft())
 
     def totals(self) -> Totals:
-        return reduce(add, map(Totals.model_validate_json, self._ask_all(_TOTALS)))
+        return reduce(add, self._totals_by_shard())
 
     def problem_of_positive(self) -> str | None:
-        """Only one that all have, since a shard may well lack a rare class."""
-        problems = [message_from_json(orjson.loads(each)) for each in self._ask_all(_PROBLEM)]
+        """Only one that every trained shard has, since a shard may well lack a rare class."""
+        said = [message_from_json(orjson.loads(each)) for each in self._ask_all(_PROBLEM)]
+        trained = (each.learned_rows for each in self._totals_by_shard())
+        problems = list(compress(said, trained)) or said
         return problems[0] if all(problems) else None
 
     def saved(self) -> SavedShards:
         models = [read_model(io.BytesIO(each), "A shard") for each in self._ask_all(_SAVED)]
         return SavedShards(self.router.layout, models)
+
+    def _totals_by_shard(self) -> list[Totals]:
+        return list(map(Totals.model_validate_json, self._ask_all(_TOTALS)))
 
     def _ask_all(self, request: bytes) -> Iterator[bytes]:
         replies = deque(self._ask(shard, request) for shard in range(self.router.layout.count))

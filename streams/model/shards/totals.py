@@ -16,13 +16,16 @@ class Totals(BaseModel):
     repeated: int
     cut_short: int
     drifts: int
+    untrained_shards: int
     entities: list[str]
     text: list[str]
 
     @classmethod
     def of(cls, aggregator: Aggregator) -> "Totals":
+        learned_rows = aggregator.learner.count("learned_rows")
         return cls(
-            learned_rows=aggregator.learner.count("learned_rows"),
+            learned_rows=learned_rows,
+            untrained_shards=int(not learned_rows),
             labels_seen=aggregator.join.labels_seen,
             drifts=aggregator.drifts,
             entities=aggregator.history.entities,

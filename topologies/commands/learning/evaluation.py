@@ -41,7 +41,13 @@ from streams.values.labels import FEW_CLASSES, ExpiredLabel, number_of
 from topologies.commands.learning.backtest import Backtest
 from topologies.commands.learning.report import Charts, Report
 from topologies.commands.learning.shard_processes import ShardProcesses
-from topologies.commands.learning.sharding import check_shard_by, layout_of, no_values_to_shard_by
+from topologies.commands.learning.sharding import (
+    check_shard_by,
+    layout_of,
+    no_values_to_shard_by,
+    unfit_for_loaded_shards,
+    warnings_of_shards,
+)
 from topologies.commands.terminal import ProgressBar, warn
 from topologies.settings.environment import Settings
 from topologies.settings.security import variable
@@ -160,7 +166,10 @@ class Evaluation(NamedTuple):
         file = (open_files or self._open)(timeline.reading)
         if shard_by := layout.by if layout.count > 1 else None:
             label_columns = timeline.target or file.target, self.timing.label_time
-            check_shard_by(shard_by, reading, file, *label_columns)
+            try:
+                check_shard_by(shard_by, reading, file, *label_columns)
+            except RiparianError as error:
+                raise self._of_shard_by(error) from None
         batch_size = _ROWS_PER_JOINED_BLOCK if timeline.are_timed else self._rows_per_block
         batch_size = self.batch_size or batch_size
         blocks = timeline.timed(self._numbered(file.blocks(batch_size)))
@@ -207,7 +216,7 @@ class Evaluation(NamedTuple):
                         self.warn(output.message)
             speed = scores.rows / (time.perf_counter() - started)
             if shard_by and isinstance(model, ShardedModel) and not model.router.rows_with_field:
-                raise no_values_to_shard_by(shard_by, reading)
+                raise self._of_shard_by(no_values_to_shard_by(shard_by, reading))
             failing.pop_all()
         counts, totals = (scores.rows, scores.labelled_rows, expired.rows), model.totals()
         found = totals.entities, totals.text
@@ -215,6 +224,8 @@ class Evaluation(NamedTuple):
         self._check_target(report, scores, totals, of_labels)
         unknown = [*file.unknown_names("categorical"), *file.unknown_names("timestamps")]
         for warning in (*file.warnings, *unknown, *timeline.warnings, *backtest.warnings(totals)):
+            self.warn(warning)
+        for warning in warnings_of_shards(layout, totals):
             self.warn(warning)
         if problem := model.problem_of_positive():
             self.warn(problem)
@@ -254,6 +265,12 @@ class Evaluation(NamedTuple):
         failing.callback(processes.close)
         is_regression = self.learner.is_regression
         return ShardedModel(layout, processes.ask, is_regression, self._rows_before, lines)
+
+    def _of_shard_by(self, error: RiparianError) -> RiparianError:
+        """No option can change the field of a file that has shards."""
+        if self.start and self.start.layout.count > 1:
+            return unfit_for_loaded_shards(self.settings, self.start, self.reading)
+        return error
 
     def _slices(self, preset: str) -> int:
         is_given = "slices" in self.settings.model_fields_set

@@ -2,11 +2,12 @@
 
 from streams.base.errors import RiparianError
 from streams.base.names import matcher_of
-from streams.base.options import option
+from streams.base.options import advice, option
 from streams.events.shards import Layout
 from streams.files.reading import Reading
 from streams.files.row_file import RowFile
 from streams.model.saved_model import SavedShards
+from streams.model.shards.totals import Totals
 from topologies.settings.environment import Settings
 
 
@@ -19,9 +20,11 @@ def layout_of(settings: Settings, reading: Reading, start: SavedShards | None) -
     layout = start.layout.model_copy(update={"by": by} if "shard_by" in given else {})
     if "shards" not in given or own.count in layout.counts:
         return layout
-    if own.count > layout.count:
-        return layout.raised_to(own.count)
-    return Layout(counts=own.counts, by=layout.by)  # for `for_layout` to refuse
+    if own.count < layout.count:
+        raise RiparianError(
+            f"{_shards_of(settings, start)}. " + advice("{shards} can only raise that.")
+        )
+    return layout.raised_to(own.count)
 
 
 def check_shard_by(by: str, reading: Reading, file: object, *other_roles: str | None) -> None:
@@ -37,9 +40,31 @@ def check_shard_by(by: str, reading: Reading, file: object, *other_roles: str | 
             raise reading.no_such_column("shard_by", by, file.columns)
 
 
+def unfit_for_loaded_shards(
+    settings: Settings, start: SavedShards, reading: Reading
+) -> RiparianError:
+    return RiparianError(
+        f"{_shards_of(settings, start)}, so that must be a feature of {reading.name}, with values."
+    )
+
+
 def no_values_to_shard_by(by: str, reading: Reading) -> RiparianError:
     return RiparianError(
         f'No row of {reading.name} has a value for "{by}", which '
         + option("shard_by")
         + " names. Letter case counts."
     )
+
+
+def warnings_of_shards(layout: Layout, totals: Totals) -> list[str]:
+    if not 0 < totals.untrained_shards < layout.count:
+        return []
+    return [
+        f"{totals.untrained_shards} of the {layout.count} shards "
+        f"{'has' if totals.untrained_shards == 1 else 'have'} learned nothing, and cannot predict. "
+        + advice("Use fewer, or give {shard_by} a column with many values.")
+    ]
+
+
+def _shards_of(settings: Settings, start: SavedShards) -> str:
+    return f"{settings.start_from or 'The file'} has {start.layout.description}"
