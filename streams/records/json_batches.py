@@ -162,7 +162,7 @@ class Batch:
             self.is_odd |= self._rows.widths != width
         if reader.records_to_check:
             for place in np.flatnonzero(~self.is_odd & ~is_label)[: reader.records_to_check]:
-                reader.row_of(parse_object(self.record(place)), 0)
+                reader.check_names(parse_object(self.record(place)))
 
     def block(self, others: Mapping[int, Row], may_be_code: IsColumn = any_column) -> RowBlock:
         """With `others` as the rows of odd records. Offsets are places, and an id may be None."""

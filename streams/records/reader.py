@@ -123,8 +123,7 @@ class RecordReader:
     def _pop_named_fields(self, record: dict[str, Any], is_label: bool) -> tuple[Any, Any, Any]:
         (id_field, target), weight_field = self._own_fields, self._fields.weight_field
         if self.records_to_check and not is_label:
-            self.records_to_check -= 1
-            self._check_names(record)
+            self.check_names(record)
         id_ = None if id_field is None else pop_field(record, id_field)
         label = None if target is None else pop_field(record, target)
         if is_label:  # Labels often come from another system, or as plain label events.
@@ -132,8 +131,9 @@ class RecordReader:
             return id_, record.get("label") if label is None else label, None
         return id_, label, None if weight_field is None else pop_field(record, weight_field)
 
-    def _check_names(self, record: dict[str, Any]) -> None:
+    def check_names(self, record: dict[str, Any]) -> None:
         """Under a misspelt name, the target would be a feature and nothing would be learned."""
+        self.records_to_check -= 1
         for setting in ("id_field", "target", "weight_field"):
             name = getattr(self._fields, setting)
             if name and setting not in self.warnings and (close := _near_miss(record, name)):

@@ -114,6 +114,12 @@ def test_an_object_that_spans_two_records_does_not_make_up_for_two_in_one():
     assert scanned(BatchReader(trees()().reader), values).is_odd.all()
 
 
+def test_a_misspelt_target_is_noticed_in_a_batch():
+    reader = trees(target="fraud")().reader
+    scanned(BatchReader(reader), [b'{"n":1,"Fraud":0}'] * 200)
+    assert "target" in reader.warnings and reader.records_to_check == 0
+
+
 def test_a_place_in_an_array_may_be_named_with_a_leading_zero():
     assert_read_alike(trees(target="a.01"), [([0], [b'{"a":[1,2,3]}'])])
 
