@@ -30,6 +30,7 @@ from streams.records.json_scan import (
     ODD,
     OWN_SLOTS,
     REPLACES,
+    TELLTALE,
     UNCHECKED,
     UNCLEAR,
     WATCHED,
@@ -70,6 +71,7 @@ class BatchReader:
             REPLACES: checked_replaces,
             FEATURE: _checked_coordinate if is_point else _checked_feature,
             WATCHED: partial(_checked_item, _checked_coordinate if is_point else _checked_feature),
+            TELLTALE: partial(_checked_item, _checked_scalar),
         }
         self._needs_check = np.zeros((ODD, UNCHECKED + 1), np.bool_)  # by role and kind
         self._needs_check[list(self._checks)] = True
@@ -361,6 +363,12 @@ def _is_json(text: Bytes) -> bool:
 def _checked_feature(value: Any) -> Any:
     """An empty object or array is missing."""
     return value if type(value) in SCALARS else None
+
+
+def _checked_scalar(value: Any) -> Any:
+    if type(value) in SCALARS:
+        return value
+    raise UnusableRecordError("an empty object or array")
 
 
 def _checked_coordinate(value: Any) -> Any:

@@ -26,8 +26,9 @@ from streams.records.json_tokens import (
 )
 
 # A field's role. Each of the first four has a slot in a row, and passed fields have further ones.
-# The numbers of a WATCHED feature are literals too. A record with an ODD value is left unread.
-ID, LABEL, WEIGHT, REPLACES, FEATURE, WATCHED, IGNORED, ODD = range(8)
+# The numbers of a WATCHED feature are literals too. A TELLTALE is no feature, but its value may
+# change what the fields around it mean. A record with an ODD value is left unread.
+ID, LABEL, WEIGHT, REPLACES, FEATURE, WATCHED, TELLTALE, IGNORED, ODD = range(9)
 OWN_SLOTS = FEATURE
 # What is known of a literal. Only the last kind may be invalid.
 NUMBER, SHORT_ASCII, UNCHECKED = range(3)

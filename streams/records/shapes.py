@@ -20,7 +20,16 @@ from streams.events.rows import INSTANCE, LABEL
 from streams.records import json_scan
 from streams.records.carrying import Carrier
 from streams.records.envelopes import ADDED, is_added
-from streams.records.json_scan import FEATURE, IGNORED, NONE, ODD, OWN_SLOTS, ROOTS, WATCHED
+from streams.records.json_scan import (
+    FEATURE,
+    IGNORED,
+    NONE,
+    ODD,
+    OWN_SLOTS,
+    ROOTS,
+    TELLTALE,
+    WATCHED,
+)
 from streams.records.reader import REPLACES, SURE_TO_FIT_BYTES, RecordReader
 from streams.values.numerals import any_column
 from streams.values.wrapped_values import UNAVAILABLE, may_hold_wrapped
@@ -50,6 +59,7 @@ class Shape:
         self._paths: dict[int, tuple[bool, _Path]] = {0: (False, ()), 1: (True, ())}  # if not ODD
         self._dotted: set[tuple[bool, str]] = set()
         self._keys: defaultdict[int, dict[str, None]] = defaultdict(dict)  # by object
+        self._parents_of_features: set[int] = set()
         self._are_added: dict[int, bool] = {}  # by root: its keys that start as Debezium's do
         named = [*reader.named_fields, *(carrier.names if carrier else ())]
         self._reads_arrays = not any(map(_PADDED_PLACE.search, named))  # `a.01` is item 1 too.
@@ -118,6 +128,11 @@ class Shape:
             own["column"], self.names[field] = self.columns.setdefault(name, field), name
             level = own["level"] = len(path) - (path[-1] == "$oid" and not name.endswith("$oid"))
             self.lowest_level = min(self.lowest_level or level, level)
+            self._parents_of_features.add(int(own["parent"]))
+        elif own["role"] == IGNORED and path[-1] in (*_WATCHED_ITEMS, "$oid"):
+            # It can take away the features beside it, or leave a null that a point may not have.
+            if own["parent"] in self._parents_of_features or not self._reader.is_for_predictions:
+                own["role"] = TELLTALE
 
     def _assign_passed_slot(self, carrier: Carrier, own: Records, path: _Path) -> None:
         matches = carrier.matches_in(self._probe(False, path, _MARKER))

@@ -25,6 +25,7 @@ from streams.records import ingest as ingest_module
 from streams.records.ingest import Ingest
 from streams.records.json_batches import BatchReader, joined_records
 from streams.records.settings import FieldSettings
+from streams.values.wrapped_values import UNAVAILABLE
 from tests.support.data import ROOT
 from tests.support.random_json import event, flat, late, random_records, rows_in
 from tests.support.runs import Record
@@ -122,6 +123,21 @@ def test_a_misspelt_target_is_noticed_in_a_batch():
 
 def test_a_place_in_an_array_may_be_named_with_a_leading_zero():
     assert_read_alike(trees(target="a.01"), [([0], [b'{"a":[1,2,3]}'])])
+
+
+@pytest.mark.parametrize(
+    ("make_ingest", "usual", "strange"),
+    [
+        (points(("e.0", "e.1"), id_field="id"), [0.5] * 30, list(UNAVAILABLE.encode())),
+        (trees(target="y", ignore="e.2*"), [0.5] * 30, list(UNAVAILABLE.encode())),
+        (points(id_field="id", ignore="e.0"), ["x"], [UNAVAILABLE]),
+        (points(id_field="e.id"), {"$oid": "5f"}, {"$oid": []}),
+    ],
+)
+def test_a_field_that_is_left_out_still_tells_what_its_parent_is(make_ingest, usual, strange):
+    values = [orjson.dumps({"n": 1, "e": each}) for each in (usual, strange)]
+    assert scanned(BatchReader(make_ingest().reader), values).is_odd.tolist() == [False, True]
+    assert_read_alike(make_ingest, [([0, 0], values)])
 
 
 @pytest.mark.slow
