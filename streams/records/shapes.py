@@ -66,8 +66,8 @@ class Shape:
 
     @property
     def longest_record(self) -> int:
-        """The row of a longer one has to be measured."""
-        return SURE_TO_FIT_BYTES - self._name_bytes
+        """The row of a longer one has to be measured. There a long integer gains two quotes."""
+        return SURE_TO_FIT_BYTES - self._name_bytes - 2 * self.size
 
     def learn(self) -> bool:
         """Give their roles to the fields that the kernel has added. False if there are none."""
@@ -126,7 +126,9 @@ class Shape:
         if name is not None:
             own["role"] = WATCHED if path[-1] in _WATCHED_ITEMS else FEATURE
             own["column"], self.names[field] = self.columns.setdefault(name, field), name
-            level = own["level"] = len(path) - (path[-1] == "$oid" and not name.endswith("$oid"))
+            steps = path if self._reader.is_flat else path[1:]
+            is_wrapped = name != ".".join(map(str, steps))  # It takes the place of its object.
+            level = own["level"] = len(path) - is_wrapped
             self.lowest_level = min(self.lowest_level or level, level)
             self._parents_of_features.add(int(own["parent"]))
         elif own["role"] == IGNORED and path[-1] in (*_WATCHED_ITEMS, "$oid"):

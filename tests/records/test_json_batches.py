@@ -121,6 +121,11 @@ def test_a_misspelt_target_is_noticed_in_a_batch():
     assert "target" in reader.warnings and reader.records_to_check == 0
 
 
+def test_a_wrapped_value_keeps_its_place_whatever_its_name():
+    values = [b'{"features":{"%b":{"$oid":"5f"},"n":1}}' % name for name in (b"_id", b"$oid")]
+    assert_read_alike(trees(), [([0, 0], values)])
+
+
 def test_a_place_in_an_array_may_be_named_with_a_leading_zero():
     assert_read_alike(trees(target="a.01"), [([0], [b'{"a":[1,2,3]}'])])
 
@@ -145,6 +150,13 @@ def test_records_past_the_limits_on_a_row_are_refused_as_they_are_alone():
     rows = [{"a": "x" * 900_000}, {"n" * 50_000: [0] * 20}, [0] * (MAX_FEATURES + 1), {"late": 1}]
     values = [orjson.dumps({"features": each}) for each in rows]
     assert_read_alike(trees(), [([0] * len(values), values)])
+
+
+@pytest.mark.slow
+def test_long_integers_count_towards_the_size_of_a_row():
+    value = orjson.dumps({"a": [2**53] * 15_000 + [0] * 4_990})
+    [refusal] = outcomes_of(trees(target="y")(), [0], [value])
+    assert isinstance(refusal, RejectedRecord)
 
 
 def _spellings_of_numbers(rng):
