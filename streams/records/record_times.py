@@ -73,7 +73,8 @@ def _find_values(text: Bytes, ends: Int64s, key: Bytes, numbers: Floats, bounds:
                     after, is_plain = string_at(text, at, end)
                     start, stop = (at + 1, after - 1) if is_plain else (end, end)
                 elif starts_number(text, at):
-                    start, stop, (number, _) = at, after_word(text, at), number_at(text, at)
+                    start, stop, (number, after) = at, after_word(text, at), number_at(text, at)
+                    number = number if after == stop else np.nan  # It may only start as one.
         numbers[row], bounds[2 * row + 1], bounds[2 * row + 2] = number, start, stop
 
 

@@ -28,3 +28,8 @@ def test_a_name_that_comes_twice_or_not_at_all_is_left_to_the_parser():
     records = [Record(0, None, value) for value in values]
     times = times_of_records(TimeColumn("t", None), records, None)
     assert times[0] == MS and np.isnan(times[1:]).all()
+
+
+def test_a_date_that_lacks_its_quotes_is_not_taken_for_its_year():
+    records = [Record(0, None, b'{"t":2026-01-01}')]
+    assert times_of_records(TimeColumn("t", None), records, None).tolist() == [MS]
