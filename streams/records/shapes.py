@@ -131,10 +131,13 @@ class Shape:
             level = own["level"] = len(path) - is_wrapped
             self.lowest_level = min(self.lowest_level or level, level)
             self._parents_of_features.add(int(own["parent"]))
-        elif own["role"] == IGNORED and path[-1] in (*_WATCHED_ITEMS, "$oid"):
-            # It can take away the features beside it, or leave a null that a point may not have.
-            if own["parent"] in self._parents_of_features or not self._reader.is_for_predictions:
-                own["role"] = TELLTALE
+        elif own["role"] == IGNORED and self._is_telltale(int(own["parent"]), path[-1]):
+            own["role"] = TELLTALE
+
+    def _is_telltale(self, parent: int, step: str | int) -> bool:
+        """It can take away the features beside it, or leave a null, which a point may not have."""
+        matters = parent in self._parents_of_features or not self._reader.is_for_predictions
+        return matters and step in (*_WATCHED_ITEMS, "$oid")
 
     def _assign_passed_slot(self, carrier: Carrier, own: Records, path: _Path) -> None:
         matches = carrier.matches_in(self._probe(False, path, _MARKER))
