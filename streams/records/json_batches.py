@@ -30,6 +30,7 @@ from streams.records.json_scan import (
     ODD,
     OWN_SLOTS,
     REPLACES,
+    TELLTALE,
     UNCHECKED,
     UNCLEAR,
     WATCHED,
@@ -70,6 +71,7 @@ class BatchReader:
             REPLACES: checked_replaces,
             FEATURE: _checked_coordinate if is_point else _checked_feature,
             WATCHED: partial(_checked_item, _checked_coordinate if is_point else _checked_feature),
+            TELLTALE: partial(_checked_item, _checked_scalar),
         }
         self._needs_check = np.zeros((ODD, UNCHECKED + 1), np.bool_)  # by role and kind
         self._needs_check[list(self._checks)] = True
@@ -162,7 +164,7 @@ class Batch:
             self.is_odd |= self._rows.widths != width
         if reader.records_to_check:
             for place in np.flatnonzero(~self.is_odd & ~is_label)[: reader.records_to_check]:
-                reader.row_of(parse_object(self.record(place)), 0)
+                reader.check_names(parse_object(self.record(place)))
 
     def block(self, others: Mapping[int, Row], may_be_code: IsColumn = any_column) -> RowBlock:
         """With `others` as the rows of odd records. Offsets are places, and an id may be None."""
@@ -361,6 +363,12 @@ def _is_json(text: Bytes) -> bool:
 def _checked_feature(value: Any) -> Any:
     """An empty object or array is missing."""
     return value if type(value) in SCALARS else None
+
+
+def _checked_scalar(value: Any) -> Any:
+    if type(value) in SCALARS:
+        return value
+    raise UnusableRecordError("an empty object or array")
 
 
 def _checked_coordinate(value: Any) -> Any:

@@ -25,6 +25,7 @@ from streams.records import ingest as ingest_module
 from streams.records.ingest import Ingest
 from streams.records.json_batches import BatchReader, joined_records
 from streams.records.settings import FieldSettings
+from streams.values.wrapped_values import UNAVAILABLE
 from tests.support.data import ROOT
 from tests.support.random_json import event, flat, late, random_records, rows_in
 from tests.support.runs import Record
@@ -114,8 +115,34 @@ def test_an_object_that_spans_two_records_does_not_make_up_for_two_in_one():
     assert scanned(BatchReader(trees()().reader), values).is_odd.all()
 
 
+def test_a_misspelt_target_is_noticed_in_a_batch():
+    reader = trees(target="fraud")().reader
+    scanned(BatchReader(reader), [b'{"n":1,"Fraud":0}'] * 200)
+    assert "target" in reader.warnings and reader.records_to_check == 0
+
+
+def test_a_wrapped_value_keeps_its_place_whatever_its_name():
+    values = [b'{"features":{"%b":{"$oid":"5f"},"n":1}}' % name for name in (b"_id", b"$oid")]
+    assert_read_alike(trees(), [([0, 0], values)])
+
+
 def test_a_place_in_an_array_may_be_named_with_a_leading_zero():
     assert_read_alike(trees(target="a.01"), [([0], [b'{"a":[1,2,3]}'])])
+
+
+@pytest.mark.parametrize(
+    ("make_ingest", "usual", "strange"),
+    [
+        (points(("e.0", "e.1"), id_field="id"), [0.5] * 30, list(UNAVAILABLE.encode())),
+        (trees(target="y", ignore="e.2*"), [0.5] * 30, list(UNAVAILABLE.encode())),
+        (points(id_field="id", ignore="e.0"), ["x"], [UNAVAILABLE]),
+        (points(id_field="e.id"), {"$oid": "5f"}, {"$oid": []}),
+    ],
+)
+def test_a_field_that_is_left_out_still_tells_what_its_parent_is(make_ingest, usual, strange):
+    values = [orjson.dumps({"n": 1, "e": each}) for each in (usual, strange)]
+    assert scanned(BatchReader(make_ingest().reader), values).is_odd.tolist() == [False, True]
+    assert_read_alike(make_ingest, [([0, 0], values)])
 
 
 @pytest.mark.slow
@@ -123,6 +150,13 @@ def test_records_past_the_limits_on_a_row_are_refused_as_they_are_alone():
     rows = [{"a": "x" * 900_000}, {"n" * 50_000: [0] * 20}, [0] * (MAX_FEATURES + 1), {"late": 1}]
     values = [orjson.dumps({"features": each}) for each in rows]
     assert_read_alike(trees(), [([0] * len(values), values)])
+
+
+@pytest.mark.slow
+def test_long_integers_count_towards_the_size_of_a_row():
+    value = orjson.dumps({"a": [2**53] * 15_000 + [0] * 4_990})
+    [refusal] = outcomes_of(trees(target="y")(), [0], [value])
+    assert isinstance(refusal, RejectedRecord)
 
 
 def _spellings_of_numbers(rng):
