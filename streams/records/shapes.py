@@ -32,7 +32,7 @@ from streams.records.json_scan import (
 )
 from streams.records.reader import REPLACES, SURE_TO_FIT_BYTES, RecordReader
 from streams.values.numerals import any_column
-from streams.values.wrapped_values import UNAVAILABLE, may_hold_wrapped
+from streams.values.wrapped_values import UNAVAILABLE, may_be_wrapped
 
 _MARKER = 7  # It is a valid id, label, weight and feature.
 _FILLER = "\0"  # a feature that a probe has beside the marker
@@ -107,7 +107,7 @@ class Shape:
         keys[key] = None
         if parent >= ROOTS:
             telling = [next(iter(keys)), key, *filter(keys.__contains__, ("scale", "value"))]
-            is_odd = may_hold_wrapped({"": dict.fromkeys(telling, str)})
+            is_odd = may_be_wrapped(dict.fromkeys(telling, str))
         else:
             is_odd = self._reader.may_be_envelope(keys.keys())
             if key.startswith(ADDED) and not is_odd:

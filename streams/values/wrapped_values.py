@@ -38,12 +38,6 @@ def plain_value(value: Any) -> Any:
     return value
 
 
-def may_hold_wrapped(fields: Mapping[str, Any]) -> bool:
-    """Whether records need a look at their values. `fields` has each one's type, or its fields."""
-    objects = [each for each in fields.values() if type(each) is dict]
-    return any(_may_be_wrapped(each) or may_hold_wrapped(each) for each in objects)
-
-
 def decimal_of(unscaled: bytes, scale: int) -> int | float:
     """The number that JSON would give for it."""
     if len(unscaled) > _MOST_DECIMAL_BYTES:
@@ -60,7 +54,7 @@ def with_own_scale(value: Any) -> Any:
     return value
 
 
-def _may_be_wrapped(fields: Mapping[str, Any]) -> bool:
+def may_be_wrapped(fields: Mapping[str, Any]) -> bool:
     if fields == {"$oid": str}:  # It is its text, whatever that is.
         return False
     marks = _MARKS.intersection(fields)

@@ -79,6 +79,7 @@ def test_tensors_get_what_their_rows_get(client, is_binary, compression):
     classes, table = result.as_numpy("classes"), result.as_numpy("probabilities")
     named = [dict(zip(classes, row, strict=True)) for row in table]
     assert named == [each["probabilities"] for each in expected]
+    assert classes.tolist() == sorted(classes)
 
 
 def test_a_regression_gives_the_numbers_that_are_asked_for():

@@ -173,21 +173,21 @@ def instances_of(request: InferenceRequest, binary: memoryview, served: Served) 
 async def tensors_of(lines: list[bytes], wanted: dict[str, Datatype]) -> list[dict[str, Any]]:
     """From prediction events, so that both kinds of answer always agree."""
     events: list[dict[str, Any]] = []
-    classes: dict[str, Any] = {}  # A live model may learn one while it answers a list.
+    named: set[str] = set()  # A live model may learn a class while it answers a list.
     for first in range(0, len(lines), _EVENTS_PER_TURN):
         if first:
             await give_way()
         for line in lines[first : first + _EVENTS_PER_TURN]:
             events.append(event := orjson.loads(line))
-            classes |= event.get("probabilities", ())
-    tensors = []
+            named.update(event.get("probabilities", ()))
+    classes, tensors = sorted(named), []  # Each shard has met them in an order of its own.
     for name, datatype in wanted.items():
         if len(events) > _EVENTS_PER_TURN:
             await give_way()
         data: list[Any]
         shape = [len(events)]
         if name == "classes":
-            data, shape = list(classes), [len(classes)]
+            data, shape = classes, [len(classes)]
         elif name == "probabilities":
             data = [each[name].get(label, 0.0) for each in events for label in classes]
             shape.append(len(classes))
