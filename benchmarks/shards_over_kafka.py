@@ -5,18 +5,17 @@ import json
 import random
 import time
 
-import psutil
 from aiokafka import AIOKafkaProducer
 
 from benchmarks.tables import at_most, print_header, print_row
-from benchmarks.workers import AGENTS_TOGETHER, running
+from benchmarks.workers import AGENTS_TOGETHER, cpu_seconds, running
 from tests.support.broker import real_broker
 from topologies.kafka.admin import TP
 from topologies.kafka.logs import log_reader
 
 _SHARDS, _KEYS = 16, 100_000
-# A model grows most of its trees in its first 100,000 rows, and each shard is such a model.
-_YOUNG_ROWS, _TIMED_ROWS, _LABEL_DELAY = 100_000, 400_000, 5_000
+# A model grows fewer trees as it ages, so every shard is timed over the same rows of its own.
+_YOUNG_ROWS, _TIMED_ROWS, _LABEL_DELAY = 100_000, 100_000, 5_000
 _CASES = {
     "labels with their rows": (False, {"shard_by": "key"}),
     "late labels, by id": (True, {}),
@@ -38,13 +37,12 @@ def run():
 
 
 def _microseconds(broker, is_late, shards, **settings):
-    """One worker has all shards, and gets a backlog. Both models have had as many rows a shard."""
+    """One worker has all shards, and gets a backlog."""
     with running(broker, AGENTS_TOGETHER, shards=shards, entities="none", **settings) as model:
-        worker, young = psutil.Process(model.workers[0].process.pid), shards * _YOUNG_ROWS
-        asyncio.run(_work_through(model, shards, range(young), is_late))
-        before = sum(worker.cpu_times()[:2])
-        asyncio.run(_work_through(model, shards, range(young, young + _TIMED_ROWS), is_late))
-        return 1e6 * (sum(worker.cpu_times()[:2]) - before) / _TIMED_ROWS
+        young, timed = shards * _YOUNG_ROWS, shards * _TIMED_ROWS
+        asyncio.run(_cpu_seconds_for(model, shards, range(young), is_late))
+        ids = range(young, young + timed)
+        return 1e6 * asyncio.run(_cpu_seconds_for(model, shards, ids, is_late)) / timed
 
 
 def _rows():
@@ -59,7 +57,7 @@ def _rows():
         yield json.dumps(features).encode(), b"true" if score > 0 else b"false"
 
 
-async def _work_through(model, shards, ids, is_late):
+async def _cpu_seconds_for(model, shards, ids, is_late):
     rows, start_ms = list(_rows()), int(1_000 * time.time()) - len(ids) // 100
     producer = AIOKafkaProducer(
         bootstrap_servers=model.broker,
@@ -77,8 +75,11 @@ async def _work_through(model, shards, ids, is_late):
             if is_late and (old := id_ - _LABEL_DELAY) >= 0:
                 event = b'{"id":%d,"label":%b}' % (old, rows[old % len(rows)][1])
                 await producer.send(labels, event, partition=0, timestamp_ms=at)
+        await producer.flush()
+        [before] = cpu_seconds(model)
     outputs = [TP(f"{model.name}.predictions", shard) for shard in range(shards)]
     async with log_reader(model.connection) as reader:
         while sum(end for _, end in (await reader.spans(outputs)).values()) < ids.stop:
             assert model.workers[0].process.poll() is None, model.workers[0].log
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.02)
+    return cpu_seconds(model)[0] - before

@@ -68,15 +68,15 @@ async def cost_of(model, records):
             for _, value in records:
                 await producer.send(f"{model.name}.instances", value)
             await producer.flush()
-            started, before = time.perf_counter(), _cpu_seconds(model)
+            started, before = time.perf_counter(), cpu_seconds(model)
         while (written := (await watcher.end_offsets([output]))[output]) < len(records):
             assert time.perf_counter() < started + 300, [each.log for each in model.workers]
             await asyncio.sleep(0.02)
         assert written == len(records)
-        rate, after = len(records) / (time.perf_counter() - started), _cpu_seconds(model)
+        rate, after = len(records) / (time.perf_counter() - started), cpu_seconds(model)
     spent = [end - start for start, end in zip(before, after, strict=True)]
     return Cost(rate, [1e6 * each / len(records) for each in spent])
 
 
-def _cpu_seconds(model):
+def cpu_seconds(model):
     return [sum(psutil.Process(each.process.pid).cpu_times()[:2]) for each in model.workers]
