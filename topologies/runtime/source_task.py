@@ -7,9 +7,10 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from aiokafka.errors import KafkaError
 
-from streams.events.rows import ExpiredInput, source_of
+from streams.events.rows import ExpiredInput, holds_labels, source_of
 from streams.records.ingest import Ingest, RecordBatch
 from streams.records.merging import UNKNOWN_TIME, SourceRecord, TimeMerger
 from streams.records.record_times import times_of_records
@@ -26,6 +27,8 @@ from topologies.topics.settings_topic import FROM_THE_OLDEST, REWOUND, Rewinds
 _LOOK_ELSEWHERE_SECONDS = 0.25
 # Other workers commit once a second, so by then their notes are newer than a record.
 _FRESH_NOTES_SECONDS = 2.0
+# A block costs a shard as much as some hundreds of rows do.
+_ROWS_PER_SHARD, _MOST_GATHERING_SECONDS = 2_048, 1.0
 
 
 class SourceTask(WorkerTask):
@@ -41,7 +44,7 @@ class SourceTask(WorkerTask):
         self._elsewhere: dict[TP, int | None] = {}  # the next timestamp of other workers' sources
         self._by_field_elsewhere: dict[int, int] = {}
         self._unread: set[TP] = set()
-        self._looked_at = self._heard_at = 0.0
+        self._looked_at = self._heard_at = self._released_at = 0.0
         # With no slack, for each batch of the second input: when it came, and its last timestamp.
         self._awaiting_notes: deque[tuple[float, int]] = deque()
         self._cleared_ms = UNKNOWN_TIME
@@ -61,6 +64,10 @@ class SourceTask(WorkerTask):
     @property
     def _schemas(self) -> Schemas | None:
         return self.registry.schemas if self.registry else None
+
+    @property
+    def _shards(self) -> int:
+        return self.processor.router.layout.count if isinstance(self.processor, Ingest) else 1
 
     def is_for(self, partition: TP) -> bool:
         return partition.topic in self._topics
@@ -164,11 +171,25 @@ class SourceTask(WorkerTask):
         ids = [*self._watch.ids.values(), ""][:2]
         behind, elsewhere = self._sources_behind(), self._times_elsewhere()
         now_ms = int(1_000 * time.time())
-        released = []
-        by_field = self._by_field_elsewhere
+        released: list[RecordBatch] = []
+        if self._is_gathering(behind):
+            return released
+        by_field, enough = self._by_field_elsewhere, _ROWS_PER_SHARD * (self._shards - 1)
         while (batch := self._merger.release(behind, elsewhere, now_ms, by_field))[1]:
-            released.append(RecordBatch(*batch, now_ms, ids, self._schemas))
+            sources, records = batch
+            if released and len(released[-1].records) < enough:
+                last = released.pop()
+                sources, records = np.append(last.sources, sources), [*last.records, *records]
+            released.append(RecordBatch(sources, records, now_ms, ids, self._schemas))
+        self._released_at = time.monotonic()
         return released
+
+    def _is_gathering(self, behind: list[int]) -> bool:
+        """In a backlog, shards share several fetches at once, so that their blocks stay large."""
+        sources = [each for each in behind if not holds_labels(each)]
+        has_room = bool(sources) and not any(map(self._merger.is_full, sources))
+        is_recent = time.monotonic() < self._released_at + _MOST_GATHERING_SECONDS
+        return self._shards > 1 and has_room and is_recent
 
     def _hear(self, partition: TP, next_times: list[int]) -> None:
         self._elsewhere[partition] = next_times[0] if next_times else None
