@@ -13,6 +13,8 @@ from benchmarks.learners import on_one_core, read_blocks, run_riparian
 from benchmarks.tables import print_header, print_row
 from streams.kernels.compiled import checked_once
 from streams.trees.stacked import inputs, learner, sending, statistics
+from streams.trees.stacked.boosting import fitter
+from streams.trees.stacked.boosting.booster import Booster
 from streams.trees.stacked.window import Window
 from tests.support.data import STREAMS
 
@@ -27,6 +29,8 @@ STAGES = {
         (Window, "with_room"),
     ],
     "searching for splits": [(statistics, "rank_splits")],
+    "keeping the boosted trees' sample": [(Booster, "end_round")],
+    "growing boosted trees": [(fitter, "take_rows"), (fitter, "grow_trees")],
     "waiting for the second thread": [(Future, "result")],
 }
 REST, BESIDE = "Python and the rest", "second thread, beside all that"

@@ -113,9 +113,10 @@ def test_a_private_file_is_never_readable_by_others(tmp_path, replaces):
         ("model.clock", "classes", 500),
         ("window.rows", "start", 10**9),
         ("window.rows", "target", 77),
+        ("model.target_scaler", "inverse_spread", float("inf")),
     ],
 )
-def test_an_index_outside_its_array_is_refused_despite_a_matching_checksum(
+def test_a_value_out_of_its_range_is_refused_despite_a_matching_checksum(
     content, name, field, value
 ):
     saved, file = read_model(io.BytesIO(content), "model"), io.BytesIO()
