@@ -79,12 +79,10 @@ def _profile(run_once, blocks):
 
 
 def _timed(function, stage, seconds):
-    first_thread = threading.get_ident()
-
     def timed(*arguments):
         started = time.perf_counter()
         result = function(*arguments)
-        is_first = threading.get_ident() == first_thread
+        is_first = threading.current_thread() is threading.main_thread()
         seconds[stage if is_first else BESIDE] += time.perf_counter() - started
         return result
 
