@@ -13,7 +13,7 @@ import psutil
 from aiokafka import AIOKafkaProducer, TopicPartition
 
 from benchmarks.tables import Result, at_most, print_header, print_row
-from benchmarks.workers import AGENTS_TOGETHER, repeated_elec, rows_per_second, running
+from benchmarks.workers import AGENTS_TOGETHER, cpu_seconds, repeated_elec, rows_per_second, running
 from streams.base.limits import MAX_BLOCK_BYTES
 from tests.support.broker import LocalBroker, real_broker
 from tests.support.cluster import instance_records
@@ -132,11 +132,10 @@ class SteadyLoad:
         ):
             consumer.assign([TopicPartition(self._topics.predictions, 0)])
             await consumer.getmany(timeout_ms=500)
-            worker = psutil.Process(self._model.workers[0].process.pid)
-            self._started, before = time.perf_counter(), sum(worker.cpu_times()[:2])
-            sampling = [self._sample(worker)] if self._broker else []
+            self._started, [before] = time.perf_counter(), cpu_seconds(self._model)
+            sampling = [self._sample()] if self._broker else []
             await asyncio.gather(self._send(producer), self._receive(consumer), *sampling)
-            self.cpu_microseconds = 1e6 * (sum(worker.cpu_times()[:2]) - before) / self._rows
+            self.cpu_microseconds = 1e6 * (cpu_seconds(self._model)[0] - before) / self._rows
 
     def _rows_due(self):
         return min(self._rows, int(self.rate * (time.perf_counter() - self._started)))
@@ -164,8 +163,8 @@ class SteadyLoad:
                 np.add.at(self.rows_by_ms, (rows * PARTS // self._rows, ms), 1)
                 self._received += len(records)
 
-    async def _sample(self, worker):
-        topics = self._topics
+    async def _sample(self):
+        topics, worker = self._topics, psutil.Process(self._model.workers[0].process.pid)
         internal = [spec.name for spec in topics.internal_specs()]
         users = [TopicPartition(name, 0) for name in (topics.instances, topics.predictions)]
         read_a_minute_ago = 0
