@@ -159,6 +159,10 @@ class RowBlock(NamedTuple):
     def subset(self, ascending_rows: Int64s) -> "RowBlock":
         return self if len(ascending_rows) == self.rows else self.take(ascending_rows)
 
+    def with_used_labels(self) -> "RowBlock":
+        used, row_label = _renumber(self.row_label, len(self.labels))
+        return self._replace(labels=_among(self.labels, used), row_label=row_label)
+
     def _part(self, rows: slice | Int64s, row_starts: Int64s, cells: slice | Int64s) -> "RowBlock":
         features, cell_feature = _renumber(self.cell_feature[cells], len(self.names))
         labels, row_label = _renumber(self.row_label[rows], len(self.labels))

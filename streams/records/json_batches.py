@@ -16,7 +16,6 @@ from pydantic_core import from_json
 from streams.base.arrays import Booleans, Bytes, Floats, Int32s, Int64s, Records
 from streams.base.errors import UnusableRecordError
 from streams.base.limits import MAX_MAGNITUDE
-from streams.events.reordering import picked
 from streams.events.rows import NO_LABEL, RowBlock
 from streams.kernels.compiled import checked_once, kernel
 from streams.records.carrying import Carrier
@@ -190,7 +189,7 @@ class Batch:
             weights=None if weights is None or (weights[places] == 1).all() else weights[places],
             replaces=None if replaces is None or not replaces[places].any() else replaces[places],
         )
-        return _with_used_labels(block) if np.count_nonzero(self.is_odd) else block
+        return block.with_used_labels() if np.count_nonzero(self.is_odd) else block
 
     def _parsed_literals(self) -> Any:
         starts = self._values.literal_starts[: len(self._roles) + 1]
@@ -345,12 +344,6 @@ def _gather(
             features += 1
         codes[cell] = feature_of_code[code]
     return features, cells
-
-
-def _with_used_labels(block: RowBlock) -> RowBlock:
-    used, codes = np.unique(np.append(NO_LABEL, block.row_label), return_inverse=True)
-    labels = picked(block.labels, used[1:])
-    return block._replace(labels=labels, row_label=(codes[1:] - 1).astype(np.int32))
 
 
 def _is_json(text: Bytes) -> bool:

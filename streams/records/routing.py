@@ -161,8 +161,6 @@ def _part(block: RowBlock, kinds: Int32s, is_own: Booleans, is_home: Booleans) -
     arrivals["content_key"][is_label & ~is_home[rows]] = AWAY
     is_note = (kinds == ELSEWHERE) | (kinds == EXAMPLE_ELSEWHERE)
     places = np.where(is_own, is_own.cumsum(), 0)
-    codes = np.where(is_note, NO_LABEL, block.row_label[rows])
-    used, row_label = np.unique(np.append(NO_LABEL, codes), return_inverse=True)
     columns: dict[str, Any] = {
         name: None if (column := getattr(block, name)) is None else column[rows]
         for name in ("weights", "times", "replaces")
@@ -170,13 +168,13 @@ def _part(block: RowBlock, kinds: Int32s, is_own: Booleans, is_home: Booleans) -
     return own._replace(
         offsets=block.offsets[rows],
         ids=picked([0, *own.ids], places),
-        labels=picked(block.labels, used[1:]),
-        row_label=(row_label[1:] - 1).astype(np.int32),
+        labels=block.labels,
+        row_label=np.where(is_note, NO_LABEL, block.row_label[rows]),
         row_starts=own.row_starts[np.append(0, is_own.cumsum())],
         arrivals=arrivals,
         carried=None if own.carried is None else picked([NOTHING_CARRIED, *own.carried], places),
         **columns,
-    )
+    ).with_used_labels()
 
 
 @kernel
