@@ -23,8 +23,8 @@ def fetches_in_memory():
 
 
 @pytest.mark.usefixtures("_no_collections")
-@pytest.mark.parametrize("is_paused", [False, True])
-def test_a_fetch_is_freed_with_no_collection(model, monkeypatch, is_paused):
+@pytest.mark.parametrize("fate", ["taken", "paused", "sought"])
+def test_a_fetch_is_freed_with_no_collection(model, monkeypatch, fate):
     monkeypatch.setattr("aiokafka.consumer.fetcher.FetchResult", WholeBatches)
     model.create_topics(instances=1)
     model.produce([(None, b"x")] * 3)
@@ -36,9 +36,11 @@ def test_a_fetch_is_freed_with_no_collection(model, monkeypatch, is_paused):
             consumer.seek(partition, 0)
             while partition not in consumer._fetcher._records:
                 await asyncio.sleep(0.01)
-            if is_paused:
+            if fate == "paused":
                 consumer.pause(partition)
+            if fate == "sought":
+                consumer.seek(partition, 3)
             return (await consumer.getmany()).get(partition, [])
 
-    assert len(asyncio.run(read())) == (0 if is_paused else 3)
+    assert len(asyncio.run(read())) == (3 if fate == "taken" else 0)
     assert fetches_in_memory() == before

@@ -4,6 +4,7 @@ Each bad byte of a name becomes "?". Nothing is looked at until aiokafka's parse
 """
 
 import struct
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.record.util import calc_crc32c, decode_varint
 
 _LAYOUT = DefaultRecordBase
+_unpack = fetcher.PartitionRecords._unpack_records
 PARSE_ERRORS = (UnicodeDecodeError, CorruptRecordException)  # compiled, and in Python
 
 
@@ -38,15 +40,21 @@ class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
         return self._records_iterator  # Saves a call of `__next__` for each record.
 
     def _unpack_records(self) -> Iterator[Any]:
-        try:
-            yield from super()._unpack_records()
-        except PARSE_ERRORS:
-            self.mend_the_rest()
-            yield from super()._unpack_records()
+        # A generator and its owner that held each other would keep the fetched bytes until a
+        # collection, and a worker's are hundreds of fetches apart.
+        return _records_of(weakref.proxy(self))
 
     def mend_the_rest(self) -> None:
         rest = _batches_from(self._records.content, self.next_fetch_offset)
         self._records = _Fetched(b"".join(map(_readable, rest)))
+
+
+def _records_of(fetched: _PartitionRecords) -> Iterator[Any]:
+    try:
+        yield from _unpack(fetched)
+    except PARSE_ERRORS:
+        fetched.mend_the_rest()
+        yield from _unpack(fetched)
 
 
 def _batches_from(content: bytes, offset: int) -> Iterator[bytes]:

@@ -22,16 +22,9 @@ class WholeBatches(fetcher.FetchResult):  # type: ignore[misc]
     _partition_records: Any
 
     def getall(self, max_records: int | None = None) -> Any:
+        if not self.check_assignment(self._topic_partition) or not self.has_more():
+            return []
         fetched = self._partition_records
-        is_wanted = self.check_assignment(self._topic_partition) and self.has_more()
-        records = self._records_of(fetched, max_records) if is_wanted else []
-        if fetched and not self.has_more():
-            # An unfinished generator and its owner hold each other, and with that the fetched
-            # bytes, until a collection. A worker's are hundreds of fetches apart.
-            fetched._records_iterator = None
-        return records
-
-    def _records_of(self, fetched: Any, max_records: int | None) -> Any:
         if max_records is not None or getgeneratorstate(iter(fetched)) != GEN_CREATED:
             return super().getall(max_records)
         records: list[Any] = []
