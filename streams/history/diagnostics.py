@@ -18,7 +18,8 @@ def warn_of_old_rows(warnings: Warnings, clock: Clock, first_time: float, last_t
         warnings.add(
             f"These rows begin at {first}, and the model's history already reaches to {last}. "
             "Rows from before then are predicted from their future, so do not judge the model "
-            "by them."
+            "by them.",
+            subject="old rows",  # Each shard has its own times.
         )
 
 

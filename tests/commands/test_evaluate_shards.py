@@ -208,3 +208,12 @@ def test_the_end_of_a_shards_process_ends_the_run_and_the_others(tmp_path):
     with pytest.raises(RiparianError, match=r"The process of shard \d has been ended"):
         Evaluation(Reading(file), Settings(shards=2), 10).run(kill_one)
     assert set(psutil.Process().children()) == before
+
+
+@pytest.mark.parametrize("command", [["predict", "two.model"], ["evaluate", "--load", "two.model"]])
+def test_rows_from_before_the_history_get_one_warning_for_all_shards(riparian, capfd, command):
+    table = write_table(Path("rows.csv"), payments(12_000), ("settled",))
+    history = "--time", "time", "--entities", "card,shop"
+    riparian("evaluate", table, "--id", "id", *history, *BY_SHOP, "--save", "two.model")
+    cli([*command, str(table), "--id", "id"], standalone_mode=False)
+    assert capfd.readouterr().err.count("predicted from their future") == 1

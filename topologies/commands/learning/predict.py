@@ -111,8 +111,11 @@ def _warnings_of(shards: list[_Shard], file: RowFile) -> list[str]:
     # The trees know few of an entity's values by name, and need none: its history counts.
     keys = [name for entity in predictor.history.entities for name in (entity, *entity.split("+"))]
     exempt = [*file.columns_with_stray_words, *keys, *predictor.free_text.columns]
-    of_history = (each for shard in shards for each in shard.predictor.vocabulary.warnings.take())
+    of_history = Warnings()
+    for shard in shards:
+        for message, subject, _ in shard.predictor.vocabulary.warnings.take():
+            of_history.add(message, subject)
     return [
-        *dict.fromkeys(each.message for each in of_history),
+        *(each.message for each in of_history.take()),
         *busiest.unknown_values.warnings(but_for=exempt)[:_WARNINGS_SHOWN],
     ]
