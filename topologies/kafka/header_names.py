@@ -49,7 +49,7 @@ class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
         self._records = _Fetched(b"".join(map(_readable, rest)))
 
 
-def _records_of(fetched: _PartitionRecords) -> Iterator[Any]:
+def _records_of(fetched: Any) -> Iterator[Any]:
     try:
         yield from _unpack(fetched)
     except PARSE_ERRORS:
