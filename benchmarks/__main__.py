@@ -48,6 +48,7 @@ from benchmarks import (
     stages,
     startup,
     status,
+    store,
     whole_commands,
 )
 from benchmarks.tables import Result, print_targets
@@ -106,6 +107,7 @@ ON_GENERATED_ROWS = {
     "commands": operating.run_commands,
     "waiting": recovery.run_waiting,
     "large-state": large_state.run,
+    "store": store.run,
     "slices": slices.run,
     "startup": startup.run,
     "status": status.run,

@@ -58,4 +58,5 @@ async def _wait_for_predictions(model, rows):
 
 def _riparian(environment, command, *arguments):
     line = [BIN / "riparian", command, CARDS, *OPTIONS, *arguments]
-    subprocess.run(line, env=environment, check=True, stdout=subprocess.DEVNULL)
+    done = subprocess.run(line, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
