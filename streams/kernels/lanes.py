@@ -170,11 +170,16 @@ def either(typing: Any, condition: Any, then: Any, otherwise: Any) -> Any:
     """A choice of two integers that the compiler will not make into a branch."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        choice = builder.select(*arguments)
+        choice = builder.select(arguments[0], *(_opaque(builder, each) for each in arguments[1:]))
         choice.set_metadata("unpredictable", builder.module.add_metadata([]))
         return choice
 
     return types.int64(types.boolean, types.int64, types.int64), build
+
+
+def _opaque(builder: Any, value: Any) -> Any:
+    """It costs no instruction. LLVM drops the mark from a choice that it can simplify."""
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], False)
 
 
 @_intrinsic
