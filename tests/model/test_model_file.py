@@ -114,6 +114,8 @@ def test_a_private_file_is_never_readable_by_others(tmp_path, replaces):
         ("window.rows", "start", 10**9),
         ("window.rows", "target", 77),
         ("model.target_scaler", "inverse_spread", float("inf")),
+        ("scales.scalers", "inverse_spread", float("nan")),
+        ("scales.scalers", "rate", float("nan")),
     ],
 )
 def test_a_value_out_of_its_range_is_refused_despite_a_matching_checksum(

@@ -95,6 +95,8 @@ class _Check:
         scalers = array_of(self._arrays, "scales.scalers", SCALER, None)
         require(len(scalers) >= columns, "scales.scalers")
         require_within(scalers["rows"], 0, MOST, "scales.scalers")
+        require_within(scalers["rate"], 0, 1, "scales.scalers")
+        require_finite(scalers["inverse_spread"], "scales.scalers")
 
     def heads(self) -> None:
         arrays = self._arrays

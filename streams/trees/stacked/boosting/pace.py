@@ -38,7 +38,8 @@ def trees_to_ask(head: Head, now: Record, new_rows: int, say: float) -> int:
     clock, outputs = head.clock[0], head.forest.outputs
     calm_rows = now["learned_rows"] - now["drift_at_row"]
     age = min(now["learned_rows"] - clock["first_row"], calm_rows + 2 * MOST_ROWS, _OLDEST_AGE)
-    interest = min(max(say / _FULL_SAY, _LEAST_INTEREST), 1.0) if clock["trees"] > TREES else 1.0
+    # In this order, the NaN that an altered file can lead to gives the least.
+    interest = min(max(_LEAST_INTEREST, say / _FULL_SAY), 1.0) if clock["trees"] > TREES else 1.0
     most_vigour = _MOST_VIGOUR if clock["classes"] else 1.0
     vigour = min(max(math.sqrt(_SMALL_ROWS / age), 1.0), most_vigour, _YOUNG_ROWS / age)
     due = clock["trees_due"] + _TREES_PER_GROWTH * interest * vigour * new_rows / age
