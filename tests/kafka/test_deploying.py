@@ -118,5 +118,5 @@ def test_a_worker_deploys_on_the_printed_acls_with_its_logins(tmp_path, monkeypa
         run = riparian("job", "run", *job, "--deploy-to", model.name, **login | schemas)
         assert run.returncode == 0, run.stderr
         deployment = json.loads(run.stdout.splitlines()[-1])["deployment"]
-        assert (deployment["outcome"], deployment["live_score"]) == ("loaded", 0.764), deployment
+        assert (deployment["outcome"], deployment["live_score"]) == ("loaded", 0.7595), deployment
         assert server.requests

@@ -38,7 +38,8 @@ def test_live_labels_1000_rows_late_score_as_in_evaluate(source, model, request)
             events[at] = label(str(each.event["id"]), each.event["label"])
             events[at] = events[at]._replace(source=source_of(at % 3 % 2, True))
     # Only timestamps order two topics. At full speed, labels would be up to 1,130 rows late.
-    model.send(events, live=True, most_per_ms=10)
+    # On elec, a few rows more or less of delay move the accuracy by 0.7 points, offline too.
+    model.send(events, live=True, most_per_ms=1 if source == "elec" else 10)
 
     ours = accuracy_of(model.untimed_predictions(len(stream)), stream)
     expected = accuracy_of(evaluated(stream, 1_000), stream)
